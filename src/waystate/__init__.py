@@ -1,0 +1,57 @@
+"""Durable state machines and task graphs for AI agents. A name loads its layer on first use."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
+    from waystate.engine.runtime import Runtime as Runtime
+    from waystate.engine.step import Step as Step
+    from waystate.machine.actor import Actor as Actor
+    from waystate.machine.codec import AsJson as AsJson
+    from waystate.machine.definition import Migration as Migration
+    from waystate.machine.definition import Rule as Rule
+    from waystate.machine.entry import Entry as Entry
+    from waystate.machine.policy import Limits as Limits
+    from waystate.machine.policy import Retry as Retry
+    from waystate.machine.run import Run as Run
+    from waystate.machine.workflow import Transition as Transition
+    from waystate.machine.workflow import Workflow as Workflow
+    from waystate.values.errors import DefinitionError as DefinitionError
+    from waystate.values.errors import Refused as Refused
+    from waystate.values.errors import StoreError as StoreError
+    from waystate.values.errors import WaystateError as WaystateError
+    from waystate.values.merge import Adds as Adds
+
+_HOMES = {
+    "Actor": "machine.actor",
+    "Adds": "values.merge",
+    "AsJson": "machine.codec",
+    "AsyncRuntime": "engine.async_runtime",
+    "DefinitionError": "values.errors",
+    "Entry": "machine.entry",
+    "Limits": "machine.policy",
+    "Migration": "machine.definition",
+    "Refused": "values.errors",
+    "Retry": "machine.policy",
+    "Rule": "machine.definition",
+    "Run": "machine.run",
+    "Runtime": "engine.runtime",
+    "Step": "engine.step",
+    "StoreError": "values.errors",
+    "Transition": "machine.workflow",
+    "WaystateError": "values.errors",
+    "Workflow": "machine.workflow",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'waystate' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"waystate.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""The store protocol, its back ends, the hash chain, snapshots and leases."""

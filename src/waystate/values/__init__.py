@@ -1,0 +1,1 @@
+"""Strict JSON, patches and merging. Standard library only."""

@@ -1,0 +1,66 @@
+"""Merging the patches of work that ran in parallel."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from waystate.values.errors import WorkError
+from waystate.values.patch import Patch
+from waystate.values.strict import Json, plain, spell
+
+Place: TypeAlias = tuple[str | int, ...]
+
+
+class Adds:
+    """Marks a number whose parallel changes add up: `Annotated[int, Adds]`."""
+
+
+class Writes:
+    """Who last wrote to each place, so that a merge costs the size of one patch however many came before it."""
+
+    def __init__(self) -> None:
+        self._replaced: dict[Place, tuple[int, str]] = {}
+        self._touched: dict[Place, tuple[int, str]] = {}
+
+    def record(self, patch: Patch, seq: int, writer: str) -> None:
+        """Note that `writer` committed `patch` in entry `seq`."""
+        mark = (seq, writer)
+        for op in patch:
+            place = tuple(op[1])
+            if op[0] != "append":
+                self._replaced[place] = mark
+            for depth in range(len(place) + 1):
+                self._touched[place[:depth]] = mark
+
+    def since(self, base: int) -> bool:
+        """Whether anything was written after entry `base`."""
+        return self._touched.get((), (0, ""))[0] > base
+
+    def merge(self, patch: Patch, base: int, writer: str, sums: Mapping[Place, float], current: Json) -> Patch:
+        """`patch`, made on the value as of entry `base`, as it applies to `current`.
+
+        `sums` has the value at `base` of each `Adds` number that the patch sets.
+        """
+        merged = []
+        for op in patch:
+            place = tuple(op[1])
+            adds = place in sums and op[0] == "set"
+            marks = [self._replaced.get(place[:depth]) for depth in range(len(place) + (not adds))]
+            if adds and not any(mark and mark[0] > base for mark in marks):
+                now = current
+                for key in place:
+                    now = now[key]
+                if type(now) in (int, float):
+                    total = op[2] if now == sums[place] else plain(now + (op[2] - sums[place]), place)
+                    merged.append(["set", op[1], total])
+                    continue
+            if op[0] != "append":
+                marks.append(self._touched.get(place))
+            for mark in marks:
+                if mark and mark[0] > base:
+                    raise WorkError(
+                        "WRITE_CONFLICT",
+                        f"{writer} and {mark[1]} both changed '{spell(place)}' in parallel. Return the value, "
+                        "append to a list, use a key for each task, or mark a number with Adds.",
+                    )
+            merged.append(op)
+        return merged
