@@ -1,0 +1,14 @@
+"""What a benchmark reports."""
+
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    """One measured number, with the bound that it should keep, if any. `detail` has the raw times behind a ratio."""
+
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+    detail: str = ""
