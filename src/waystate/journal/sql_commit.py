@@ -1,0 +1,143 @@
+"""A commit as SQL, in words that both back ends understand.
+
+An entry's `place` is its run's number times 2**32 plus its seq, so that an append touches one b-tree.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Summary
+
+Execute = Callable[[str, Sequence[Any]], list[Any]]
+"""Runs one statement and gives its rows."""
+
+SEQ = "(place & 4294967295)"
+OF_RUN = "place BETWEEN (r.n << 32) AND (r.n << 32) + 4294967295"
+SUMMARY = ", ".join(Summary._fields)
+
+
+def as_statement(commit: Commit) -> tuple[str, list[Any]] | None:
+    """A commit that only adds a few entries, as one statement. If that adds none or fails, `write` finds out why."""
+    appends, lease = commit
+    if len(appends) != 1:
+        return None
+    id, after, entries, summary, identity, snapshot, keys, shapes = appends[0]
+    if summary or identity or snapshot is not None or keys or shapes or not 0 < len(entries) <= 16:
+        return None
+    values: list[Any] = []
+    for _, version, kind, time, actor, data, hash in entries:
+        values += (hash, version, kind, time, actor, data)
+    values += (entries[0][0] - 1, id, after)
+    if lease is None:
+        return _insert_after(len(entries), ""), values
+    root, expect, holder, seconds = lease
+    if expect != holder or holder is None or seconds is not None:
+        return None
+    if root == id:
+        values.append(holder)
+        return _insert_after(len(entries), "AND r.holder = ?"), values
+    values += (root, holder)
+    return _insert_after(len(entries), "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"), values
+
+
+@cache
+def _insert_after(count: int, fence: str) -> str:
+    if count > 1:
+        listed = ", ".join(f"({i + 1}, ?, ?, ?, ?, ?, ?)" for i in range(count))
+        rows = f"place + column1, column2, column3, column4, column5, column6, column7 FROM (VALUES {listed}) v,"
+    else:
+        rows = "place + 1, ?, ?, ?, ?, ?, ? FROM"
+    return (
+        f"INSERT INTO @entries SELECT {rows} (SELECT place FROM @runs r JOIN @entries ON place = (r.n << 32) + ? "
+        f"WHERE r.id = ? AND hash = ? {fence} LOCKING_R) head"
+    )
+
+
+def write(execute: Execute, commit: Commit) -> None:
+    """Write a commit inside a transaction, which the caller rolls back on `Conflict`."""
+    appends, lease = commit
+    # The lease goes first where it can, so that a holder that was replaced is told just that.
+    first = lease is not None and not any(append.identity and append.id == lease.root for append in appends)
+    if lease and first:
+        _lease(execute, lease)
+    for append in appends:
+        _append(execute, append)
+    if lease and not first:
+        _lease(execute, lease)
+
+
+def _lease(execute: Execute, lease: Lease) -> None:
+    root, expect, holder, seconds = lease
+    found = execute("SELECT holder FROM @runs WHERE id = ? LOCKING", (root,))
+    if not found or found[0][0] != expect:
+        raise LeaseLost(root)
+    if holder is None:
+        if expect is not None:
+            execute("UPDATE @runs SET holder = NULL, expires = NULL, queued = CLOCK WHERE id = ?", (root,))
+    elif seconds is not None:
+        execute("UPDATE @runs SET holder = ?, expires = CLOCK + ? WHERE id = ?", (holder, seconds, root))
+    elif holder != expect:
+        execute("UPDATE @runs SET holder = ?, expires = coalesce(expires, CLOCK) WHERE id = ?", (holder, root))
+
+
+def _append(execute: Execute, append: Append) -> None:
+    n, seq = _create(execute, append) if append.identity else _extend(execute, append)
+    rows = [((n << 32) + e.seq, e.hash, e.version, e.kind, e.time, e.actor, e.data) for e in append.entries]
+    _insert(execute, "@entries", rows)
+    _insert(execute, "@submits", [(n, key) for key in append.keys], "ON CONFLICT DO NOTHING")
+    if append.snapshot is not None:
+        replace = "ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data"
+        _insert(execute, "@snapshots", [(n, seq + len(rows), append.snapshot)], replace)
+    for digest, workflow, text in append.shapes:
+        latest = execute("SELECT digest FROM @shapes WHERE workflow = ? ORDER BY stored DESC LIMIT 1", (workflow,))
+        if latest != [(digest,)]:
+            execute(
+                "INSERT INTO @shapes VALUES (?, ?, CLOCK, ?) "
+                "ON CONFLICT (digest, workflow) DO UPDATE SET stored = excluded.stored",
+                (digest, workflow, text),
+            )
+
+
+def _create(execute: Execute, append: Append) -> tuple[int, int]:
+    id, _, entries, summary, identity, *_ = append
+    if identity is None or summary is None or not entries or entries[0].seq != 1:
+        raise ValueError("A new run needs a summary and its first entry.")
+    found = execute(
+        f"INSERT INTO @runs (id, workflow, parent, root, {SUMMARY}, created, updated, seq, queued) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n",
+        (id, *identity[:3], *summary, entries[0].time, entries[-1].time, entries[-1].seq),
+    )
+    if not found:
+        raise Conflict(id)
+    _insert(execute, "@labels", [(found[0][0], *label) for label in identity.labels.items()])
+    return found[0][0], 0
+
+
+def _extend(execute: Execute, append: Append) -> tuple[int, int]:
+    id, after, entries, summary, *_ = append
+    found = execute(f"SELECT n, {SUMMARY} FROM @runs WHERE id = ? LOCKING", (id,))
+    if not found:
+        raise Conflict(id)
+    n, *before = found[0]
+    # A statement of its own, so that it sees what was committed while the one above waited for its lock.
+    head = f"SELECT {SEQ}, hash FROM @entries WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1"
+    seq, hash = (execute(head, (n << 32, (n + 1 << 32) - 1)) or [(0, None)])[0]
+    if hash != after or (entries and entries[0].seq != seq + 1):
+        raise Conflict(id)
+    if summary:
+        # Setting a column rewrites its index even when the value is the same.
+        changes = {name: new for name, old, new in zip(Summary._fields, before, summary, strict=True) if old != new}
+        queue = ", queued = CLOCK" if changes.get("ready") else ""
+        if entries:
+            changes.update(updated=entries[-1].time, seq=entries[-1].seq)
+        if changes:
+            execute(f"UPDATE @runs SET {' = ?, '.join(changes)} = ?{queue} WHERE n = ?", (*changes.values(), n))
+    return n, seq
+
+
+def _insert(execute: Execute, table: str, rows: Sequence[tuple[Any, ...]], otherwise: str = "") -> None:
+    for start in range(0, len(rows), 64):
+        some = rows[start : start + 64]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        execute(f"INSERT INTO {table} VALUES {marks} {otherwise}", [value for row in some for value in row])

@@ -1,0 +1,139 @@
+"""Opening a SQLite file as a store, and saying what is wrong when that fails."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+
+from waystate.journal.layout import UPGRADES, upgrades
+from waystate.journal.sql import dialect
+from waystate.values.errors import StoreError
+
+APPLICATION_ID = int.from_bytes(b"ways")
+MEMORY = ":memory:"
+
+spell = dialect(
+    {
+        "@": "",
+        "CLOCK": "clock()",
+        "LISTED": "(SELECT value FROM json_each(?))",
+        **dict.fromkeys(("LOCKING", "LOCKING_R", "SKIPPING"), ""),
+        **dict.fromkeys(("COUNTER", "INT64"), "INTEGER"),
+        "WORD": "TEXT",
+        "BYTES": "BLOB",
+        "CLUSTERED": "WITHOUT ROWID",
+    }
+)
+
+_PROBLEMS = {
+    "STORE_MISSING_FOLDER": "cannot be created, because its folder does not exist. Create the folder first.",
+    "STORE_READ_ONLY": "is read-only. Give this user the right to write to both the file and its folder.",
+    "STORE_FULL": "cannot grow, because its disk is full. Free some space and try again.",
+    "STORE_LOCKED": "is locked by another program, which did not let go. End its transaction and try again.",
+    "STORE_CORRUPT": "is damaged. Restore it from a backup, or copy out the runs that can still be read.",
+    "NOT_A_STORE": "is not a waystate store. Choose another path.",
+    "STORE_UNAVAILABLE": "cannot be read or written. Check the path, its permissions and the disk.",
+}
+_CODES = {
+    sqlite3.SQLITE_READONLY: "STORE_READ_ONLY",
+    sqlite3.SQLITE_FULL: "STORE_FULL",
+    sqlite3.SQLITE_BUSY: "STORE_LOCKED",
+    sqlite3.SQLITE_LOCKED: "STORE_LOCKED",
+    sqlite3.SQLITE_PROTOCOL: "STORE_LOCKED",
+    sqlite3.SQLITE_CORRUPT: "STORE_CORRUPT",
+    sqlite3.SQLITE_NOTADB: "NOT_A_STORE",
+}
+
+
+def refusal(code: str, path: str, cause: object = None) -> StoreError:
+    """The error of this code, for the store at `path`."""
+    return StoreError(code, f"{path} {_PROBLEMS[code]}" + (f" (SQLite: {cause})" if cause else ""))
+
+
+def explain(error: sqlite3.Error, path: str) -> StoreError:
+    """What an error of SQLite means for the user."""
+    code = _CODES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "STORE_UNAVAILABLE")
+    if str(error).startswith(("no such table", "no such column", "Could not decode")):
+        code = "STORE_CORRUPT"
+    elif code == "STORE_UNAVAILABLE" and os.path.isdir(os.path.dirname(path)):
+        import shutil
+
+        # With no room for its side files, SQLite reports only an I/O error.
+        if shutil.disk_usage(os.path.dirname(path)).free < 65536:
+            code = "STORE_FULL"
+    return refusal(code, path, error)
+
+
+def writable(path: str) -> bool:
+    """Whether both the file, if it is there, and the side files next to it can be written."""
+    return os.access(os.path.dirname(os.path.realpath(path)), os.W_OK) and (
+        os.access(path, os.W_OK) or not os.path.exists(path)
+    )
+
+
+def connect(path: str, create: bool) -> sqlite3.Connection | None:
+    """A connection to a store of the current layout. None if there is no store yet, unless told to `create` it."""
+    if path == MEMORY:
+        return _prepare(_open(path, "mode=memory"), path) if create else None
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise refusal("NOT_A_STORE", path)
+    version = 0
+    can_write = writable(path)
+    logged = os.path.exists(os.path.realpath(path) + "-wal")
+    # Looking must change nothing: a writer would fold another program's log into its file on closing, and a
+    # reader of a file without a log would leave side files behind.
+    mode = "mode=ro" if logged else "mode=rw" if can_write else "immutable=1"
+    try:
+        if os.stat(path).st_size:
+            with closing(_open(path, mode)) as look:
+                version = _version(look, path)
+    except PermissionError:
+        raise refusal("STORE_UNAVAILABLE", path) from None
+    except OSError:
+        pass
+    outdated = upgrades(path, version)
+    if not version and not create:
+        return None
+    if not os.path.isdir(os.path.dirname(path)):
+        raise refusal("STORE_MISSING_FOLDER", path)
+    if can_write:
+        return _prepare(_open(path, "mode=rwc"), path, bool(outdated))
+    if create or outdated:
+        raise refusal("STORE_READ_ONLY", path)
+    return _open(path, mode)
+
+
+def _open(path: str, mode: str) -> sqlite3.Connection:
+    escaped = path.replace(os.sep, "/").replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    uri = f"file:{'//' if escaped.startswith('/') else ''}{escaped}?{mode}"
+    # SQLite's own waiting is deaf to Ctrl-C and backs off until it starves, so it is kept short and repeated.
+    connection = sqlite3.connect(
+        uri, timeout=0.02, isolation_level=None, check_same_thread=False, cached_statements=256, uri=True
+    )
+    connection.create_function("clock", 0, time.time)
+    return connection
+
+
+def _version(connection: sqlite3.Connection, path: str) -> int:
+    sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    application, version, tables = connection.execute(sql).fetchall()[0]
+    if application != APPLICATION_ID and (application or version or tables):
+        raise refusal("NOT_A_STORE", path)
+    return int(version)
+
+
+def _prepare(connection: sqlite3.Connection, path: str, outdated: bool = True) -> sqlite3.Connection:
+    try:
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        if outdated:
+            connection.execute("BEGIN IMMEDIATE")
+            for statement in upgrades(path, _version(connection, path)):
+                connection.execute(spell(statement))
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {len(UPGRADES)}")
+            connection.execute("COMMIT")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
