@@ -12,3 +12,10 @@ class Figure(NamedTuple):
     at_most: float | None = None
     at_least: float | None = None
     detail: str = ""
+
+    @property
+    def met(self) -> bool:
+        """Whether it keeps its bounds."""
+        return (self.at_most is None or self.value <= self.at_most) and (
+            self.at_least is None or self.value >= self.at_least
+        )

@@ -1,0 +1,68 @@
+"""Run the benchmarks, each in a process of its own, and print their figures. Exits 1 if one fails or misses a bound."""
+
+import argparse
+import ast
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from traceback import print_exc
+
+from benchmarks.figures import Figure
+
+# These are slow or need more installed, and have make targets of their own.
+APART = {"peers", "models"}
+
+
+def available() -> list[str]:
+    """The modules here that define `measure`. They are read, not imported, so that one cannot slow down another."""
+    return [
+        path.stem
+        for path in sorted(Path(__file__).parent.glob("*.py"))
+        if path.stem not in APART
+        and any(getattr(node, "name", None) == "measure" for node in ast.parse(path.read_bytes()).body)
+    ]
+
+
+def report(name: str) -> int:
+    """Print one benchmark's figures as they come, and return how many miss their bounds."""
+    missed = 0
+    for figure in import_module(f"benchmarks.{name}").measure():
+        print(row(figure), flush=True)
+        missed += not figure.met
+    return missed
+
+
+def row(figure: Figure) -> str:
+    bounds = [("at least", figure.at_least), ("at most", figure.at_most)]
+    bound = ", ".join(f"{words} {limit:,g}" for words, limit in bounds if limit is not None)
+    verdict = "" if not bound else "met" if figure.met else "MISSED"
+    value = f"{figure.value:,.0f}" if abs(figure.value) >= 100 else f"{figure.value:.3g}"
+    return f"  {figure.name:<62} {value:>9} {figure.unit:<14} {bound:<16} {verdict:<6}  {figure.detail}".rstrip()
+
+
+def main() -> int:
+    known = available()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)} (default: all)")
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"there is no benchmark named {unknown[0]!r}. Choose from: {', '.join(known)}")
+    # A spawned process cannot find functions in a package's __main__ unless they are imported by that name.
+    task = import_module("benchmarks.__main__").report
+    missed, failed = 0, []
+    for name in names:
+        print(name, flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            try:
+                missed += process.submit(task, name).result()
+            except Exception:
+                print_exc()
+                failed.append(name)
+    print(f"\nBounds missed: {missed}." + (f" Could not run: {', '.join(failed)}." if failed else ""))
+    return 1 if missed or failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
