@@ -1,0 +1,47 @@
+"""The hash chain: each entry's hash covers it and the hash before, back to the run's id."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+from waystate.journal.store import Sealed, Store
+from waystate.values.errors import StoreError
+
+_PAGE = 1000
+
+
+def seed(id: str) -> bytes:
+    """What a run's first entry follows."""
+    return sha256(f"waystate {id}".encode()).digest()
+
+
+def link(before: bytes, seq: int, version: int, kind: str, time: float, actor: str | None, data: str) -> bytes:
+    """The hash of an entry."""
+    return sha256(before + f"{seq} {version} {kind} {time!r} {actor or ''}\n{data}".encode()).digest()
+
+
+def pages(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) -> Iterator[Sealed]:
+    """A run's entries, never more than a page of them in memory."""
+    while True:
+        page = store.entries(id, after, _PAGE, kinds)
+        yield from page
+        if len(page) < _PAGE:
+            return
+        after = page[-1].seq
+
+
+def verified(store: Store, id: str) -> Iterator[Sealed]:
+    """All of a run's entries, or an error that names the first bad one."""
+    head, seq = seed(id), 0
+    for sealed in pages(store, id):
+        seq += 1
+        if sealed.seq != seq:
+            raise broken(id, seq, "is missing")
+        head = link(head, *sealed[:6])
+        if head != sealed.hash:
+            raise broken(id, seq, "was changed after it was written")
+        yield sealed
+
+
+def broken(id: str, seq: int, how: str) -> StoreError:
+    """The error for a journal that is not as it was written."""
+    return StoreError("JOURNAL_CORRUPT", f"Entry {seq} of run {id} {how}. Restore the run from a backup.")

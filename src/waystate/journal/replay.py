@@ -1,0 +1,146 @@
+"""One run's journal: read from the store, and extended by entries that wait for their commit."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from waystate.journal.chain import broken, link, pages, seed, verified
+from waystate.journal.store import Sealed, Store
+from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.machine.apply import apply
+from waystate.machine.entry import Entry
+from waystate.machine.state import RunState
+from waystate.values.errors import WorkError
+from waystate.values.strict import MAX_BYTES, dumps, loads
+
+# A snapshot is taken when it saves reading this many entries, and several times its own size. So snapshots never
+# add more than a fraction to the bytes written, and a context that only grows gets none.
+_SNAPSHOT_ENTRIES = 128
+_SNAPSHOT_SAVES = 4
+_ENTRY_OVERHEAD = 100
+
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
+_new = tuple.__new__
+
+
+@lru_cache(maxsize=256)
+def _actor(text: str) -> Actor:
+    return actor_from(loads(text))
+
+
+def unseal(id: str, sealed: Sealed) -> Entry:
+    """An entry as users see it."""
+    seq, version, kind, time, actor, data, _ = sealed
+    try:
+        return _new(Entry, (seq, version, kind, time, SYSTEM if actor is None else _actor(actor), loads(data), id))
+    except _DAMAGE:
+        raise broken(id, seq, "cannot be read") from None
+
+
+def history(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) -> Iterator[Entry]:
+    """A run's entries."""
+    return (unseal(id, sealed) for sealed in pages(store, id, after, kinds))
+
+
+class Journal:
+    """A run's state with the hash that it stands at. `run.seq` is 0 if there is no such run."""
+
+    def __init__(self, store: Store, id: str) -> None:
+        self.store = store
+        self.id = id
+        self._empty()
+
+    def _empty(self) -> None:
+        self.run = RunState(self.id)
+        self.head = self.committed = seed(self.id)
+        self.pending: list[Sealed] = []
+        self._snapshot_seq = self._bytes = self._worth = 0
+
+    def load(self, version: int | None = None) -> "Journal":
+        """Read it from its snapshot on, to the end or to the last entry at `version`."""
+        self._empty()
+        snapshot = self.store.snapshot(self.id)
+        if snapshot is not None:
+            try:
+                run = RunState.restore(self.id, loads(snapshot[1]))
+            except _DAMAGE:  # The entries are the truth, and a snapshot only a short cut.
+                run = None
+            if run is not None and (version is None or run.version <= version):
+                self.run, self._snapshot_seq, self._worth = run, run.seq, _SNAPSHOT_SAVES * len(snapshot[1])
+        for sealed in pages(self.store, self.id, max(self.run.seq - 1, 0)):
+            if version is not None and sealed.version > version:
+                break
+            if sealed.seq == self.run.seq:
+                self.head = self.committed = sealed.hash
+            else:
+                self._replay(sealed)
+        return self
+
+    def catch_up(self) -> list[Entry] | None:
+        """Apply what others have appended, and return it; None if this is no longer the run that is stored."""
+        stored = pages(self.store, self.id, max(self.run.seq - 1, 0))
+        if self.run.seq:
+            last = next(stored, None)
+            if last is None or last.hash != self.head:
+                return None
+        return [self._replay(sealed) for sealed in stored]
+
+    def _replay(self, sealed: Sealed) -> Entry:
+        if sealed.seq != self.run.seq + 1:
+            raise broken(self.id, self.run.seq + 1, "is missing")
+        entry = unseal(self.id, sealed)
+        try:
+            apply(self.run, entry)
+        except _DAMAGE as error:
+            raise broken(self.id, sealed.seq, "does not follow from those before it") from error
+        self.run.graph.dropped.clear()
+        self.head = self.committed = sealed.hash
+        self._bytes += len(sealed.data) + _ENTRY_OVERHEAD
+        return entry
+
+    def record(self, entry: Entry) -> None:
+        """Seal and apply a new entry. One that is too large raises, and changes nothing."""
+        seq, version, kind, time, who, data, _ = entry
+        text = dumps(data)
+        if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
+            size = f"{len(text.encode()) / 2**20:.1f} MB, over the limit of {MAX_BYTES // 2**20} MB"
+            raise WorkError("TOO_LARGE", f"The change would take {size}. Store large data elsewhere, and its name here.")
+        actor = None if who is SYSTEM or who == SYSTEM else dumps(actor_json(who))
+        self.head = link(self.head, seq, version, kind, time, actor, text)
+        self.pending.append(_new(Sealed, (seq, version, kind, time, actor, text, self.head)))
+        self._bytes += len(text) + _ENTRY_OVERHEAD
+        apply(self.run, entry)
+
+    def snapshot(self) -> str | None:
+        """A snapshot to commit with the pending entries, if one is worth its bytes."""
+        run = self.run
+        if run.seq - self._snapshot_seq < _SNAPSHOT_ENTRIES or self._bytes < self._worth or run.writes is not None:
+            return None
+        text = dumps(run.snapshot())
+        self._worth = _SNAPSHOT_SAVES * len(text)
+        if self._bytes < self._worth:
+            self._worth *= 2
+            return None
+        self._snapshot_seq, self._bytes = run.seq, 0
+        return text
+
+
+def verify(store: Store, id: str) -> str:
+    """The head of a run's hash chain, once that, its snapshot and its index row are found to agree."""
+    row, snapshot, journal = store.row(id), store.snapshot(id), Journal(store, id)
+    for sealed in verified(store, id):
+        journal._replay(sealed)
+        if snapshot is not None and snapshot[0] == sealed.seq and not _agrees(journal.run, snapshot[1]):
+            raise broken(id, sealed.seq, "is followed by a snapshot that was changed")
+    if journal.run.seq < max(row.seq if row else 1, snapshot[0] if snapshot else 1):
+        raise broken(id, journal.run.seq + 1, "is missing")
+    return journal.head.hex()
+
+
+def _agrees(run: RunState, snapshot: str) -> bool:
+    try:
+        stored = RunState.restore(run.id, loads(snapshot))
+    except _DAMAGE:
+        return False
+    one, other = loads(dumps(run.snapshot())), loads(dumps(stored.snapshot()))
+    defaults = loads(dumps({key: getattr(RunState, key, None) for key in one.keys() ^ other.keys()}))
+    return bool(defaults | one == defaults | other)

@@ -1,0 +1,328 @@
+"""What each entry does to a run. It needs no definition, so any reader can replay any journal."""
+
+from collections.abc import Callable
+
+from waystate.machine.actor import SYSTEM
+from waystate.machine.entry import Entry
+from waystate.machine.graph import ENDED, Node
+from waystate.machine.policy import Limits
+from waystate.machine.state import RunState, node
+from waystate.values.merge import Writes
+from waystate.values.patch import Document
+from waystate.values.strict import Json
+
+
+def apply(run: RunState, entry: Entry) -> None:
+    """Bring `run` past its next entry."""
+    if entry.version != run.version:
+        run.migrations = run.migrations + 1 if entry.kind == "migrated" else 0
+    run.seq, run.version, run.updated = entry.seq, entry.version, entry.time
+    _EFFECTS[entry.kind](run, entry, entry.data)
+    if run.writes is not None and not run.graph.active:
+        run.writes = None
+
+
+def _started(run: RunState, entry: Entry, data: Json) -> None:
+    run.workflow, run.revision, run.shape = data["workflow"], data["revision"], data["shape"]
+    run.nonce, run.fingerprint, run.input = data["nonce"], data["fingerprint"], data.get("input")
+    run.parent, run.parent_task, run.root = data.get("parent"), data.get("parent_task"), data.get("root", run.id)
+    run.labels, run.deadline = data.get("labels", {}), data.get("deadline")
+    run.limits = Limits(**data["limits"]) if "limits" in data else None
+    run.context, run.created = Document(data["context"]), entry.time
+    run.actor = run.caller = entry.actor
+    _enter(run, data["state"], entry.time, data)
+
+
+def _enter(run: RunState, state: str, time: float, data: Json) -> None:
+    run.state, run.entered, run.stepped = state, time, False
+    if run.keys or run.stalled:
+        run.keys, run.stalled = {}, None
+    _open(run, data)
+
+
+def _open(run: RunState, data: Json) -> None:
+    run.terminal, run.chaining, run.timers = "terminal" in data, "chain" in data, data.get("timers", _NONE)
+    if "step" in data:
+        run.numbered += 1
+        run.stepped = True
+        step = run.work = Node(str(run.numbered))
+        step.name = run.state
+        run.graph.plant(step)
+
+
+def _transition(run: RunState, entry: Entry, data: Json) -> None:
+    via, target, graph = data["via"], data["to"], run.graph
+    if "task" in data:
+        _write(run, entry, data, graph.tasks[data["task"]])
+    run.transitions += 1
+    if run.move is not None:
+        digest = run.move.claim.get("digest")
+        run.keys = {key: task for key, task in run.keys.items() if key != digest}
+        _unclaim(run, entry.time)
+    if run.work is not None and (target is not None or via == "step" or "interrupts" in data):
+        graph.remove(run.work, entry.time)
+        run.work = None
+    if via != "step":
+        _count(run, entry, data)
+    if target is not None:
+        run.entered_by, run.arguments = (data["from"], data["name"]), data.get("arguments")
+        run.actor, run.caught = entry.actor if via == "caller" else SYSTEM, data.get("error")
+        _enter(run, target, entry.time, data)
+
+
+def _count(run: RunState, entry: Entry, data: Json) -> None:
+    match data["via"]:
+        case "caller":
+            run.caller = entry.actor
+            _reset(run)
+        case "chain":
+            run.chained += 1
+        case "deadline":
+            run.deadline = None
+            _reset(run)
+        case "timer" if data["to"] is None:
+            _fired(run, data["name"])
+        case "timer" if "waited" in data:
+            _reset(run)
+        case "timer":
+            run.steps += 1  # Or a loop of timers that do not wait would never meet a limit.
+
+
+def _reset(run: RunState) -> None:
+    run.since, run.chained = (run.steps, run.tasks), 0
+    run.resets += 1
+
+
+def _fired(run: RunState, timer: str) -> None:
+    run.timers = {**run.timers, timer: None}
+
+
+def _unclaim(run: RunState, time: float) -> None:
+    if run.move is not None:
+        run.graph.remove(run.move, time)
+        run.move = None
+
+
+def _write(run: RunState, entry: Entry, data: Json, task: Node) -> None:
+    run.graph.stop(task)
+    if "patch" in data:
+        run.context.apply(data["patch"])
+        if run.graph.active:
+            run.writes = run.writes or Writes()
+            run.writes.record(data["patch"], entry.seq, f"{task.name!r} (task {task.id})")
+    if "memory" in data:
+        run.memory.setdefault(run.state, Document(None)).apply(data["memory"])
+    if "evidence" in data:
+        run.evidence = [*run.evidence, *data["evidence"]]
+
+
+def _claimed(run: RunState, entry: Entry, data: Json) -> None:
+    _unclaim(run, entry.time)
+    run.numbered += 1
+    actor = entry.actor
+    claim = {**data, "seq": entry.seq, "actor": {"kind": actor.kind, "name": actor.name, "roles": list(actor.roles)}}
+    action = run.move = node({"id": str(run.numbered), "name": data["name"], "moving": True, "claim": claim})
+    if "digest" in data:
+        run.keys = {**run.keys, data["digest"]: data.get("repeats", action.id)}
+        run.graph.plant(action)
+    else:  # An interruption with no action of its own, which only waits for its turn.
+        action.status, action.returned = "completed", True
+        run.graph.tasks[action.id] = action
+    if data["via"] == "timer":
+        _fired(run, data["name"])
+    elif data["via"] == "caller":
+        _reset(run)
+
+
+def _began(run: RunState, entry: Entry, data: Json) -> None:
+    task = run.graph.tasks[data["task"]]
+    task.attempts += 1
+    if task.attempts == 1:
+        task.began = entry.time
+    else:
+        task.not_before = None
+    if not task.counted:
+        task.counted = True
+        if task.parent:
+            run.tasks += 1
+        elif not task.moving:
+            run.steps += 1
+    if "child" in data:
+        if task.child != data["child"]:
+            task.child, task.report = data["child"], None
+        task.status = "running"
+        return
+    if "cost" in data:
+        task.reserved = data["cost"]
+        _charge(run, task.reserved)
+    if "fragile" in data or task.fragile:
+        task.fragile = "fragile" in data
+    run.graph.start(task)
+
+
+def _charge(run: RunState, cost: float) -> None:
+    run.spent = round(run.spent + cost, 12)
+
+
+def _completed(run: RunState, entry: Entry, data: Json) -> None:
+    task = run.graph.tasks[data["task"]]
+    _write(run, entry, data, task)
+    if "output" in data:
+        task.output = data["output"]
+    if "held" in data:
+        task.held = data["held"]
+    spawns = [node(each) for each in data.get("spawns", ())]
+    if spawns:
+        for each in spawns:
+            each.parent, each.moving = task.id, task.moving
+        run.numbered += len(spawns)
+        root = run.move if task.moving else run.work
+        if root is task:
+            run.shown, run.shown_root = [], task.id
+        if root is not None and run.shown_root == root.id:
+            run.shown += spawns
+    run.graph.returned(task, spawns, data.get("cancels", ()), entry.time)
+    _close_work(run, entry.time)
+
+
+def _close_work(run: RunState, time: float) -> None:
+    """Work that holds no transition needs no further entry once it is complete."""
+    if run.work is not None and run.work.status == "completed" and run.work.held is None:
+        run.graph.remove(run.work, time)
+        run.work = None
+
+
+def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
+    task = run.graph.tasks[data["task"]]
+    run.graph.stop(task)
+    task.reserved = 0.0
+    task.error = data.get("error")
+    if entry.kind == "interrupted":
+        task.crashes += "crash" in data
+    else:
+        task.failures += 1
+    if "final" in data:
+        run.graph.end(task, "failed", entry.time)
+        if "fatal" in task.error:
+            run.fatal = run.fatal or task.error
+        _close_work(run, entry.time)
+        return
+    if "fallback" in data:
+        task.fallbacks, task.failures, task.crashes = task.fallbacks + 1, 0, 0
+    task.not_before = data.get("retry_at")
+    run.graph.queue(task)
+
+
+def _refused(run: RunState, entry: Entry, data: Json) -> None:
+    if "claim" in data:
+        _unclaim(run, entry.time)
+    if data["via"] == "timer":
+        _fired(run, data["name"])
+    elif data["via"] == "chain":
+        run.chaining, run.stalled = False, data
+
+
+def _failed(run: RunState, entry: Entry, data: Json) -> None:
+    run.error, run.fatal = data["error"], None
+    if "claim" in data:
+        _unclaim(run, entry.time)
+
+
+def _spent(run: RunState, entry: Entry, data: Json) -> None:
+    task = run.graph.active.get(data["task"])
+    if task is not None and task.attempts == data["attempt"] and task.reserved:
+        _charge(run, -task.reserved)
+        task.reserved = 0.0
+    _charge(run, data["cost"])
+    if data["cost"] and data["work"] not in run.spenders:
+        run.spenders = [*run.spenders, data["work"]]
+
+
+def _reported(run: RunState, entry: Entry, data: Json) -> None:
+    task, report = run.graph.tasks[data["task"]], data["report"]
+    before = task.report or dict.fromkeys(report, 0)
+    if report["resets"] != before["resets"]:
+        _reset(run)
+    run.steps += report["steps"] - before["steps"]
+    run.tasks += report["tasks"] - before["tasks"]
+    run.transitions += report["transitions"] - before["transitions"]
+    _charge(run, report["spent"] - before["spent"])
+    run.graph.track(task, report)
+    if task.status not in ENDED and task.status != "pending":
+        task.status = "waiting" if report["status"] == "waiting" else "running"
+
+
+def _cancelled(run: RunState, entry: Entry, data: Json) -> None:
+    _unclaim(run, entry.time)
+    if run.work is not None:
+        run.graph.remove(run.work, entry.time)
+    run.cancelled, run.chaining, run.work, run.fatal = True, False, None, None
+    run.error = run.stalled = None
+
+
+def _retried(run: RunState, entry: Entry, data: Json) -> None:
+    graph = run.graph
+    for root in (run.work, run.move):
+        if root is not None:
+            graph.revive(root, graph.tasks.get(data.get("task")))
+    graph.rebuild(entry.time)
+    errors = (task.error for task in graph.tasks.values() if task.status == "failed")
+    run.error, run.fatal = None, next((error for error in errors if "fatal" in error), None)
+    if run.stalled:
+        run.chaining, run.stalled = True, None
+    if "limits" in data:
+        run.limits = Limits(**data["limits"])
+    _reset(run)
+
+
+def _forked(run: RunState, entry: Entry, data: Json) -> None:
+    run.nonce, run.fingerprint, run.keys, run.parked = data["nonce"], "", {}, True
+    run.parent, run.parent_task, run.root, run.created = None, None, run.id, entry.time
+
+
+def _resumed(run: RunState, entry: Entry, data: Json) -> None:
+    run.parked = False
+
+
+def _redefined(run: RunState, entry: Entry, data: Json) -> None:
+    run.revision, run.shape = data["revision"], data.get("shape", run.shape)
+    run.context.apply(data.get("patch", ()))
+    if "states" in data:
+        renamed = data["states"]
+        run.state = renamed.get(run.state, run.state)
+        kept = {name: memory for name, memory in run.memory.items() if name not in renamed}
+        run.memory = kept | {renamed[name]: memory for name, memory in run.memory.items() if name in renamed}
+        if run.entered_by:
+            run.entered_by = (renamed.get(run.entered_by[0], run.entered_by[0]), run.entered_by[1])
+    for name, patch in data.get("memories", _NONE).items():
+        run.memory[name].apply(patch)
+    if "shape" in data:
+        _open(run, data)
+
+
+def _timed_out(run: RunState, entry: Entry, data: Json) -> None:
+    run.deadline = None
+
+
+_NONE: Json = {}
+_EFFECTS: dict[str, Callable[[RunState, Entry, Json], None]] = {
+    "started": _started,
+    "transition": _transition,
+    "claimed": _claimed,
+    "began": _began,
+    "completed": _completed,
+    "attempt_failed": _attempt_failed,
+    "interrupted": _attempt_failed,
+    "refused": _refused,
+    "failed": _failed,
+    "emitted": lambda run, entry, data: None,
+    "spent": _spent,
+    "reported": _reported,
+    "cancelled": _cancelled,
+    "retried": _retried,
+    "forked": _forked,
+    "resumed": _resumed,
+    "redefined": _redefined,
+    "migrated": _redefined,
+    "timed_out": _timed_out,
+}

@@ -1,0 +1,165 @@
+"""Whether a stored run can go on under the loaded definition, and the entries that carry it over."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from waystate.machine.codec import Codec, jsonable
+from waystate.machine.commands import Refit, Scope
+from waystate.machine.definition import Definition, Migration, State
+from waystate.machine.entry import Entry
+from waystate.machine.graph import ENDED
+from waystate.machine.state import RunState
+from waystate.values.errors import Refused, WorkError
+from waystate.values.patch import diff
+from waystate.values.strict import Json, Path, clone, printable, spell
+
+if TYPE_CHECKING:
+    from waystate.machine.prover import Move
+
+
+class _Misfit(Exception):
+    pass
+
+
+def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> list[Entry]:
+    """Its migrations and the record of the change, or `DEFINITION_CHANGED`. An ended run is left as it is."""
+    if run.ended:
+        return []
+    if run.revision > workflow.version:
+        message = f"Run {run.id} is at version {run.revision} of {run.workflow!r}; this code has {workflow.version}."
+        raise Refused("DEFINITION_CHANGED", f"{message} Use the newer code.")
+    try:
+        if run.shape != workflow.digest:
+            return _carried(workflow, run, scope)
+        if workflow.context.model is not None:  # Validators are code, and change without the shape.
+            workflow.context.decode(run.context.root)
+        return []
+    except (_Misfit, WorkError) as error:
+        message = f"Run {run.id} does not fit {run.workflow!r} as it is now defined. {error}"
+        advice = "Restore the definition, or raise its version and declare a migration."
+        raise Refused("DEFINITION_CHANGED", printable(f"{message} {advice}")) from error
+
+
+def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
+    context, name, changes = run.context.freeze(), run.state, []
+    memories = {state: state for state in run.memory}
+    for version in range(run.revision, workflow.version):
+        migration = workflow.migrations.get(version)
+        if migration is not None:
+            after = _migrated(migration, version, context)
+            changes.append({"revision": version + 1, "states": dict(migration.states), "patch": diff(context, after)})
+            context, name = after, migration.states.get(name, name)
+            memories = {old: migration.states.get(new, new) for old, new in memories.items()}
+    state = workflow.states.get(name)
+    if state is None:
+        raise _Misfit(f"Its state {name!r} is gone.")
+    _check_work(workflow, run, state)
+    if workflow.rules:
+        from waystate.machine.prover import past_problem
+
+        initial, past = moves(scope.past(), [change["states"] for change in changes])
+        if problem := past_problem(workflow, initial, past, name):
+            raise _Misfit(problem)
+    kind = "migrated" if changes else "redefined"
+    last = changes.pop() if changes else {"patch": []}
+    last |= {"revision": workflow.version, "shape": workflow.digest, **_standing(run, state)}
+    last["patch"] += diff(context, fitted(workflow.context, workflow.refit(context) if workflow.refit else context))
+    for old, new in memories.items():
+        codec = workflow.states[new].memory if new in workflow.states else None
+        stored = run.memory[old].freeze()
+        if codec is not None and (patch := diff(stored, fitted(codec, stored, f"The memory of {new!r}"))):
+            last.setdefault("memories", {})[new] = patch
+    entries = [run.entry(scope.now, kind, data) for data in (*changes, last)]
+    return [each._replace(seq=each.seq + index, version=each.version + index) for index, each in enumerate(entries)]
+
+
+def _migrated(migration: Migration, version: int, context: Json) -> Json:
+    if migration.context is None:
+        return context
+    try:
+        after = migration.context(clone(context))
+    except Exception as error:
+        raise _Misfit(f"Migration {version} raised {error!r}.") from error
+    if not isinstance(after, dict):
+        raise _Misfit(f"Migration {version} must return the new context as a dict, not {type(after).__name__}.")
+    return jsonable(after)
+
+
+def fitted(codec: Codec, stored: Json, subject: str = "Its context") -> Json:
+    """`stored` with the defaults of added fields, if it is valid and nothing of it would be dropped."""
+    try:
+        now = codec.encode(codec.decode(stored))
+    except WorkError as error:
+        raise WorkError(error.code, f"{subject} is not valid: {error.message}") from None
+    if lost := [f"'{spell(path)}'" for path in _dropped(stored, now, ())]:
+        raise WorkError("INVALID_VALUE", f"{subject} would lose {', '.join(lost[:10])}.")
+    return now
+
+
+def _dropped(old: Json, new: Json, path: Path) -> Iterator[Path]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            yield from _dropped(value, new[key], (*path, key)) if key in new else [(*path, key)]
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, value in enumerate(old):
+            yield from _dropped(value, new[index], (*path, index)) if index < len(new) else [(*path, index)]
+
+
+def _check_work(workflow: Definition, run: RunState, state: State) -> None:
+    work, move = run.work, run.move
+    if work is not None and not work.returned and state.step is None:
+        raise _Misfit(f"The step of {state.name!r} is open, and gone.")
+    if work is not None and work.held is not None and work.held not in state.own:
+        raise _Misfit(f"Its step chose {work.held!r}, which is no longer a transition of its own.")
+    if move is not None:
+        edge, actor = state.edges.get(move.name), move.claim["actor"]
+        if edge is None or (edge.action is None and not move.returned):
+            raise _Misfit(f"The action of {move.name!r} is open, and gone.")
+        if (edge.human and actor["kind"] != "human") or (edge.role and edge.role not in actor["roles"]):
+            raise _Misfit(f"{move.name!r} is claimed by a caller who may no longer take it.")
+    for task in run.graph.tasks.values():
+        to_run = not task.returned and (task.status not in ENDED or task.fails or task.status == "skipped")
+        if to_run and task.work is not None and task.work not in workflow.tasks:
+            raise _Misfit(f"Its task {task.work!r} is open, and gone.")
+
+
+def _standing(run: RunState, state: State) -> Json:
+    """What the visit now has: its old deadlines, and any timer, step or end that the state has gained."""
+    timers = {name: run.timers.get(name, run.entered + delay) for name, delay in state.timers.items()}
+    idle = run.work is None and run.move is None
+    flags = {
+        "timers": timers,
+        "terminal": state.terminal,
+        "step": state.step is not None and bool(state.own) and idle and not run.stepped,
+        "chain": state.chains and not run.stalled,
+    }
+    return {name: value for name, value in flags.items() if value}
+
+
+def moves(entries: Iterable[Entry], renames: Iterable[Mapping[str, str]] = ()) -> "tuple[str, list[Move]]":
+    """The first state and the moves of a run's past, under the names that its states have after all migrations."""
+    from waystate.machine.prover import Move
+
+    initial, past = "", []
+
+    def rename(states: Mapping[str, str]) -> None:
+        nonlocal initial
+        initial = states.get(initial, initial)
+        for index, move in enumerate(past):
+            target = move.target and states.get(move.target, move.target)
+            past[index] = move._replace(source=states.get(move.source, move.source), target=target)
+
+    for entry in entries:
+        data, actor = entry.data, entry.actor
+        if entry.kind == "started":
+            initial = data["state"]
+        elif entry.kind == "migrated":
+            rename(data["states"])
+        elif entry.kind == "transition":
+            stopped = "interrupts" in data and data["via"] == "caller"
+            past.append(
+                Move(data["from"], data["name"], data["to"], data["via"], actor.kind == "human", actor.roles, stopped)
+            )
+    for states in renames:
+        rename(states)
+    return initial, past

@@ -1,0 +1,44 @@
+"""Merging a result with what was committed while it ran, by what the context's types allow."""
+
+from waystate.machine.codec import Codec
+from waystate.machine.commands import Finish
+from waystate.machine.graph import Node
+from waystate.machine.state import RunState
+from waystate.values.errors import WorkError
+from waystate.values.merge import Place, Writes
+from waystate.values.patch import Patch, patched
+from waystate.values.strict import Json, Path
+
+
+def merged(context: Codec, run: RunState, writes: Writes, task: Node, result: Finish) -> Patch:
+    """The result's patch as it applies now, or `WRITE_CONFLICT`."""
+    sums: dict[Place, float] = {}
+    # Two changes that are each valid may not be so together, where a type has a say about more than one part.
+    doubtful = False
+    for op in result.patch:
+        codec = context
+        for key in op[1]:
+            doubtful = doubtful or codec.validates or not (codec.container or codec.untyped)
+            codec = codec.part(key)
+        doubtful = doubtful or (op[0] != "set" and not (codec.container or codec.untyped))
+        if codec.adds and op[0] == "set" and type(op[2]) in (int, float) and _at(run.context.root, op[1]) is not None:
+            sums[tuple(op[1])] = _at(result.base, op[1]) or 0
+            doubtful = doubtful or codec.constrained
+    writer = f"{task.name!r} (task {task.id})"
+    patch = writes.merge(result.patch, result.seq, writer, sums, run.context.root)
+    if doubtful:
+        try:
+            context.decode(patched(run.context.root, patch))
+        except WorkError as error:
+            message = f"The changes of {writer} are not valid together with those made in parallel: {error.message}"
+            raise WorkError("WRITE_CONFLICT", message) from None
+    return patch
+
+
+def _at(value: Json, path: Path) -> Json:
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value if type(value) in (int, float) else None

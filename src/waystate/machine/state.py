@@ -1,0 +1,158 @@
+"""A run as its entries leave it. `apply` changes it, `decide` reads it, and users see a frozen `Run`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.machine.entry import VERSIONED, Entry
+from waystate.machine.graph import ENDED, Graph, Node
+from waystate.machine.policy import Limits
+from waystate.values.merge import Writes
+from waystate.values.patch import Document
+from waystate.values.strict import Json
+
+_new_entry = tuple.__new__
+
+
+class RunState:
+    """Defaults live on the class, so that `vars` is a small snapshot. Lists and dicts are replaced, never changed."""
+
+    seq = 0
+    version = 0
+    workflow = ""
+    revision = 1
+    shape = ""
+    nonce = ""
+    fingerprint = ""
+    input: Json = None
+    labels: Mapping[str, str] = {}
+    parent: str | None = None
+    parent_task: str | None = None
+    root = ""
+    created = 0.0
+    updated = 0.0
+    deadline: float | None = None
+    evidence: Sequence[Json] = ()
+    # How many of the latest versions are migrations, which make no caller's `expected_version` stale.
+    migrations = 0
+    parked = False
+    cancelled = False
+    error: Json = None
+    # The error that will fail the run as soon as nothing is running.
+    fatal: Json = None
+
+    # This visit to this state.
+    state = ""
+    entered = 0.0
+    entered_by: Sequence[str] = ()
+    arguments: Json = None
+    actor: Actor = SYSTEM
+    caught: Json = None
+    terminal = False
+    stepped = False
+    chaining = False
+    stalled: Json = None
+    timers: Mapping[str, float | None] = {}
+    # For each action and arguments that have not yet succeeded, the task whose key they keep.
+    keys: Mapping[str, str] = {}
+    work: Node | None = None
+    move: Node | None = None
+
+    # Over its life, children included.
+    caller: Actor = SYSTEM
+    limits: Limits | None = None
+    numbered = 0
+    steps = 0
+    tasks = 0
+    transitions = 0
+    spent = 0.0
+    spenders: Sequence[str] = ()
+    resets = 0
+    since: Sequence[int] = (0, 0)
+    chained = 0
+    shown_root: str | None = None
+
+    # Set while running attempts may have to merge with what was committed since they began. No snapshot holds it.
+    writes: Writes | None = None
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.context = Document(None)
+        self.memory: dict[str, Document] = {}
+        self.graph = Graph()
+        self.shown: list[Node] = []
+
+    def entry(self, time: float, kind: str, data: Json, actor: Actor = SYSTEM) -> Entry:
+        """The entry that would come next."""
+        return _new_entry(Entry, (self.seq + 1, self.version + (kind in VERSIONED), kind, time, actor, data, self.id))
+
+    @property
+    def ended(self) -> bool:
+        """Whether it is over for good, which a failed run is not."""
+        return self.cancelled or (self.terminal and self.work is None and self.error is None)
+
+    @property
+    def status(self) -> str:
+        """As `Run.status`."""
+        if self.cancelled:
+            return "cancelled"
+        if self.error is not None:
+            return "failed"
+        if self.terminal and self.work is None:
+            return "completed"
+        graph = self.graph
+        return "running" if self._stirring() or graph.running_children or graph.wakes() is not None else "waiting"
+
+    @property
+    def busy(self) -> bool:
+        """Whether it or a descendant has work to do now."""
+        return bool(self.graph.busy_children) or (self.error is None and not self.parked and self._stirring())
+
+    def _stirring(self) -> bool:
+        if self.graph.active or self.fatal or self.graph.upcoming():
+            return True
+        first = self.move or self.work
+        return self.chaining if first is None else first.status in ENDED
+
+    def key(self, task: Node) -> str:
+        """The idempotency key of a step, task or action."""
+        number = task.claim.get("repeats", task.id) if task.claim else task.id
+        return f"{self.nonce}{int(number):08x}"
+
+    def snapshot(self) -> Json:
+        """All of it as JSON, which shares its values and must be serialised at once."""
+        stored = {key: value for key, value in vars(self).items() if key not in ("id", "graph", "writes")}
+        open_tasks = self.graph.tasks
+        return stored | {
+            "context": self.context.root,
+            "memory": {name: document.root for name, document in self.memory.items()},
+            "actor": actor_json(self.actor),
+            "caller": actor_json(self.caller),
+            "limits": self.limits and asdict(self.limits),
+            "work": self.work and self.work.id,
+            "move": self.move and self.move.id,
+            "open": [vars(task) for task in open_tasks.values()],
+            "shown": [task.id if task.id in open_tasks else vars(task) for task in self.shown],
+        }
+
+    @classmethod
+    def restore(cls, id: str, stored: Json) -> "RunState":
+        """The run of a snapshot."""
+        run = cls(id)
+        tasks = run.graph.tasks = {each["id"]: node(each) for each in stored.pop("open")}
+        vars(run).update(stored)
+        run.context = Document(stored["context"])
+        run.memory = {name: Document(value) for name, value in stored["memory"].items()}
+        run.actor, run.caller = actor_from(stored["actor"]), actor_from(stored["caller"])
+        run.limits = stored["limits"] and Limits(**stored["limits"])
+        run.work, run.move = tasks.get(stored["work"]), tasks.get(stored["move"])
+        run.shown = [tasks[each] if isinstance(each, str) else node(each) for each in stored["shown"]]
+        run.graph.rebuild(run.updated)
+        return run
+
+
+def node(fields: Mapping[str, Json]) -> Node:
+    """A task with these fields."""
+    task = Node(fields["id"])
+    vars(task).update(fields)
+    return task
