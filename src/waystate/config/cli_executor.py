@@ -1,0 +1,87 @@
+"""Running a program, with no shell between."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+from waystate.config.connections import Connection
+from waystate.config.failures import failure
+from waystate.config.outputs import MAX_OUTPUT, excerpt, parsed, too_large
+from waystate.config.paths import as_text
+from waystate.values.strict import Json
+
+
+class _Program(asyncio.SubprocessProtocol):
+    """Collects what a program prints, up to the limit."""
+
+    def __init__(self) -> None:
+        self.printed = {1: bytearray(), 2: bytearray()}
+        self.overflowed = False
+        self.exited, self.finished = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        if len(self.printed[1]) + len(self.printed[2]) + len(data) > MAX_OUTPUT:
+            self.overflowed = True
+            self.finished.set()
+        elif isinstance(data, bytes):
+            self.printed[fd] += data
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.finished.set()
+
+
+async def run(connection: Connection, spec: Json, arguments: list[Json], key: str | None) -> Json:
+    """The output of the program. If this is cancelled, the program and all that it started are killed."""
+    settings = connection.settings()
+    command = os.path.expanduser(spec["command"]) if "command" in spec else settings["command"]
+    name = spec.get("command") or connection.declared["command"]
+    if sys.platform == "win32" and arguments and command.rstrip(". ").lower().endswith((".bat", ".cmd")):
+        raise failure("permanent_error", f"{name!r} would pass its arguments to a shell. Name the program itself.")
+    variables = {**os.environ, **settings.get("env", {}), **{k: as_text(v) for k, v in spec.get("env", {}).items()}}
+    try:
+        transport, program = await asyncio.get_running_loop().subprocess_exec(
+            _Program,
+            command,
+            # A connection's arguments belong to its own command.
+            *(() if "command" in spec else settings.get("args", ())),
+            *map(as_text, arguments),
+            stdin=subprocess.DEVNULL,
+            cwd=settings.get("workingDirectory"),
+            env=variables if key is None else variables | {"IDEMPOTENCY_KEY": key},
+            start_new_session=True,
+        )
+    except OSError as error:
+        advice = "Check the command, its workingDirectory and PATH."
+        raise failure("connection_error", f"{name!r} cannot be started: {error.strerror}. {advice}") from None
+    except ValueError as error:
+        raise failure("permanent_error", f"{name!r} cannot be given these arguments or variables: {error}.") from None
+    try:
+        await program.finished.wait()
+    finally:
+        if program.overflowed or not program.finished.is_set():
+            _kill(transport.get_pid())
+            # Closing before the exit is noticed would race the loop to collect the process.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(program.exited.wait(), 1)
+        transport.close()
+    if program.overflowed:
+        raise too_large(repr(name))
+    code = transport.get_returncode()
+    stdout, stderr = (program.printed[fd].decode(errors="replace") for fd in (1, 2))
+    if code and spec.get("treatNonZeroAsFailure", True):
+        raise failure("permanent_error", f"{name!r} exited with {code}{excerpt(stderr or stdout, connection)}")
+    return {"exitCode": code, "success": not code, "stdout": stdout, "stderr": stderr, "json": parsed(stdout, None)}
+
+
+def _kill(pid: int) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+        else:
+            os.killpg(pid, signal.SIGKILL)

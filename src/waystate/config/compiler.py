@@ -1,0 +1,205 @@
+"""From a checked document's workflows and tools to `Definition`s."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from waystate.config.capabilities import Capabilities
+from waystate.config.executors import Job, Surroundings
+from waystate.config.findings import Place, where
+from waystate.config.guards import condition, guard
+from waystate.config.inputs import CLOSED, arguments_of
+from waystate.config.mappings import mapping
+from waystate.config.paths import Site
+from waystate.machine.actor import is_name
+from waystate.machine.checks import problems, suggest
+from waystate.machine.definition import Deadline, Definition, Edge, Migration, Rule, State
+from waystate.machine.policy import Limits
+from waystate.machine.work import Work
+from waystate.machine.workflow import Workflow
+from waystate.values.strict import Json, clone, plain
+
+PROXY = "proxy_default"
+
+
+class Loaded(Workflow):
+    """A workflow from a file."""
+
+    def __init__(self, definition: Definition) -> None:
+        it = self._definition = definition
+        super().__init__(it.name, None, it.rules, it.limits, it.version, it.migrations, it.internal)
+
+    def _compile(self) -> Definition:
+        if self._states or self._tasks:
+            self._problems.append("It was loaded from a file. Declare its states and tasks there.")
+        settings = {key: getattr(self, key) for key in ("name", "limits", "version", "migrations", "internal")}
+        return replace(self._definition, rules=tuple(self.rules), **settings)
+
+
+class Move(NamedTuple):
+    """A transition or entry work of `state`, as written and with what it relies on."""
+
+    state: str
+    spec: Json
+    site: Site
+
+
+class Compiler:
+    """Compiles one workflow. Parts that were reported as wrong are absent, and it carries on without them."""
+
+    def __init__(self, name: str, around: Surroundings, capabilities: Capabilities) -> None:
+        self._name, self._around, self._capabilities = name, around, capabilities
+        self._findings = around.findings
+        self._tasks: dict[str, Work] = {}
+        self.moves: list[Move] = []
+        # False once a state or a way between states is unknown: what can be reached would then only mislead.
+        self.whole = True
+
+    def workflow(self, spec: Json, misshapen: bool) -> Definition:
+        """The definition of an entry of `workflows`. A `misshapen` one may have lost some of its transitions."""
+        self._declared = declared = spec.get("states", {})
+        self.whole = not misshapen
+        self._named(self._name, where(spec))
+        checks, context = arguments_of(spec, self._findings), plain(spec.get("initialContext", {}))
+        late = self._target(spec["onTimeout"]) if "target" in spec.get("onTimeout", {}) else None
+        about = _about(spec, "title", "description", "tags", "aliases", "examples", "inputSchema", "linkFilter")
+        definition = Definition(
+            self._name,
+            self._target(spec, "initialState"),
+            {name: self._state(name, state) for name, state in declared.items()},
+            version=spec.get("revision", 1),
+            tasks=self._tasks,
+            rules=tuple(Rule(**rule) for rule in spec.get("rules", ()) if {"reach", "after"} <= rule.keys()),
+            limits=Limits(**spec.get("limits", {})),
+            migrations=dict(self._migrations(spec.get("migrations", {}))),
+            internal=spec.get("internal", False),
+            about=about | {"version": spec.get("version", "1.0.0")},
+            deadline=Deadline(spec["timeoutMs"] / 1000, late) if "timeoutMs" in spec else None,
+            longest_chain=spec.get("maxChainDepth", 50),
+            opening=lambda given: (clone(context), checks.accept({} if given is None else given)),
+        )
+        for problem in problems(definition, proved=False) if self.whole else ():
+            self._findings.error(_place_of(problem, spec), problem.replace(" with state() or @step()", ""))
+        return definition
+
+    def proxy(self, tools: Sequence[Json]) -> Definition:
+        """The one state in which every tool is a transition."""
+        self._declared = {"ready": {}}
+        edges: dict[str, Edge] = {}
+        firsts: dict[str, Json] = {}
+        for tool in sorted(tools, key=lambda tool: tool["name"]):
+            name = tool["name"]
+            if (first := firsts.setdefault(name, tool)) is not tool:
+                message = f"Two tools are named {name!r}: {_origin(first)}, and {_origin(tool)}."
+                self._findings.error(where(tool), f"{message} Rename one, or give its import a prefix.")
+            spec = {"inputSchema": CLOSED, **tool, "target": "ready", "output": {"lastResult": "$.output"}}
+            edges[name] = self._edge("ready", name, spec, where(tool, "name"))
+        return Definition(
+            PROXY,
+            "ready",
+            {"ready": State("ready", edges)},
+            tasks=self._tasks,
+            about={"version": "1.0.0"},
+            opening=lambda given: ({}, plain({} if given is None else given)),
+            survives_unknown=True,
+        )
+
+    def _state(self, name: str, spec: Json) -> State:
+        self._named(name, where(spec))
+        moves, step = spec.get("transitions", {}), None
+        edges = {
+            key: self._edge(name, key, self._capabilities.applied(moves[key]), where(moves, key))
+            for key in sorted(moves)
+        }
+        if "onEnter" in spec:
+            entry, site = self._capabilities.applied(spec["onEnter"]), Site(self._findings, given=False)
+            self.moves.append(Move(name, entry, site))
+            check = guard(entry.get("guards", ()), site)
+            step = Job(name, "on_enter", entry, site, self._around, self._tasks, check).work()
+        about = _about(spec, "description", "guidance", "linkFilter")
+        return State(name, edges, spec.get("terminal", False), spec.get("goal"), step, about=about)
+
+    def _edge(self, state: str, name: str, spec: Json, place: Place) -> Edge:
+        self._named(name, place)
+        actor, site = spec.get("actor"), Site(self._findings)
+        self.moves.append(Move(state, spec, site))
+        if actor == "deterministic" and "role" in spec:
+            self._findings.error(where(spec, "role"), "No caller takes a deterministic transition. Remove 'role'.")
+        mapping(spec.get("prefill", {}), site, output=False)
+        acts = spec.get("output") or spec.get("executor", {}).get("kind", "noop") != "noop"
+        return Edge(
+            name,
+            self._target(spec),
+            "chain" if actor == "deterministic" else "caller",
+            human=actor == "human",
+            role=spec.get("role"),
+            input=arguments_of(spec, self._findings),
+            guard=guard(spec.get("guards", ()), site),
+            action=Job(f"{state}.{name}", name, spec, site, self._around, self._tasks).work() if acts else None,
+            branches=tuple(
+                (condition(branch.get("when", {}), site), self._target(branch)) for branch in spec.get("branches", ())
+            ),
+            about=_about(spec, "title", "description", "actor", "prefill"),
+        )
+
+    def _target(self, spec: Json, key: str = "target") -> str:
+        name: str = spec.get(key, "")
+        if name not in self._declared:
+            self.whole = False
+            if name and self._declared:
+                advice = suggest(name, self._declared) or " Declare it under 'states'."
+                self._findings.error(where(spec, key), f"{name!r} is not a state of {self._name!r}.{advice}")
+            elif name:
+                self._findings.error(where(spec, key), f"{self._name!r} has no states. Declare them under 'states'.")
+        return name
+
+    def _named(self, name: str, place: Place) -> None:
+        if not is_name(name):
+            self._findings.error(place, f"{name[:60]!r} cannot be a name. Use one line of at most 255 characters.")
+
+    def _migrations(self, specs: Json) -> Iterable[tuple[int, Migration]]:
+        for key, spec in specs.items():
+            renames = spec.get("rename", {})
+            if len(set(renames.values())) < len(renames):
+                self._findings.error(where(spec, "rename"), "Two keys are renamed to one. Give each its own name.")
+            if re.fullmatch("[0-9]{1,9}", key):
+                yield int(key), Migration(dict(spec.get("states", {})), _Rewrite(renames, plain(spec.get("set", {}))))
+            else:
+                message = f"A migration's key is the revision that it leaves, not {key!r}. Write a number, such as 1."
+                self._findings.error(where(specs, key), message)
+
+
+class _Rewrite(NamedTuple):
+    """What a migration does to a context."""
+
+    renames: dict[str, str]
+    values: dict[str, Json]
+
+    def __call__(self, context: dict[str, Json]) -> dict[str, Json]:
+        for old, new in self.renames.items():
+            if old in context and new in context and new not in self.renames:
+                raise ValueError(f"renaming {old!r} would overwrite {new!r}")
+        return {self.renames.get(key, key): value for key, value in context.items()} | dict(clone(self.values))
+
+
+def _about(spec: Json, *keys: str) -> dict[str, Json]:
+    return {key: plain(spec[key]) for key in keys if key in spec}
+
+
+def _origin(tool: Json) -> str:
+    file, line = where(tool)
+    if line:
+        return f"the one at {file}:{line}"
+    return f"{tool['executor']['tool']!r} of connection {tool['executor']['connection']!r}"
+
+
+def _place_of(problem: str, spec: Json) -> Place:
+    """Where to point for one of the checks that Python workflows get too: at the first thing that it names."""
+    names = re.findall(r"'([^']*)'", problem)
+    if problem.startswith("State ") and names:
+        return where(spec.get("states"), names[0])
+    if "igration" in problem.partition("'")[0]:
+        return where(spec, "migrations")
+    rules = [rule for rule in spec.get("rules", ()) if set(names) & set(rule.values())]
+    return where(max(rules, key=lambda rule: len(set(names) & set(rule.values()))) if rules else spec)

@@ -1,0 +1,115 @@
+"""Named programs and servers, the variables in their settings, and what they hold open."""
+
+import atexit
+import json
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
+
+from waystate.config.failures import failure
+from waystate.config.paths import as_text
+from waystate.values.strict import Json, printable
+
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+# Replacing a shorter value, such as "1" or "main", would garble every output and hide no secret.
+_SHORTEST_SECRET = 6
+
+
+class _Closes(Protocol):
+    def close(self) -> object: ...
+
+
+Resource = TypeVar("Resource", bound=_Closes)
+
+
+def expand(text: str, owner: str, values: dict[str, str] | None = None) -> str:
+    """`text` with each `${VAR}` replaced. `values` learns what was put in."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise failure("permanent_error", f"{owner} needs the environment variable {match[1]}. Set it.")
+        found = os.environ[match[1]]
+        if values is not None and found.strip():
+            # A server or a program may echo it trimmed or escaped.
+            bare = printable(found.strip())
+            values.update(dict.fromkeys((bare, quote(bare, safe=""), json.dumps(bare)[1:-1]), match[0]))
+        return found
+
+    return VARIABLE.sub(value, text)
+
+
+class Connection:
+    """A program or a server that executors use. Nothing is read or opened until one does."""
+
+    def __init__(self, name: str, declared: dict[str, Json]) -> None:
+        self.name = name
+        self.kind: str = declared.get("kind", "")
+        self.declared = declared
+        self._values: dict[str, str] = {}
+        self._lock = threading.RLock()
+        self._kept: Any = None
+
+    def settings(self) -> dict[str, Json]:
+        """Its keys, with variables and `~` expanded, and with arguments, variables and headers as text."""
+        values: dict[str, str] = {}
+
+        def expanded(value: Json, is_path: bool) -> Json:
+            if isinstance(value, dict):
+                return {key: expanded(item, False) for key, item in value.items()}
+            if isinstance(value, list):
+                return [expanded(item, as_text(item).startswith("~/")) for item in value]
+            text = os.path.expanduser(value) if is_path else as_text(value)
+            return expand(text, f"Connection {self.name!r}", values)
+
+        found = {key: expanded(value, key in ("command", "workingDirectory")) for key, value in self.declared.items()}
+        with self._lock:
+            self._values = self._values | values
+        return found
+
+    def hide(self, value: Json) -> Json:
+        """An output, with `${VAR}` wherever the value of one of its variables stood."""
+        secrets = [text for text in self._values if len(text) >= _SHORTEST_SECRET]
+        return self._replaced(value, _any_of(secrets)) if secrets else value
+
+    def scrub(self, message: str) -> str:
+        """A message likewise, in which short values are also hidden where they stand as words."""
+        return str(self._replaced(message, _any_of(list(self._values)))) if self._values else message
+
+    def _replaced(self, value: Json, secrets: re.Pattern[str]) -> Json:
+        if isinstance(value, dict):
+            return {self._replaced(key, secrets): self._replaced(item, secrets) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._replaced(item, secrets) for item in value]
+        if isinstance(value, str):
+            return secrets.sub(lambda match: self._values[match[0]], value)
+        return self._values[as_text(value)] if secrets.fullmatch(as_text(value)) else value
+
+    def keep(self, open: Callable[["Connection"], Resource]) -> Resource:
+        """What `open` makes of it: made once, shared by all threads, and closed with it or at exit."""
+        with self._lock:
+            if self._kept is None:
+                self._kept = open(self)
+                atexit.register(self.close)
+            kept: Resource = self._kept
+            return kept
+
+    def close(self) -> None:
+        """Close what it keeps. The next use opens it again."""
+        with self._lock:
+            kept, self._kept = self._kept, None
+        if kept is not None:
+            atexit.unregister(self.close)
+            kept.close()
+
+
+def _any_of(texts: list[str]) -> re.Pattern[str]:
+    return re.compile(
+        "|".join(
+            re.escape(text) if len(text) >= _SHORTEST_SECRET else rf"(?<!\w){re.escape(text)}(?!\w)"
+            for text in sorted(texts, key=len, reverse=True)
+        )
+    )

@@ -1,0 +1,265 @@
+"""An executor with its reliability and output mapping, as the `Work` that the engine runs."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+from urllib.parse import quote
+from uuid import uuid4
+
+from waystate.config.connections import VARIABLE, Connection
+from waystate.config.failures import CLASSES, Failure, Lost, failure
+from waystate.config.findings import Findings, where
+from waystate.config.mappings import Value, mapping, template
+from waystate.config.paths import MISSING, Scope, Site, as_text, is_path
+from waystate.machine.checks import suggest
+from waystate.machine.definition import Guard
+from waystate.machine.policy import Retry
+from waystate.machine.work import ONCE, Work
+from waystate.values.errors import WorkError
+from waystate.values.strict import Json, printable
+
+EVIDENCE = {"cli": "cli_output", "mcp": "mcp_tool_result", "rest": "rest_call", "human": "human_request"}
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_KEY_TOKENS = ("workflowId", "transition", "correlationId")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_NOWHERE = Connection("", {})
+
+
+@dataclass
+class Surroundings:
+    """What a file's executors can refer to. `repeatable` has the (connection, tool) pairs that upstreams vouch for."""
+
+    findings: Findings
+    connections: Mapping[str, Connection]
+    workflows: Collection[str]
+    repeatable: Collection[tuple[str, str]]
+
+    def connection(self, spec: Json, kind: str) -> Connection:
+        """The connection that `spec` names, which must be of that kind."""
+        name, place = spec.get("connection"), where(spec, "connection")
+        found = self.connections.get(name, _NOWHERE)
+        if name is not None and found is _NOWHERE:
+            advice = suggest(name, self.connections) or " Declare it under 'connections'."
+            self.findings.error(place, f"There is no connection {name!r}.{advice}")
+        elif found.kind not in ("", kind):
+            self.findings.error(place, f"Connection {name!r} is of kind {found.kind}. Name one of kind {kind}.")
+        return found
+
+
+@dataclass
+class Job:
+    """The work of one transition or `onEnter`. `tasks` gains what it needs to spawn; `guard` runs first."""
+
+    name: str
+    transition: str
+    owner: Json
+    site: Site
+    around: Surroundings
+    tasks: dict[str, Work]
+    guard: Guard | None = None
+    _output: Value = field(init=False)
+
+    def work(self) -> Work:
+        """Its executor, with each fallback behind it."""
+        primary, reliability = self.owner.get("executor", {}), self.owner.get("reliability", {})
+        self._output = mapping(self.owner.get("output", {}), self.site, output=True)
+        self._key = self._key_template(primary)
+        self._timeout = reliability["timeoutMs"] / 1000 if "timeoutMs" in reliability else None
+        retry = _retry(reliability["retry"]) if "retry" in reliability else ONCE
+        invited = bool(self._key) or "retry" in reliability or "fallback" in reliability
+        self.site.executors += [primary, *reliability.get("fallback", {}).get("executors", ())]
+        work = None
+        for spec in reversed(self.site.executors):
+            kind = spec.get("kind", "noop")
+            harmless = (
+                kind in ("noop", "human", "workflow")  # All that these do is committed with the move.
+                or (kind == "rest" and spec.get("method", "GET").upper() == "GET")
+                or (spec.get("connection"), spec.get("tool")) in self.around.repeatable
+            )
+            repeatable = spec.get("repeatable", invited or harmless)
+            function = getattr(self, f"_{kind}")(spec, repeatable)
+            work = Work(self.name, function, retry, self._timeout, work, repeatable=repeatable)
+        assert work is not None
+        return work
+
+    def _noop(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        def noop(step: Any) -> None:
+            self._begin(step)
+            self._finish(step, {})
+
+        return noop
+
+    def _human(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        queue = spec.get("queue", "default")
+
+        def ask(step: Any) -> None:
+            self._begin(step)
+            request = {"queue": queue, "requestId": f"hr_{uuid4().hex}"}
+            self._record(step, "human", f"Queued in {queue!r}", request)
+            self._finish(step, request | {"status": "queued"})
+
+        return ask
+
+    def _cli(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        connection = self.around.connection(spec, "cli")
+        if "command" not in spec and "connection" not in spec:
+            self.site.findings.error(where(spec), "A cli executor needs a 'command' or a 'connection'. Add one.")
+        self._literal(spec, "command", "args", "env")
+        arguments = template(spec.get("args", []), where(spec, "args"), self.site)
+        name = spec.get("command") or connection.declared.get("command")
+
+        async def cli(step: Any) -> None:
+            from waystate.config.cli_executor import run
+
+            given = arguments(self._begin(step))
+            with _reporting(connection, repeatable):
+                output = await run(connection, spec, given, self._key_of(step))
+            self._record(step, "cli", f"{name!r} exited with {output['exitCode']}")
+            self._finish(step, connection.hide(output))
+
+        return cli
+
+    def _rest(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        connection, method = self.around.connection(spec, "rest"), spec.get("method", "GET").upper()
+        if method not in _METHODS:
+            advice = suggest(method, _METHODS) or f" Use one of: {', '.join(_METHODS)}."
+            self.site.findings.error(where(spec, "method"), f"{method!r} is not an HTTP method.{advice}")
+        self._literal(spec, "headers", "query", "body")
+        path = spec.get("path", "/")
+        self.site.placeholders += [(name, where(spec, "path")) for name in _PLACEHOLDER.findall(path)]
+        query = template(spec.get("query", {}), where(spec, "query"), self.site)
+        body = template(spec.get("body", MISSING), where(spec, "body"), self.site)
+
+        def rest(step: Any) -> None:
+            from waystate.config.rest_executor import request
+
+            scope = self._begin(step)
+            parts = _filled(path, scope), query(scope), body(scope)
+            with _reporting(connection, repeatable):
+                output = request(connection, spec, *parts, self._key_of(step), self._timeout)
+            self._record(step, "rest", f"{method} {path} on {connection.name!r} answered {output['status']}")
+            self._finish(step, connection.hide(output))
+
+        return rest
+
+    def _mcp(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        connection, tool, paths = self.around.connection(spec, "mcp"), spec.get("tool"), {}
+        for name, text in spec.get("map", {}).items():
+            place = where(spec["map"], name)
+            if is_path(text):
+                paths[name] = self.site.path(text, place)
+            else:
+                self.site.findings.warn(place, f"{name!r} is not sent: 'map' takes only paths. Put it in the context.")
+
+        async def mcp(step: Any) -> None:
+            scope, key = self._begin(step), self._key_of(step)
+            mapped = {name: value for name, path in paths.items() if (value := path.read(scope)) is not MISSING}
+            given = (mapped if "map" in spec else scope.arguments) | ({"_idempotencyKey": key} if key else {})
+            with _reporting(connection, repeatable):
+                output = await import_module("waystate.config.mcp_executor").call(connection, tool, given, step)
+            self._record(step, "mcp", f"{tool!r} on {connection.name!r} answered")
+            self._finish(step, connection.hide(output))
+
+        return mcp
+
+    def _workflow(self, spec: Json, repeatable: bool) -> Callable[[Any], object]:
+        child = spec.get("definitionId")
+        if child is not None and child not in self.around.workflows:
+            advice = suggest(child, self.around.workflows) or " The Runtime must be given one of that name."
+            self.site.findings.warn(where(spec, "definitionId"), f"This file has no workflow {child!r}.{advice}")
+        given = template(spec.get("input", {}), where(spec, "input"), self.site)
+        finish = self.tasks.setdefault(f"{self.name}.output", Work(f"{self.name}.output", self._finish))
+
+        def start(step: Any) -> None:
+            step.spawn(finish, step.spawn(child, given(self._begin(step))))
+
+        return start
+
+    def _begin(self, step: Any) -> Scope:
+        if self.guard is not None:
+            self.guard(step)
+        return self.site.scope(step)
+
+    def _finish(self, step: Any, output: Any) -> None:
+        if self.owner.get("output"):
+            step.context.update(self._output(self.site.scope(step, output)))
+
+    def _record(self, step: Any, kind: str, summary: str, request: Mapping[str, str] | None = None) -> None:
+        name = request["requestId"] if request else f"ev_{uuid4().hex}"
+        step._attempt.add_evidence({"kind": EVIDENCE[kind], "id": name, "summary": summary})
+        step._attempt.notes["executor"] = {"kind": kind, **(request or {})}
+
+    def _key_template(self, spec: Json) -> str:
+        written = spec.get("idempotencyKey") or ""
+        text: str = "{workflowId}.{transition}.{correlationId}" if written is True else written
+        for token in _PLACEHOLDER.findall(text):
+            if token not in _KEY_TOKENS:
+                advice = suggest(token, _KEY_TOKENS) or f" Use one of: {', '.join(_KEY_TOKENS)}."
+                self.site.findings.error(where(spec, "idempotencyKey"), f"{{{token}}} is not a token of a key.{advice}")
+        return text
+
+    def _key_of(self, step: Any) -> str | None:
+        if not self._key:
+            return None
+        tokens = dict(zip(_KEY_TOKENS, (step.run_id, self.transition, step.key), strict=True))
+        return _PLACEHOLDER.sub(lambda match: tokens[match[1]], self._key)
+
+    def _literal(self, spec: Json, *keys: str) -> None:
+        for key in keys:
+            # A shell named as the command expands variables in its arguments by itself.
+            if (found := VARIABLE.search(as_text(spec.get(key)))) and not (key == "args" and "-c" in spec[key]):
+                message = f"{found[0]} is sent as written: only a connection expands variables. Move it there."
+                self.site.findings.warn(where(spec, key), message)
+
+
+@contextmanager
+def _reporting(connection: Connection, repeatable: bool) -> Iterator[None]:
+    """Keeps the values of variables out of an error, and out of its traceback, which is stored too."""
+    try:
+        yield
+    except Lost as error:
+        message = printable(connection.scrub(str(error)))
+        if repeatable:
+            raise failure(error.error_class, message) from None
+        message += " It may have taken effect, so it was not repeated."
+        raise WorkError("OUTCOME_UNKNOWN", message, {"errorClass": error.error_class}) from None
+    except Failure as error:
+        raise failure(error.error_class, connection.scrub(error.message)) from None
+    except WorkError:
+        raise
+    except Exception as error:
+        raise failure("permanent_error", connection.scrub(f"{type(error).__name__}: {error}")) from None
+
+
+def _retry(spec: Json) -> Retry:
+    backoff, names = spec.get("backoff", "none"), spec.get("retryOn", ("timeout", "transient_error", "rate_limited"))
+    return Retry(
+        attempts=spec.get("maxAttempts", 1),
+        delay=0 if backoff == "none" else spec.get("initialDelayMs", 0) / 1000,
+        backoff=2 if backoff == "exponential" else 1,
+        max_delay=spec.get("maxDelayMs", 1e12) / 1000,
+        on=(*(CLASSES[name] for name in names), *([TimeoutError] if "timeout" in names else [])),
+    )
+
+
+def _filled(path: str, scope: Scope) -> str:
+    """A URL's path with each `{name}` replaced by a value that cannot reach any other part of the URL."""
+
+    def value(match: re.Match[str]) -> str:
+        for source in (scope.arguments, scope.context, scope.input):
+            if isinstance(source, dict) and match[1] in source:
+                return quote(as_text(source[match[1]]), safe="")
+        raise failure("permanent_error", f"{match[0]} is in no argument, context or input, so nothing was sent.")
+
+    route, mark, query = path.partition("?")
+    segments = []
+    for segment in route.removeprefix("/").split("/"):
+        segments.append(_PLACEHOLDER.sub(value, segment))
+        # No escape helps here: servers read these as the same folder, or the one above.
+        if segments[-1] != segment and segments[-1] in ("", ".", ".."):
+            raise failure("permanent_error", f"{segment} cannot be {segments[-1]!r} in a URL, so nothing was sent.")
+    return "/" + "/".join(segments) + mark + _PLACEHOLDER.sub(value, query)

@@ -1,0 +1,81 @@
+"""Checking a caller's input against a JSON Schema."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from jsonschema_rs import ValidationError, Validator, validator_for
+
+from waystate.config.findings import Findings, Map, where
+from waystate.machine.codec import OBJECT
+from waystate.machine.definition import Arguments
+from waystate.values.errors import WorkError
+from waystate.values.strict import Json, clone, plain, spell
+
+CLOSED: Json = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class Input:
+    """Arguments that fit an `inputSchema`, with its defaults filled in."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema = schema
+
+    @cached_property
+    def _validator(self) -> Validator | None:
+        # Only an imported tool's schema can be unusable here, and its upstream checks the arguments itself.
+        with suppress(ValueError):
+            return _validator(self.schema)
+        return None
+
+    def accept(self, given: Json) -> Json:
+        """The JSON to store, or a `WorkError`."""
+        value = OBJECT.accept({} if given is None else given)
+        _fill(value, self.schema)
+        if self._validator is None or self._validator.is_valid(value):
+            return value
+        reasons = [
+            f"'{spell(error.instance_path)}': {error.message}" if error.instance_path else error.message
+            for error in self._validator.iter_errors(value)
+        ]
+        more = f"; and {len(reasons) - 10} more" if len(reasons) > 10 else ""
+        raise WorkError("INPUT_SCHEMA_VIOLATION", "; ".join(reason[:500] for reason in reasons[:10]) + f"{more}.")
+
+    def decode(self, stored: Json) -> Json:
+        """What `step.arguments` shows."""
+        return clone(stored)
+
+
+def arguments_of(owner: Json, findings: Findings) -> Arguments:
+    """What checks the input of a workflow, a transition or a tool."""
+    if "inputSchema" not in owner:
+        return OBJECT
+    written = owner["inputSchema"]
+    if not isinstance(written, Map):
+        return Input(written)
+    schema = plain(written)
+    try:
+        _validator(schema)
+    except ValueError as error:
+        node: Json = written
+        place = where(owner, "inputSchema")
+        with suppress(LookupError, TypeError):
+            for key in error.instance_path if isinstance(error, ValidationError) else ():
+                place, node = where(node, key), node[key]
+        reason = getattr(error, "message", str(error))
+        if "retriev" in reason or "meta-schema" in reason:
+            reason += ". A remote schema is never fetched: copy it under $defs"
+        findings.error(place, f"This inputSchema is not a valid JSON Schema: {reason}.")
+    return Input(schema)
+
+
+def _validator(schema: Json) -> Validator:
+    return validator_for(schema, offline=True, mask="the value")
+
+
+def _fill(value: Json, schema: Json) -> None:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    if isinstance(value, dict) and isinstance(properties, dict):
+        for key, inner in properties.items():
+            if key not in value and isinstance(inner, dict) and "default" in inner:
+                value[key] = clone(inner["default"])
+            _fill(value.get(key), inner)

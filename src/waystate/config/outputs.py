@@ -1,0 +1,27 @@
+"""Reading what a program or a server answered."""
+
+from waystate.config.connections import Connection
+from waystate.config.failures import Failure, failure
+from waystate.values.errors import WorkError
+from waystate.values.strict import MAX_BYTES, Json, loads, plain
+
+MAX_OUTPUT = MAX_BYTES
+
+
+def parsed(text: str, otherwise: Json) -> Json:
+    """The JSON in `text`, if it is JSON that can be stored."""
+    try:
+        return plain(loads(text.removeprefix("\ufeff")))
+    except (ValueError, RecursionError, WorkError):
+        return otherwise
+
+
+def excerpt(text: str, connection: Connection) -> str:
+    """The end of an answer, to finish a message with. Secrets go first: a cut could leave half of one."""
+    text = connection.hide(text).strip()
+    return f": {'…' * (len(text) > 1000)}{text[-1000:]}" if text else "."
+
+
+def too_large(who: str) -> Failure:
+    """The error for an answer past the limit."""
+    return failure("permanent_error", f"{who} answered with more than 16 MB. Have it write a file, and pass the name.")

@@ -1,0 +1,114 @@
+"""Checking a document against the format's schema.
+
+A general validator could say that a file is wrong. This one also says where and what to write instead, and leaves
+the wrong parts out, so that the later checks can run on the rest and every error is reported at once.
+"""
+
+from waystate.config.findings import Findings, Items, Map, Place, where
+from waystate.config.schema import SCHEMA
+from waystate.machine.checks import suggest
+from waystate.values.strict import Json
+
+_WRONG = object()
+_TYPES = {
+    Map: "object",
+    Items: "array",
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    type(None): "null",
+}
+_WORDS = {
+    "object": "a map",
+    "array": "a list",
+    "string": "text",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "null": "empty",
+}
+
+
+def well_shaped(document: Map, findings: Findings) -> Map:
+    """The document without its `x-` keys and without whatever is reported to `findings`."""
+    checked: Map = _check(document, SCHEMA, "the file", document.place, findings)
+    return checked
+
+
+def _check(value: Json, schema: Json, name: str, place: Place, findings: Findings) -> Json:
+    while "$ref" in schema or "if" in schema:
+        if "$ref" in schema:
+            schema = SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]]
+        else:
+            holds = isinstance(value, Map) and all(key in value for key in schema["if"].get("required", ()))
+            schema = schema["then" if holds else "else"]
+    if fault := _fault(value, schema):
+        findings.error(place, f"{name[0].upper()}{name[1:]} {fault}")
+        # An empty map keeps its name known, so that what refers to it is not reported too.
+        return Map(place) if schema.get("type") == "object" else _WRONG
+    if "allOf" in schema:
+        kinds = schema["properties"]["kind"]
+        if "kind" not in value:
+            findings.error(place, f"There is no 'kind' in {name}. Add one of: {', '.join(kinds['enum'])}.")
+            return Map(place)
+        if _check(value["kind"], kinds, "'kind'", where(value, "kind"), findings) is _WRONG:
+            return Map(place)
+        schema = schema["allOf"][kinds["enum"].index(value["kind"])]["then"]
+    if "items" in schema:
+        items = Items(place)
+        for index, item in enumerate(value):
+            at = where(value, index)
+            if (item := _check(item, schema["items"], f"an item of {name}", at, findings)) is not _WRONG:
+                items.add(item, at)
+        return items
+    return _check_keys(value, schema, name, place, findings) if "additionalProperties" in schema else value
+
+
+def _check_keys(value: Map, schema: Json, name: str, place: Place, findings: Findings) -> Map:
+    known, checked, meant = schema.get("properties", {}), Map(place), ""
+    for key, item in value.items():
+        at, inner = value.places[key], known.get(key, schema["additionalProperties"])
+        if inner is not False:
+            if (item := _check(item, inner, repr(key), at, findings)) is not _WRONG:
+                checked.put(key, item, at)
+        elif not key.startswith("x-"):
+            advice = suggest(key, known.keys() - value.keys()) or f" Use one of: {', '.join(known)}."
+            meant += advice if advice.endswith("?") else ""
+            findings.error(at, f"Unknown key {key!r} in {name}.{advice}")
+    for key in schema.get("required", ()):
+        if key not in value and repr(key) not in meant:
+            findings.error(place, f"There is no {key!r} in {name}. Add it.")
+    return checked
+
+
+def _fault(value: Json, schema: Json) -> str | None:
+    """What is wrong with the value itself, whatever it holds."""
+    if "enum" in schema and value not in schema["enum"]:
+        shown = repr(value) if isinstance(value, str) else _WORDS[_TYPES[type(value)]]
+        close = suggest(value, schema["enum"]) if isinstance(value, str) else ""
+        return f"cannot be {shown}.{close or ' Use one of: ' + ', '.join(schema['enum']) + '.'}"
+    found, wanted = _TYPES[type(value)], schema.get("type")
+    if wanted is not None and found != wanted:
+        allowed = [wanted] if isinstance(wanted, str) else wanted
+        if found not in allowed and not (found == "integer" and "number" in allowed):
+            return (
+                f"must be {' or '.join(_WORDS[each] for each in allowed)}, not {_WORDS[found]}.{_fix(found, allowed)}"
+            )
+    if value == "" and "minLength" in schema:
+        return "cannot be empty. Give it a value."
+    if "minimum" in schema and value is not None and not schema["minimum"] <= value <= schema["maximum"]:
+        return f"must be at least {schema['minimum']}." if value < schema["minimum"] else "is too large."
+    return None
+
+
+def _fix(found: str, allowed: list[str]) -> str:
+    if found == "null":
+        return " Give it a value, or remove it."
+    if "array" in allowed:
+        return " Start each item with '- ', or write [one, two]."
+    if "object" in allowed:
+        return " Write 'key: value' lines under it."
+    if "string" in allowed:
+        return " Put it in quotes."
+    return " Write just that, with no quotes or unit."
