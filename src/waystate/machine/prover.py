@@ -66,8 +66,8 @@ def prove(definition: Definition) -> list[Proof]:
 
 def rule_problems(definition: Definition, proved: bool) -> list[str]:
     """Rules that are ill-formed or name nothing, and broken ones if they must be `proved`. Takes any definition."""
-    names = _names(definition)
-    faults = [list(_faults(rule, names)) for rule in definition.rules]
+    transitions = _transitions(definition)
+    faults = [list(_faults(rule, definition, transitions)) for rule in definition.rules]
     found = [f"Rule {number}: {fault}" for number, listed in enumerate(faults, 1) for fault in listed]
     if proved:
         sound = [rule for rule, listed in zip(definition.rules, faults, strict=True) if not listed]
@@ -156,16 +156,19 @@ _Place: TypeAlias = tuple[str | None, str | None]
 _Trail: TypeAlias = "tuple[_Trail, Move] | None"
 
 
-def _names(definition: Definition) -> dict[str, list[_Place]]:
-    names: dict[str, list[_Place]] = {}
-    for state, edge in definition.edges():
-        names.setdefault(f"{state.name}.{edge.name}", []).append((state.name, edge.name))
-    names.update((edge.name, [(None, edge.name)]) for _, edge in definition.edges())
-    names.update((name, [(name, None)]) for name in definition.states)
-    return names
+def _transitions(definition: Definition) -> set[str]:
+    return {name for state in definition.states.values() for name in state.edges}
 
 
-def _faults(rule: object, names: dict[str, list[_Place]]) -> Iterator[str]:
+def _places(name: str, definition: Definition, transitions: set[str]) -> list[_Place]:
+    states = definition.states
+    if name in states or name in transitions:
+        return [(name, None) if name in states else (None, name)]
+    splits = ((name[:index], name[index + 1 :]) for index, each in enumerate(name) if each == ".")
+    return [(state, edge) for state, edge in splits if state in states and edge in states[state].edges]
+
+
+def _faults(rule: object, definition: Definition, transitions: set[str]) -> Iterator[str]:
     if not isinstance(rule, Rule):
         yield f"{rule!r} is not a Rule. Write Rule(reach=..., after=...)."
         return
@@ -173,7 +176,9 @@ def _faults(rule: object, names: dict[str, list[_Place]]) -> Iterator[str]:
     for key, name in (named if rule.since is None else named | {"since": rule.since}).items():
         if not isinstance(name, str):
             yield f"{key} must be the name of one state or transition, not {name!r}."
-        elif name not in names:
+        elif not _places(name, definition, transitions):
+            dotted = (f"{state.name}.{edge.name}" for state, edge in definition.edges())
+            names = dotted if "." in name else [*definition.states, *transitions]
             yield f"{key} is {name!r}, which is neither a state nor a transition.{suggest(name, names)}"
     if rule.by not in (None, "human"):
         yield f"by must be 'human' or left out, not {rule.by!r}. To ask for a role, use role."
@@ -212,11 +217,11 @@ class _Prover:
         self.since: dict[_Place, int] = {}
         self.roles: dict[str | None, int] = {}
         self.human = 0
-        names = _names(definition)
+        transitions = _transitions(definition)
         for number, rule in enumerate(rules):
             bit = 1 << number
             for table, name in ((self.reach, rule.reach), (self.after, rule.after), (self.since, rule.since)):
-                for place in names.get(name, ()) if name else ():
+                for place in _places(name, definition, transitions) if name else ():
                     table[place] = table.get(place, 0) | bit
             self.roles[rule.role] = self.roles.get(rule.role, 0) | bit
             self.human |= bit if rule.by else 0

@@ -10,6 +10,7 @@ The picture brings light colours as presentation attributes, which any styleshee
 An outline has `fill="none"`, and should keep it: a line, a hollow head, the outer ring of an end.
 """
 
+import atexit
 import threading
 from functools import cache, lru_cache
 from typing import Any
@@ -99,4 +100,6 @@ def _graphviz() -> Any:
     graphviz = WasmtimeBackend.__new__(WasmtimeBackend)
     graphviz._engine = wasmtime.Engine(config)
     graphviz._module = wasmtime.Module.from_file(graphviz._engine, PACKAGE_WASM_PATH)
+    # Left until modules are torn down, wasmtime prints a traceback as it frees them.
+    atexit.register(_graphviz.cache_clear)
     return graphviz
