@@ -43,7 +43,7 @@ def read_bytes(path: FilePath) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except (OSError, ValueError) as error:
-        message = f"Cannot read {_named(path)}: {_cause(error)}. Check the path and its permissions."
+        message = f"Cannot read {named(path)}: {_cause(error)}. Check the path and its permissions."
         raise WaystateError("UNREADABLE_FILE", message) from error
 
 
@@ -59,7 +59,7 @@ def decode(data: bytes, path: FilePath | None = None) -> str:
 
 def decode_with_form(data: bytes, path: FilePath | None = None) -> tuple[str, Form]:
     """The text as `decode` gives it, and the form to save it in. Of mixed line endings, the commoner one wins."""
-    subject = "The input" if path is None else _named(path)
+    subject = "The input" if path is None else named(path)
     marked = next((name for name in ("utf-8", *_WIDE) if data.startswith(_BOM.encode(name))), None)
     encoding = marked or (_unmarked_wide(data) if b"\0" in data else "utf-8")
     try:
@@ -112,7 +112,7 @@ def write_atomically(path: FilePath, data: bytes) -> None:
             raise ValueError("it is not a regular file")
         _replace(target, data, old)
     except (OSError, ValueError) as error:
-        message = f"Cannot write {_named(path)}: {_cause(error)}. Check its folder, permissions and free space."
+        message = f"Cannot write {named(path)}: {_cause(error)}. Check its folder, permissions and free space."
         raise WaystateError("UNWRITABLE_FILE", message) from error
 
 
@@ -172,7 +172,8 @@ def _open_scratch(target: str) -> tuple[int, str]:
     return os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o666), scratch
 
 
-def _named(path: FilePath) -> str:
+def named(path: FilePath) -> str:
+    """A path as messages quote it."""
     return f"'{printable(os.fspath(path))}'"
 
 

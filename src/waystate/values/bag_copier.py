@@ -1,0 +1,196 @@
+"""Repeated copies of a live JSON value, each sharing with the last whatever did not change.
+
+The live value is made of real lists and dicts, which report nothing, so each is compared with a shallow copy of itself.
+Those that sit still are compared a batch at a time, without a line of Python for each.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+from operator import is_
+from typing import Any, NoReturn
+
+from waystate.values.strict import MAX_DEPTH, Json, Path, invalid, plain, plain_key, too_deep
+
+_BATCH = 32
+_TEXT = frozenset({str, type(None)})
+
+
+def checked(value: object, path: Path = ()) -> Json:
+    """A deep copy of `value`, or an error that names the part that JSON cannot hold."""
+    return plain(value, path, _refuse)
+
+
+def _refuse(value: object, path: Path) -> NoReturn:
+    raise invalid(path, f"JSON has no {type(value).__name__}. Use a list, a dict, text or a number.")
+
+
+def _values(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
+class _Shadow:
+    """One live list or dict as it was last seen. `parents` and `children` hold the ids of live containers."""
+
+    __slots__ = ("batch", "children", "copy", "height", "live", "only_text", "parents", "shallow")
+
+    def __init__(self, live: Any) -> None:
+        self.live = live
+        self.shallow: Any = dict(live) if isinstance(live, dict) else list(live)
+        self.copy: Json = None
+        self.height = 1
+        self.only_text = True
+        self.parents: set[int] = set()
+        self.children: set[int] = set()
+        self.batch: _Batch | None = None
+
+    def intact(self) -> bool:
+        live, shallow = self.live, self.shallow
+        return (
+            len(live) == len(shallow)
+            and all(map(is_, live, shallow))
+            and (type(shallow) is list or all(map(is_, live.values(), shallow.values())))
+        )
+
+
+class _Batch:
+    """Shadows that are checked together."""
+
+    def __init__(self, shadows: list[_Shadow]) -> None:
+        self.shadows = shadows
+        self.whole = True
+        self._live = [shadow.live for shadow in shadows]
+        self._shallow = [shadow.shallow for shadow in shadows]
+        # Equality misses the order of keys, and takes 1 for True or 1.0 and a new list for the old one.
+        self._dicts = [live for live in self._live if isinstance(live, dict)]
+        self._keys = [*chain.from_iterable(self._dicts)]
+        self._views = [_values(shadow.live) for shadow in shadows if not shadow.only_text]
+        self._held = [*chain.from_iterable(self._views)]
+        for shadow in shadows:
+            shadow.batch = self
+
+    def intact(self) -> bool:
+        try:
+            return (
+                self.whole
+                and all(map(is_, chain.from_iterable(self._views), self._held))
+                and self._live == self._shallow
+                and [*chain.from_iterable(self._dicts)] == self._keys
+            )
+        except Exception:  # An array, say, whose comparison has no truth value. It is refused later, by path.
+            return False
+
+
+class Copier:
+    """Copies one live dict again and again. The copies share their parts, so nobody may change them."""
+
+    def __init__(self, root: dict[str, Any]) -> None:
+        self._root = root
+        self._forget()
+
+    def _forget(self) -> None:
+        self._shadows: dict[int, _Shadow] = {}
+        self._batches: list[_Batch] = []
+        self._loose: list[_Shadow] = []
+        self._fresh: list[_Shadow] = []
+        self._stale: dict[int, _Shadow] = {}
+        self._changed_within: set[int] = set()
+
+    def copy(self) -> Json:
+        """The value as it stands, or an error that names the part that JSON cannot hold."""
+        try:
+            self._find_changes()
+            copy = self._shadow(self._root, ()).copy
+            for shadow in self._stale.values():
+                self._release(shadow)
+            self._regroup()
+        except BaseException:
+            self._forget()
+            raise
+        return copy
+
+    def _find_changes(self) -> None:
+        batches, self._batches = self._batches, []
+        for batch in batches:
+            if batch.intact():
+                self._batches.append(batch)
+            else:
+                self._loose += batch.shadows
+        self._loose = self._current(self._loose)
+        changed = [id(shadow.live) for shadow in self._loose if not shadow.intact()]
+        while changed:
+            if (key := changed.pop()) in self._shadows:
+                shadow = self._stale[key] = self._retire(key)
+                self._changed_within |= shadow.parents
+                changed += shadow.parents
+
+    def _shadow(self, live: Any, path: Path) -> _Shadow:
+        key = id(live)
+        shadow = self._shadows.get(key)
+        if len(path) + (shadow.height if shadow else 1) > MAX_DEPTH:
+            raise too_deep(path)
+        if shadow:
+            return shadow
+        shadow = _Shadow(live)
+        items = shadow.shallow
+        if type(items) is dict:
+            shadow.copy = {plain_key(name, path): self._part(shadow, item, path, name) for name, item in items.items()}
+        else:
+            kept = []
+            old = None if key in self._changed_within else self._stale.get(key)
+            if old and len(path) + old.height <= MAX_DEPTH and _only_grew(old):
+                kept, shadow.children, shadow.height, shadow.only_text = (
+                    old.copy,
+                    old.children,
+                    old.height,
+                    old.only_text,
+                )
+            shadow.copy = kept + [self._part(shadow, items[at], path, at) for at in range(len(kept), len(items))]
+        self._shadows[key] = shadow
+        self._fresh.append(shadow)
+        return shadow
+
+    def _part(self, parent: _Shadow, value: object, path: Path, name: str | int) -> Json:
+        if type(value) not in _TEXT:
+            parent.only_text = False
+        if not isinstance(value, (dict, list)):
+            return plain(value, (*path, name), _refuse)
+        child = self._shadow(value, (*path, name))
+        child.parents.add(id(parent.live))
+        parent.children.add(id(value))
+        if child.height >= parent.height:
+            parent.height = child.height + 1
+        return child.copy
+
+    def _release(self, old: _Shadow) -> None:
+        """Stop watching what only `old` held."""
+        key = id(old.live)
+        kept = self._shadows[key].children if key in self._shadows else set()
+        if kept is not old.children:
+            for dropped in old.children - kept:
+                if child := self._shadows.get(dropped):
+                    child.parents.discard(key)
+                    if not child.parents:
+                        self._release(self._retire(dropped))
+
+    def _retire(self, key: int) -> _Shadow:
+        shadow = self._shadows.pop(key)
+        if shadow.batch:
+            shadow.batch.whole = False
+        return shadow
+
+    def _current(self, shadows: list[_Shadow]) -> list[_Shadow]:
+        find = self._shadows.get
+        return [shadow for shadow in shadows if find(id(shadow.live)) is shadow]
+
+    def _regroup(self) -> None:
+        # What was made just now stays loose for a round, so that what changes every time never breaks up a batch.
+        if len(self._loose) >= _BATCH:
+            still = self._current(self._loose)
+            self._batches += [_Batch(still[at : at + _BATCH]) for at in range(0, len(still) - _BATCH + 1, _BATCH)]
+            self._loose = still[len(still) - len(still) % _BATCH :]
+        self._loose += self._fresh
+        self._fresh, self._stale, self._changed_within = [], {}, set()
+
+
+def _only_grew(old: _Shadow) -> bool:
+    return len(old.live) >= len(old.shallow) and all(map(is_, old.live, old.shallow))
