@@ -32,18 +32,18 @@ UPGRADES: list[str] = [
     CREATE INDEX labels_value ON @labels (name, value, run);
     CREATE TABLE @submits (run INT64, key WORD, PRIMARY KEY (run, key)) CLUSTERED;
     CREATE TABLE @shapes (
-        digest WORD, workflow WORD, stored FLOAT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (digest, workflow)
+        digest WORD, workflow WORD, stored INT64 NOT NULL, data TEXT NOT NULL, PRIMARY KEY (digest, workflow)
     );
     CREATE INDEX shapes_stored ON @shapes (workflow, stored)
     """,
 ]
 
 
-def upgrades(name: str, version: int) -> list[str]:
-    """The statements that bring a layout up to date. A newer one than this release knows is refused."""
+def upgrades(name: str, version: int) -> list[tuple[int, list[str]]]:
+    """Each later version and the statements that lead to it. A newer layout than this release knows is refused."""
     if version > len(UPGRADES):
         raise StoreError(
             "STORE_TOO_NEW",
             f"{name} has layout {version}, and this waystate knows only up to {len(UPGRADES)}. Upgrade waystate.",
         )
-    return [statement.strip() for upgrade in UPGRADES[version:] for statement in upgrade.split(";")]
+    return [(reached, upgrade.split(";")) for reached, upgrade in enumerate(UPGRADES, 1) if reached > version]

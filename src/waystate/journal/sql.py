@@ -100,7 +100,7 @@ class SqlStore(ABC):
             f"SELECT {SEQ}, version, kind, time, actor, data, hash FROM @entries "
             f"WHERE place > {start} + ? AND place < {start} + ? {'AND kind IN LISTED' if kinds else ''} "
             f"ORDER BY place {'' if before is None else 'DESC'} LIMIT ?",
-            [id, _bounded(after), id, _bounded(before), *([_listed(kinds)] if kinds else []), _bounded(limit)],
+            [id, _bounded(after), id, _bounded(before), *([listed(kinds)] if kinds else []), _bounded(limit)],
         )
         return list(map(Sealed._make, found if before is None else reversed(found)))
 
@@ -116,11 +116,22 @@ class SqlStore(ABC):
         return found[0][0] if found else None
 
     def shapes(self) -> dict[str, str]:
-        return dict(self._read("SELECT workflow, digest FROM @shapes ORDER BY workflow, stored"))
+        return dict(self._read("SELECT workflow, digest FROM @shapes ORDER BY workflow, stored, digest"))
+
+    def shapes_of(self, workflow: str) -> list[str]:
+        sql = "SELECT digest FROM @shapes WHERE workflow = ? ORDER BY stored, digest"
+        return [digest for (digest,) in self._read(sql, (workflow,))]
+
+    def labels(self, id: str) -> dict[str, str]:
+        return dict(self._read("SELECT name, value FROM @runs JOIN @labels ON run = n WHERE id = ?", (id,)))
+
+    def keys(self, id: str) -> list[str]:
+        sql = "SELECT key FROM @runs JOIN @submits ON run = n WHERE id = ? ORDER BY key"
+        return [key for (key,) in self._read(sql, (id,))]
 
     def delete(self, ids: Collection[str]) -> None:
         def work(execute: Execute) -> None:
-            for (n,) in execute("DELETE FROM @runs WHERE id IN LISTED RETURNING n", (_listed(ids),)):
+            for (n,) in execute("DELETE FROM @runs WHERE id IN LISTED RETURNING n", (listed(ids),)):
                 execute("DELETE FROM @entries WHERE place BETWEEN ? AND ?", (n << 32, (n << 32) + _LAST_SEQ))
                 for table in ("snapshots", "labels", "submits"):
                     execute(f"DELETE FROM @{table} WHERE run = ?", (n,))
@@ -144,7 +155,7 @@ class SqlStore(ABC):
             f"revision <= CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END AND id NOT IN LISTED "
             "AND (holder IS NULL OR expires < CLOCK OR holder IN LISTED)"
         )
-        values = [*(part for pair in workflows.items() for part in pair), _listed(skip), _listed(dead), max(limit, 1)]
+        values = [*(part for pair in workflows.items() for part in pair), listed(skip), listed(dead), max(limit, 1)]
 
         def find(execute: Execute, lock: str) -> list[str]:
             # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
@@ -154,12 +165,16 @@ class SqlStore(ABC):
             found = sorted(waits + late, key=lambda row: row[0]) if waits and late else waits + late
             return list(dict.fromkeys(id for _, id in found))[: max(limit, 1)]
 
+        taken: list[str] = []
+
         def take(execute: Execute) -> list[str]:
-            ids = find(execute, "SKIPPING")
-            execute(
-                "UPDATE @runs SET holder = ?, expires = CLOCK + ? WHERE id IN LISTED", (holder, seconds, _listed(ids))
-            )
-            return ids
+            # If the connection was lost, the try before this one may have landed.
+            mine = "SELECT id FROM @runs WHERE id IN LISTED AND holder = ? LOCKING"
+            again = [id for (id,) in execute(mine, (listed(taken), holder))] if taken else []
+            taken[:] = again or find(execute, "SKIPPING")
+            sql = "UPDATE @runs SET holder = ?, expires = CLOCK + ? WHERE id IN LISTED"
+            execute(sql, (holder, seconds, listed(taken)))
+            return taken
 
         # Looking first keeps an idle worker away from the write lock.
         seen = find(self._read, "")
@@ -175,11 +190,11 @@ class SqlStore(ABC):
     def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
         sql = "UPDATE @runs SET expires = CLOCK + ? WHERE holder = ? AND id IN LISTED"
         if ids and self.exists():
-            self._write(lambda execute: execute(sql, (seconds, holder, _listed(ids))))
+            self._write(lambda execute: execute(sql, (seconds, holder, listed(ids))))
 
     def heads(self, ids: Collection[str]) -> dict[str, tuple[int, str | None]]:
         last = f"SELECT {SEQ} FROM @entries WHERE {OF_RUN} ORDER BY place DESC LIMIT 1"
-        found = self._read(f"SELECT id, ({last}), holder FROM @runs r WHERE id IN LISTED", (_listed(ids),))
+        found = self._read(f"SELECT id, ({last}), holder FROM @runs r WHERE id IN LISTED", (listed(ids),))
         return {id: (seq or 0, holder) for id, seq, holder in found}
 
 
@@ -189,7 +204,7 @@ def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> R
     return Row(id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired))
 
 
-def _listed(texts: Collection[str]) -> str:
+def listed(texts: Collection[str]) -> str:
     return json.dumps(list(texts), ensure_ascii=False)
 
 

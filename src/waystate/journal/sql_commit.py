@@ -90,13 +90,11 @@ def _append(execute: Execute, append: Append) -> None:
         replace = "ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data"
         _insert(execute, "@snapshots", [(n, seq + len(rows), append.snapshot)], replace)
     for digest, workflow, text in append.shapes:
-        latest = execute("SELECT digest FROM @shapes WHERE workflow = ? ORDER BY stored DESC LIMIT 1", (workflow,))
-        if latest != [(digest,)]:
-            execute(
-                "INSERT INTO @shapes VALUES (?, ?, CLOCK, ?) "
-                "ON CONFLICT (digest, workflow) DO UPDATE SET stored = excluded.stored",
-                (digest, workflow, text),
-            )
+        sql = "SELECT digest, stored FROM @shapes WHERE workflow = ? ORDER BY stored DESC, digest DESC LIMIT 1"
+        latest, stored = (execute(sql, (workflow,)) or [(None, 0)])[0]
+        if latest != digest:
+            promote = "ON CONFLICT (digest, workflow) DO UPDATE SET stored = excluded.stored"
+            _insert(execute, "@shapes", [(digest, workflow, stored + 1, text)], promote)
 
 
 def _create(execute: Execute, append: Append) -> tuple[int, int]:

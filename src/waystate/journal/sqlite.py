@@ -44,10 +44,13 @@ class SqliteStore(SqlStore):
 
     def __init__(self, location: str) -> None:
         self.name = location
-        if "\0" in location or sqlite3.sqlite_version_info < (3, 35):
-            needed = "a path without NUL" if "\0" in location else f"SQLite 3.35, not {sqlite3.sqlite_version}"
-            raise StoreError("STORE_UNAVAILABLE", f"{location!r} cannot be opened. It needs {needed}.")
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StoreError(
+                "STORE_UNAVAILABLE", f"This Python has SQLite {sqlite3.sqlite_version}. Install 3.35 or later."
+            )
         self._path = location if location == MEMORY else os.path.abspath(os.path.expanduser(location))
+        if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in self._path):
+            raise StoreError("STORE_UNAVAILABLE", f"{self._path!r} is not text that a path can hold. Choose another.")
         self._stop = threading.Event()
         self._start()
         _stores.add(self)

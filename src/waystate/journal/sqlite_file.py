@@ -5,7 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from waystate.journal.layout import UPGRADES, upgrades
+from waystate.journal.layout import upgrades
 from waystate.journal.sql import dialect
 from waystate.values.errors import StoreError
 
@@ -28,7 +28,7 @@ spell = dialect(
 _PROBLEMS = {
     "STORE_MISSING_FOLDER": "cannot be created, because its folder does not exist. Create the folder first.",
     "STORE_READ_ONLY": "is read-only. Give this user the right to write to both the file and its folder.",
-    "STORE_FULL": "cannot grow, because its disk is full. Free some space and try again.",
+    "STORE_FULL": "cannot grow: its disk or quota seems full. Free some space and try again.",
     "STORE_LOCKED": "is locked by another program, which did not let go. End its transaction and try again.",
     "STORE_CORRUPT": "is damaged. Restore it from a backup, or copy out the runs that can still be read.",
     "NOT_A_STORE": "is not a waystate store. Choose another path.",
@@ -37,6 +37,8 @@ _PROBLEMS = {
 _CODES = {
     sqlite3.SQLITE_READONLY: "STORE_READ_ONLY",
     sqlite3.SQLITE_FULL: "STORE_FULL",
+    sqlite3.SQLITE_IOERR_WRITE: "STORE_FULL",
+    sqlite3.SQLITE_IOERR_SHMSIZE: "STORE_FULL",
     sqlite3.SQLITE_BUSY: "STORE_LOCKED",
     sqlite3.SQLITE_LOCKED: "STORE_LOCKED",
     sqlite3.SQLITE_PROTOCOL: "STORE_LOCKED",
@@ -52,22 +54,17 @@ def refusal(code: str, path: str, cause: object = None) -> StoreError:
 
 def explain(error: sqlite3.Error, path: str) -> StoreError:
     """What an error of SQLite means for the user."""
-    code = _CODES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "STORE_UNAVAILABLE")
+    number = getattr(error, "sqlite_errorcode", 0)
+    code = _CODES.get(number) or _CODES.get(number & 0xFF, "STORE_UNAVAILABLE")
     if str(error).startswith(("no such table", "no such column", "Could not decode")):
         code = "STORE_CORRUPT"
-    elif code == "STORE_UNAVAILABLE" and os.path.isdir(os.path.dirname(path)):
-        import shutil
-
-        # With no room for its side files, SQLite reports only an I/O error.
-        if shutil.disk_usage(os.path.dirname(path)).free < 65536:
-            code = "STORE_FULL"
     return refusal(code, path, error)
 
 
 def writable(path: str) -> bool:
     """Whether both the file, if it is there, and the side files next to it can be written."""
     return os.access(os.path.dirname(os.path.realpath(path)), os.W_OK) and (
-        os.access(path, os.W_OK) or not os.path.exists(path)
+        not os.path.exists(path) or os.access(path, os.W_OK)
     )
 
 
@@ -84,7 +81,10 @@ def connect(path: str, create: bool) -> sqlite3.Connection | None:
     # reader of a file without a log would leave side files behind.
     mode = "mode=ro" if logged else "mode=rw" if can_write else "immutable=1"
     try:
-        if os.stat(path).st_size:
+        size = os.stat(path).st_size
+        if size == 1:  # SQLite would take it for empty, and write over it.
+            raise refusal("NOT_A_STORE", path)
+        if size:
             with closing(_open(path, mode)) as look:
                 version = _version(look, path)
     except PermissionError:
@@ -128,10 +128,11 @@ def _prepare(connection: sqlite3.Connection, path: str, outdated: bool = True) -
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         if outdated:
             connection.execute("BEGIN IMMEDIATE")
-            for statement in upgrades(path, _version(connection, path)):
-                connection.execute(spell(statement))
+            for reached, statements in upgrades(path, _version(connection, path)):
+                for statement in statements:
+                    connection.execute(spell(statement))
+                connection.execute(f"PRAGMA user_version = {reached}")
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {len(UPGRADES)}")
             connection.execute("COMMIT")
     except BaseException:
         connection.close()

@@ -5,11 +5,12 @@ root's row. Leases go by the store's own clock; every other time is given by the
 """
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from waystate.values.errors import Refused
+from waystate.values.errors import Refused, StoreError
 
 
 class Conflict(Exception):
@@ -135,7 +136,7 @@ class Store(Protocol):
         """Whether it has been created. The first write does that; until then it reads as empty."""
 
     def commit(self, commit: Commit) -> None:
-        """Write durably, or raise `Conflict`. Commits that are ready together share a transaction."""
+        """Write durably, or raise `Conflict`. Commits that are ready together share a flush to disk."""
 
     def row(self, id: str) -> Row | None:
         """One run."""
@@ -162,6 +163,15 @@ class Store(Protocol):
 
     def shapes(self) -> dict[str, str]:
         """The digest of each workflow's most recently stored shape."""
+
+    def shapes_of(self, workflow: str) -> list[str]:
+        """The digests of all a workflow's shapes, the most recently stored last."""
+
+    def labels(self, id: str) -> dict[str, str]:
+        """A run's labels."""
+
+    def keys(self, id: str) -> list[str]:
+        """The key of every submit that landed."""
 
     def delete(self, ids: Collection[str]) -> None:
         """Remove these runs and all that is theirs, in one transaction."""
@@ -206,9 +216,17 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise Refused("INVALID_ARGUMENT", f"A store is a path, ':memory:' or a postgresql:// URL, not {location!r}.")
     text = os.fspath(location)
-    if "://" in text:
-        scheme = text.partition("://")[0]
-        raise Refused("INVALID_ARGUMENT", f"There is no {scheme}:// store. Give a path, or a postgresql:// URL.")
+    if text.startswith(("postgresql://", "postgres://")):
+        try:
+            from waystate.journal.postgres import PostgresStore
+        except ImportError as error:
+            advice = "A postgresql:// store needs psycopg. Install it with: pip install 'waystate[postgres]'"
+            raise StoreError("MISSING_EXTRA", advice) from error
+        return PostgresStore(text)
+    # A mistyped URL must not become a file, or a message, with the password in it.
+    if url := re.match(r"\W*([\w+.-]*)://|\W*postgres(ql)?:|.*(://|\bpassword=)", text, re.IGNORECASE | re.DOTALL):
+        kind = f"no {url[1]}:// store" if url[1] else "no such kind of store"
+        raise Refused("INVALID_ARGUMENT", f"There is {kind}. Give a path, or a postgresql:// URL.")
     from waystate.journal.sqlite import SqliteStore
 
     return SqliteStore(text)
