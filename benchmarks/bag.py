@@ -50,16 +50,17 @@ def seconds(loop: Callable[[list[Any]], object], items: list[Any]) -> float:
     return elapsed
 
 
-def speedup(name: str, items: list[Any]) -> Figure:
+def speedup(name: str, items: list[Any], at_least: float | None = None) -> Figure:
     rounds = [(seconds(with_bag, items), seconds(with_deep_copies, items)) for _ in range(ROUNDS)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     detail = f"{ours * 1000:.0f} ms against {theirs * 1000:.0f} ms of CPU"
-    return Figure(name, theirs / ours, "times faster", at_least=10, detail=detail)
+    return Figure(name, theirs / ours, "times faster", at_least=at_least, detail=detail)
 
 
 def measure() -> Iterator[Figure]:
     messages = [message(turn) for turn in range(TURNS)]
-    yield speedup("1,000 turns adding a 1 KB message, against a deep copy", messages)
+    yield speedup("1,000 turns adding a 1 KB message, against a deep copy", messages, at_least=10)
+    # The hardest case for a bag, since a deep copy does not copy text and so has little to do.
     yield speedup("1,000 turns adding 1 KB of bare text, against a deep copy", [text(turn) for turn in range(TURNS)])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "bag.json"

@@ -7,7 +7,7 @@ from typing import Any, Self, overload
 from waystate.values import bag_file
 from waystate.values.bag_copier import Copier, checked
 from waystate.values.errors import WaystateError
-from waystate.values.patch import Patch, diff, differences, patched
+from waystate.values.patch import Patch, differences, patched
 from waystate.values.strict import Json, clone, invalid, plain_key, spell
 from waystate.values.text import FilePath
 
@@ -107,7 +107,7 @@ class StateBag(MutableMapping[str, Any]):
     def push_turn(self) -> None:
         """Add the present state to `history`."""
         state = self._copier.copy()
-        self._turns.append(diff(self._latest, state))
+        self._turns.append(self._copier.patch(self._latest, state))
         self._latest = state
         if len(self._turns) % _STRIDE == 0:
             self._marks.append(state)

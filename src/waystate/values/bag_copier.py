@@ -5,13 +5,15 @@ Those that sit still are compared a batch at a time, without a line of Python fo
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from operator import is_
 from typing import Any, NoReturn
 
+from waystate.values.patch import Patch, diff
 from waystate.values.strict import MAX_DEPTH, Json, Path, invalid, plain, plain_key, too_deep
 
-_BATCH = 32
+_BATCH = 128
 _TEXT = frozenset({str, type(None)})
 
 
@@ -24,19 +26,16 @@ def _refuse(value: object, path: Path) -> NoReturn:
     raise invalid(path, f"JSON has no {type(value).__name__}. Use a list, a dict, text or a number.")
 
 
-def _values(container: Any) -> Iterable[Any]:
-    return container.values() if isinstance(container, dict) else container
-
-
 class _Shadow:
     """One live list or dict as it was last seen. `parents` and `children` hold the ids of live containers."""
 
-    __slots__ = ("batch", "children", "copy", "height", "live", "only_text", "parents", "shallow")
+    __slots__ = ("batch", "children", "copy", "current", "height", "live", "only_text", "parents", "shallow")
 
-    def __init__(self, live: Any) -> None:
+    def __init__(self, live: Any, shallow: Any) -> None:
         self.live = live
-        self.shallow: Any = dict(live) if isinstance(live, dict) else list(live)
+        self.shallow = shallow
         self.copy: Json = None
+        self.current = True
         self.height = 1
         self.only_text = True
         self.parents: set[int] = set()
@@ -55,24 +54,36 @@ class _Shadow:
 class _Batch:
     """Shadows that are checked together."""
 
-    def __init__(self, shadows: list[_Shadow]) -> None:
-        self.shadows = shadows
+    def __init__(self) -> None:
+        self.shadows: list[_Shadow] = []
         self.whole = True
-        self._live = [shadow.live for shadow in shadows]
-        self._shallow = [shadow.shallow for shadow in shadows]
+        self._live: list[Any] = []
+        self._shallow: list[Any] = []
         # Equality misses the order of keys, and takes 1 for True or 1.0 and a new list for the old one.
-        self._dicts = [live for live in self._live if isinstance(live, dict)]
-        self._keys = [*chain.from_iterable(self._dicts)]
-        self._views = [_values(shadow.live) for shadow in shadows if not shadow.only_text]
-        self._held = [*chain.from_iterable(self._views)]
-        for shadow in shadows:
-            shadow.batch = self
+        self._dicts: list[Any] = []
+        self._keys: list[str] = []
+        self._views: list[Iterable[Any]] = []
+        self._held: list[Any] = []
+
+    def add(self, shadow: _Shadow) -> None:
+        shadow.batch = self
+        live = values = shadow.live
+        self.shadows.append(shadow)
+        self._live.append(live)
+        self._shallow.append(shadow.shallow)
+        if isinstance(live, dict):
+            self._dicts.append(live)
+            self._keys += live
+            values = live.values()
+        if not shadow.only_text:
+            self._views.append(values)
+            self._held += values
 
     def intact(self) -> bool:
         try:
             return (
                 self.whole
-                and all(map(is_, chain.from_iterable(self._views), self._held))
+                and (not self._views or all(map(is_, chain.from_iterable(self._views), self._held)))
                 and self._live == self._shallow
                 and [*chain.from_iterable(self._dicts)] == self._keys
             )
@@ -94,9 +105,11 @@ class Copier:
         self._fresh: list[_Shadow] = []
         self._stale: dict[int, _Shadow] = {}
         self._changed_within: set[int] = set()
+        self._grown_from: dict[int, Json] = {}
 
     def copy(self) -> Json:
         """The value as it stands, or an error that names the part that JSON cannot hold."""
+        self._grown_from = {}
         try:
             self._find_changes()
             copy = self._shadow(self._root, ()).copy
@@ -108,6 +121,16 @@ class Copier:
             raise
         return copy
 
+    def patch(self, old: Json, new: Json, path: Path = ()) -> Patch:
+        """`diff(old, new)` for the latest copy, without reading again through lists that were seen to only grow."""
+        if old is new:
+            return []
+        if id(new) in self._grown_from and self._grown_from[id(new)] is old and len(new) > len(old):
+            return [["append", list(path), new[len(old) :]]]
+        if type(old) is dict and type(new) is dict and [*old] == [*new]:
+            return [op for key, value in new.items() for op in self.patch(old[key], value, (*path, key))]
+        return diff(old, new, path)
+
     def _find_changes(self) -> None:
         batches, self._batches = self._batches, []
         for batch in batches:
@@ -115,8 +138,7 @@ class Copier:
                 self._batches.append(batch)
             else:
                 self._loose += batch.shadows
-        self._loose = self._current(self._loose)
-        changed = [id(shadow.live) for shadow in self._loose if not shadow.intact()]
+        changed = [id(shadow.live) for shadow in self._loose if shadow.current and not shadow.intact()]
         while changed:
             if (key := changed.pop()) in self._shadows:
                 shadow = self._stale[key] = self._retire(key)
@@ -130,26 +152,27 @@ class Copier:
             raise too_deep(path)
         if shadow:
             return shadow
-        shadow = _Shadow(live)
-        items = shadow.shallow
-        if type(items) is dict:
-            shadow.copy = {plain_key(name, path): self._part(shadow, item, path, name) for name, item in items.items()}
+        old = None if key in self._changed_within else self._stale.get(key)
+        if isinstance(live, dict):
+            shadow = _Shadow(live, dict(live.items()))
+            shadow.copy = {plain_key(name, path): self._part(shadow, item, path, name) for name, item in live.items()}
+        elif old and len(path) + old.height <= MAX_DEPTH and _only_grew(old):
+            kept = len(old.shallow)
+            shadow = _Shadow(live, old.shallow)
+            shadow.children, shadow.height, shadow.only_text = old.children, old.height, old.only_text
+            shadow.copy = old.copy + [self._part(shadow, live[at], path, at) for at in range(kept, len(live))]
+            shadow.shallow += live[kept:]
+            self._grown_from[id(shadow.copy)] = old.copy
         else:
-            kept = []
-            old = None if key in self._changed_within else self._stale.get(key)
-            if old and len(path) + old.height <= MAX_DEPTH and _only_grew(old):
-                kept, shadow.children, shadow.height, shadow.only_text = (
-                    old.copy,
-                    old.children,
-                    old.height,
-                    old.only_text,
-                )
-            shadow.copy = kept + [self._part(shadow, items[at], path, at) for at in range(len(kept), len(items))]
+            shadow = _Shadow(live, list(live))
+            shadow.copy = [self._part(shadow, item, path, at) for at, item in enumerate(live)]
         self._shadows[key] = shadow
         self._fresh.append(shadow)
         return shadow
 
     def _part(self, parent: _Shadow, value: object, path: Path, name: str | int) -> Json:
+        if type(value) is str and value.isascii():
+            return value
         if type(value) not in _TEXT:
             parent.only_text = False
         if not isinstance(value, (dict, list)):
@@ -174,23 +197,26 @@ class Copier:
 
     def _retire(self, key: int) -> _Shadow:
         shadow = self._shadows.pop(key)
+        shadow.current = False
         if shadow.batch:
             shadow.batch.whole = False
         return shadow
 
-    def _current(self, shadows: list[_Shadow]) -> list[_Shadow]:
-        find = self._shadows.get
-        return [shadow for shadow in shadows if find(id(shadow.live)) is shadow]
-
     def _regroup(self) -> None:
         # What was made just now stays loose for a round, so that what changes every time never breaks up a batch.
-        if len(self._loose) >= _BATCH:
-            still = self._current(self._loose)
-            self._batches += [_Batch(still[at : at + _BATCH]) for at in range(0, len(still) - _BATCH + 1, _BATCH)]
-            self._loose = still[len(still) - len(still) % _BATCH :]
-        self._loose += self._fresh
-        self._fresh, self._stale, self._changed_within = [], {}, set()
+        batches = self._batches
+        for shadow in self._loose:
+            if shadow.current:
+                if not batches or len(batches[-1].shadows) >= _BATCH:
+                    batches.append(_Batch())
+                batches[-1].add(shadow)
+        self._loose, self._fresh, self._stale, self._changed_within = self._fresh, [], {}, set()
 
 
 def _only_grew(old: _Shadow) -> bool:
-    return len(old.live) >= len(old.shallow) and all(map(is_, old.live, old.shallow))
+    """Whether a list still begins with all that it held."""
+    live, shallow = old.live, old.shallow
+    if old.only_text:
+        with suppress(Exception):
+            return bool(live[: len(shallow)] == shallow)
+    return len(live) >= len(shallow) and all(map(is_, live, shallow))
