@@ -208,7 +208,9 @@ class Temporal(Server):
 
     def command(self):
         place = ["--ip", "127.0.0.1", "--port", self.port, "--db-filename", "temporal.db"]
-        return [program("temporal"), "server", "start-dev", "--headless", "--log-level", "warn", *place]
+        # By default it asks its maker's host whether there is a newer version.
+        offline = ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
+        return [program("temporal"), "server", "start-dev", "--headless", "--log-level", "warn", *place, *offline]
 
     def ready(self):
         check = [program("temporal"), "workflow", "count", "--address", self.address]
