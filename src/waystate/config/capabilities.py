@@ -12,7 +12,7 @@ class Capabilities:
 
     def __init__(self, declared: Json, findings: Findings) -> None:
         self._declared, self._findings = declared, findings
-        self._resolved: dict[str, Map] = {}
+        self.resolved: dict[str, Map] = {}
         for name in declared:
             self._resolve(name)
 
@@ -23,7 +23,7 @@ class Capabilities:
             name = next(reversed(trail))
             spec = self._declared[name]
             needs = (spec.get("wraps"), spec.get("executor", {}).get("capability"))
-            need = next((each for each in needs if each in self._declared and each not in self._resolved), None)
+            need = next((each for each in needs if each in self._declared and each not in self.resolved), None)
             if need is not None and need not in trail:
                 trail[need] = None
                 continue
@@ -33,14 +33,14 @@ class Capabilities:
             elif "wraps" not in spec and "executor" not in spec:
                 self._findings.error(where(spec), f"Capability {name!r} has no 'executor' or 'wraps'. Add one.")
             parent = self._find(spec["wraps"], where(spec, "wraps")) if "wraps" in spec else {}
-            self._resolved[name] = self.applied(_extended(parent, spec))
+            self.resolved[name] = self.applied(_extended(parent, spec))
             del trail[name]
 
     def _find(self, name: str, place: Place) -> Map:
         if name not in self._declared:
             advice = suggest(name, self._declared) or " Declare it under 'capabilities'."
             self._findings.error(place, f"There is no capability {name!r}.{advice}")
-        return self._resolved.get(name, Map(place))
+        return self.resolved.get(name, Map(place))
 
     def applied(self, owner: Json) -> Json:
         """A transition, entry work or tool, with a capability that it names as its executor written out."""

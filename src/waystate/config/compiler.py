@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from waystate.config.capabilities import Capabilities
@@ -54,23 +55,24 @@ class Compiler:
         self._tasks: dict[str, Work] = {}
         self.moves: list[Move] = []
         # False once a state or a way between states is unknown: what can be reached would then only mislead.
-        self.whole = True
+        self._whole = True
 
     def workflow(self, spec: Json, misshapen: bool) -> Definition:
         """The definition of an entry of `workflows`. A `misshapen` one may have lost some of its transitions."""
         self._declared = declared = spec.get("states", {})
-        self.whole = not misshapen
+        self._whole = not misshapen
         self._named(self._name, where(spec))
         checks, context = arguments_of(spec, self._findings), plain(spec.get("initialContext", {}))
         late = self._target(spec["onTimeout"]) if "target" in spec.get("onTimeout", {}) else None
         about = _about(spec, "title", "description", "tags", "aliases", "examples", "inputSchema", "linkFilter")
+        rules = [rule for rule in spec.get("rules", ()) if {"reach", "after"} <= rule.keys()]
         definition = Definition(
             self._name,
             self._target(spec, "initialState"),
             {name: self._state(name, state) for name, state in declared.items()},
             version=spec.get("revision", 1),
             tasks=self._tasks,
-            rules=tuple(Rule(**rule) for rule in spec.get("rules", ()) if {"reach", "after"} <= rule.keys()),
+            rules=tuple(Rule(**rule) for rule in rules),
             limits=Limits(**spec.get("limits", {})),
             migrations=dict(self._migrations(spec.get("migrations", {}))),
             internal=spec.get("internal", False),
@@ -79,8 +81,9 @@ class Compiler:
             longest_chain=spec.get("maxChainDepth", 50),
             opening=lambda given: (clone(context), checks.accept({} if given is None else given)),
         )
-        for problem in problems(definition, proved=False) if self.whole else ():
-            self._findings.error(_place_of(problem, spec), problem.replace(" with state() or @step()", ""))
+        for problem in problems(definition, proved=False):
+            if self._whole or problem.startswith(("Rule", "Migration", "A migration")):
+                self._findings.error(_place_of(problem, spec, rules), problem.replace(" with state() or @step()", ""))
         return definition
 
     def proxy(self, tools: Sequence[Json]) -> Definition:
@@ -127,7 +130,7 @@ class Compiler:
         if actor == "deterministic" and "role" in spec:
             self._findings.error(where(spec, "role"), "No caller takes a deterministic transition. Remove 'role'.")
         mapping(spec.get("prefill", {}), site, output=False)
-        acts = spec.get("output") or spec.get("executor", {}).get("kind", "noop") != "noop"
+        acts = spec.get("output") or spec.get("executor", {}) not in ({}, {"kind": "noop"})
         return Edge(
             name,
             self._target(spec),
@@ -146,7 +149,7 @@ class Compiler:
     def _target(self, spec: Json, key: str = "target") -> str:
         name: str = spec.get(key, "")
         if name not in self._declared:
-            self.whole = False
+            self._whole = False
             if name and self._declared:
                 advice = suggest(name, self._declared) or " Declare it under 'states'."
                 self._findings.error(where(spec, key), f"{name!r} is not a state of {self._name!r}.{advice}")
@@ -164,23 +167,18 @@ class Compiler:
             if len(set(renames.values())) < len(renames):
                 self._findings.error(where(spec, "rename"), "Two keys are renamed to one. Give each its own name.")
             if re.fullmatch("[0-9]{1,9}", key):
-                yield int(key), Migration(dict(spec.get("states", {})), _Rewrite(renames, plain(spec.get("set", {}))))
+                rewrite = partial(_rewritten, renames, plain(spec.get("set", {})))
+                yield int(key), Migration(dict(spec.get("states", {})), rewrite)
             else:
                 message = f"A migration's key is the revision that it leaves, not {key!r}. Write a number, such as 1."
                 self._findings.error(where(specs, key), message)
 
 
-class _Rewrite(NamedTuple):
-    """What a migration does to a context."""
-
-    renames: dict[str, str]
-    values: dict[str, Json]
-
-    def __call__(self, context: dict[str, Json]) -> dict[str, Json]:
-        for old, new in self.renames.items():
-            if old in context and new in context and new not in self.renames:
-                raise ValueError(f"renaming {old!r} would overwrite {new!r}")
-        return {self.renames.get(key, key): value for key, value in context.items()} | dict(clone(self.values))
+def _rewritten(renames: dict[str, str], values: dict[str, Json], context: dict[str, Json]) -> dict[str, Json]:
+    for old, new in renames.items():
+        if old in context and new in context and new not in renames:
+            raise ValueError(f"renaming {old!r} would overwrite {new!r}")
+    return {renames.get(key, key): value for key, value in context.items()} | dict(clone(values))
 
 
 def _about(spec: Json, *keys: str) -> dict[str, Json]:
@@ -194,12 +192,10 @@ def _origin(tool: Json) -> str:
     return f"{tool['executor']['tool']!r} of connection {tool['executor']['connection']!r}"
 
 
-def _place_of(problem: str, spec: Json) -> Place:
-    """Where to point for one of the checks that Python workflows get too: at the first thing that it names."""
-    names = re.findall(r"'([^']*)'", problem)
-    if problem.startswith("State ") and names:
-        return where(spec.get("states"), names[0])
-    if "igration" in problem.partition("'")[0]:
-        return where(spec, "migrations")
-    rules = [rule for rule in spec.get("rules", ()) if set(names) & set(rule.values())]
-    return where(max(rules, key=lambda rule: len(set(names) & set(rule.values()))) if rules else spec)
+def _place_of(problem: str, spec: Json, rules: Sequence[Json]) -> Place:
+    """Where to point for one of the checks that Python workflows get too."""
+    if found := re.match(r"Rule ([0-9]+)", problem):
+        return where(rules[int(found[1]) - 1])
+    if found := re.match(r"State (['\"])(.*?)\1 ", problem):
+        return where(spec.get("states"), found[2])
+    return where(spec, "migrations" if problem.startswith(("Migration", "A migration")) else None)

@@ -22,7 +22,7 @@ from waystate.values.text import decode
 MAX_SIZE = 5 * 1024 * 1024
 
 _CORE = "tag:yaml.org,2002:"
-_TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
+_TYPES: dict[str, Any] = {"null": type(None), "bool": bool, "int": int, "float": int | float}
 _WORDS: dict[str, Json] = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -197,7 +197,7 @@ class _Reader:
         if isinstance(value, float) and not math.isfinite(value):
             self._findings.error(place, f"JSON has no number {text}. Use null, or put it in quotes.")
             return 0
-        if event.tag is not None and not isinstance(value, _TYPES.get(event.tag.removeprefix(_CORE), ())):  # type: ignore[arg-type]
+        if event.tag is not None and not isinstance(value, _TYPES.get(event.tag.removeprefix(_CORE), ())):
             self._unknown_tag(event, place)
         return value
 

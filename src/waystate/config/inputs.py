@@ -57,7 +57,7 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
         _validator(schema)
     except ValueError as error:
         node: Json = written
-        place = where(owner, "inputSchema")
+        place = written.place
         with suppress(LookupError, TypeError):
             for key in error.instance_path if isinstance(error, ValidationError) else ():
                 place, node = where(node, key), node[key]

@@ -99,6 +99,8 @@ def _compile(
     proxied = bool(proxy or imported)
     around = Surroundings(findings, connections, {*declared, *[PROXY] * proxied}, repeatable)
     capabilities = Capabilities(document.get("capabilities", {}), findings)
+    for capability in capabilities.resolved.values():  # So that one that nothing uses yet is checked too.
+        Compiler(PROXY, around, capabilities).proxy([{**capability, "name": "unused"}])
     definitions, suspicions = {}, []
     for name, spec in declared.items():
         compiler = Compiler(name, around, capabilities)

@@ -51,7 +51,7 @@ def _value(spec: Json, place: Place, site: Site, output: bool) -> Value:
     if is_path(spec) or (spec == "$" and output):
         path = site.path(spec, place, output)
         return lambda scope: None if (value := path.read(scope)) is MISSING else value
-    name, operands = next(iter(spec.items())) if isinstance(spec, dict) and len(spec) == 1 else (None, None)
+    name, operands = next(iter(spec.items())) if isinstance(spec, dict) and len(spec) == 1 else ("", ())
     if name == "concat" and isinstance(operands, list):
         parts = [_value(part, place, site, output) for part in operands]
         return lambda scope: "".join(as_text(part(scope)) for part in parts)

@@ -1,9 +1,4 @@
-"""The format as a JSON Schema: published for editors, and walked by `shape.py` when a file loads.
-
-`python -m waystate.config.schema` prints it.
-"""
-
-import json
+"""The format as a JSON Schema: published for editors, and walked by `shape.py` when a file loads."""
 
 from waystate.config.failures import CLASSES
 from waystate.values.strict import Json
@@ -225,6 +220,3 @@ SCHEMA: Json = {
     ),
     "$defs": _DEFINITIONS,
 }
-
-if __name__ == "__main__":
-    print(json.dumps(SCHEMA, indent=1))

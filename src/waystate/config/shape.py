@@ -43,6 +43,8 @@ def _check(value: Json, schema: Json, name: str, place: Place, findings: Finding
         else:
             holds = isinstance(value, Map) and all(key in value for key in schema["if"].get("required", ()))
             schema = schema["then" if holds else "else"]
+    if type(value) is float and value.is_integer() and "minimum" in schema:
+        value = int(value)  # JSON Schema counts 2.0 as whole.
     if fault := _fault(value, schema):
         findings.error(place, f"{name[0].upper()}{name[1:]} {fault}")
         # An empty map keeps its name known, so that what refers to it is not reported too.

@@ -1,19 +1,17 @@
 """What is legal in a workflow, but surely wrong."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from waystate.config.compiler import Move
 from waystate.config.executors import EVIDENCE
 from waystate.config.findings import Place, where
 from waystate.config.guards import split
 from waystate.config.paths import is_path
-from waystate.machine.checks import successors, suggest
+from waystate.machine.checks import suggest
 from waystate.machine.definition import Definition
+from waystate.machine.prover import dead_ends
 from waystate.values.strict import Json
-
-if TYPE_CHECKING:
-    from waystate.config.compiler import Move
 
 _Found: TypeAlias = Iterator[tuple[Place, str]]
 
@@ -26,23 +24,12 @@ _OUTPUTS = {
 
 
 def endless(workflow: Definition) -> list[tuple[str, str]]:
-    """Each state from which no end can be reached, with a message. A workflow with no end is reported once."""
-    queue = [name for name, state in workflow.states.items() if state.terminal]
-    if not queue:
-        return [(workflow.initial, f"No run of {workflow.name!r} can end. Make a state terminal.")]
-    sources = defaultdict(list)
-    for state in workflow.states.values():
-        for target in successors(workflow, state):
-            sources[target].append(state.name)
-    ending = set(queue)
-    for name in queue:
-        queue += (fresh := set(sources[name]) - ending)
-        ending |= fresh
+    """Each state from which no end can be reached, with a message."""
     advice = "Give it a way to a terminal state."
-    return [(name, f"No end can be reached from {name!r}. {advice}") for name in workflow.states if name not in ending]
+    return [(name, f"No end can be reached from {name!r}. {advice}") for name in dead_ends(workflow)]
 
 
-def of_workflow(spec: Json, workflow: Definition, moves: "Sequence[Move]") -> _Found:
+def of_workflow(spec: Json, workflow: Definition, moves: Sequence[Move]) -> _Found:
     """The warnings about an entry of `workflows`."""
     for name, message in endless(workflow):
         yield where(spec["states"], name), message
@@ -60,7 +47,7 @@ def of_workflow(spec: Json, workflow: Definition, moves: "Sequence[Move]") -> _F
     yield from of_moves(spec, moves)
 
 
-def of_moves(spec: Json, moves: "Sequence[Move]") -> _Found:
+def of_moves(spec: Json, moves: Sequence[Move]) -> _Found:
     """The warnings about transitions and entry work, in a workflow or the proxy."""
     context = {*spec.get("initialContext", ()), *(key for move in moves for key in move.spec.get("output", ()))}
     for migration in spec.get("migrations", {}).values():
@@ -90,7 +77,7 @@ def _keys(owner: Json) -> Collection[str] | None:
     return keys if closed else None
 
 
-def _paths(move: "Move", known: dict[str, Collection[str] | None]) -> _Found:
+def _paths(move: Move, known: dict[str, Collection[str] | None]) -> _Found:
     kinds = [executor.get("kind", "noop") for executor in move.site.executors]
     fixed = [key for kind in kinds for key in _OUTPUTS[kind]] if set(kinds) <= _OUTPUTS.keys() else None
     for path, place in move.site.reads:
@@ -112,7 +99,7 @@ def _paths(move: "Move", known: dict[str, Collection[str] | None]) -> _Found:
             yield place, f"No argument, context key or input is named {name!r}, so this request is never sent."
 
 
-def _executors(move: "Move") -> _Found:
+def _executors(move: Move) -> _Found:
     unattended = not move.site.given or move.spec.get("actor") == "deterministic"
     for executor in move.site.executors:
         kind = executor.get("kind")
@@ -124,7 +111,7 @@ def _executors(move: "Move") -> _Found:
             yield where(executor), f"{executor['tool']!r} gets no arguments, as no caller gives any here. {advice}"
 
 
-def _undecided(spec: Json, moves: "Sequence[Move]") -> _Found:
+def _undecided(spec: Json, moves: Sequence[Move]) -> _Found:
     """States whose every way out needs an executor's answer to equal one of a few values."""
     answered = {
         f"$.context.{key}"
