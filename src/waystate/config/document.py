@@ -229,6 +229,10 @@ def _syntax(error: Exception, text: str) -> tuple[int, str]:
     line = "".join(text.split("\n")[index : index + 1])
     if "\t" in line[: len(line) - len(line.lstrip())] or "'\\t'" in str(error.problem):
         return index + 1, "This line has a tab where YAML allows only spaces. Replace it with spaces."
+    near = text.split("\n")[max(index - 2, 0) : index + 1]
+    for back, each in enumerate(reversed(near)):
+        if re.search(r"^ *\xa0|[:-]\xa0", each):
+            return index + 1 - back, "This line has a no-break space, as copied text often does. Type a plain one."
     begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     advice = "Check the indentation, and put text that has ': ' or starts with a symbol in quotes."
     return index + 1, f"This is not valid YAML: {error.problem}{begun}. {advice}"

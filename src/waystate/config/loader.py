@@ -1,7 +1,9 @@
 """Loading a file: read it, check its shape, compile it, and report everything that is wrong at once."""
 
+import gc
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from waystate.config import warnings
@@ -74,6 +76,19 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return checked(read_document(findings.file, findings), findings)
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What a load builds stays alive, so looking for garbage meanwhile finds none, and slows a large one by half."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_uncollected()
 def checked(written: Map, findings: Findings) -> Config:
     """The configuration in a document that was just read."""
     document = well_shaped(written, findings)

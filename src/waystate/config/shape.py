@@ -88,7 +88,7 @@ def _fault(value: Json, schema: Json) -> str | None:
     """What is wrong with the value itself, whatever it holds."""
     if "enum" in schema and value not in schema["enum"]:
         shown = repr(value) if isinstance(value, str) else _WORDS[_TYPES[type(value)]]
-        close = suggest(value, schema["enum"]) if isinstance(value, str) else ""
+        close = suggest(value.lower(), schema["enum"]) if isinstance(value, str) else ""
         return f"cannot be {shown}.{close or ' Use one of: ' + ', '.join(schema['enum']) + '.'}"
     found, wanted = _TYPES[type(value)], schema.get("type")
     if wanted is not None and found != wanted:
