@@ -140,3 +140,16 @@ def test_no_migration_carries_a_stored_run_past_a_rule(tmp_path, made, states):
         with pytest.raises(Refused, match="the rule") as caught:
             rt.submit(run.id, "publish")
         assert (caught.value.code, rt.get(run.id).version) == ("DEFINITION_CHANGED", run.version)
+
+
+def test_a_state_that_was_passed_stays_passed_under_a_new_name(tmp_path):
+    old = release()
+    with Runtime(tmp_path / "runs.db", [old]) as rt:
+        run = rt.submit(rt.submit(rt.start(old).id, "submit").id, "approve")
+    renamed = {1: Migration(states={"review": "editorial"})}
+    new = Workflow("release", rules=[Rule("published", "editorial")], version=2, migrations=renamed)
+    for state, following in (("draft", "editorial"), ("editorial", "ready"), ("ready", "published")):
+        new.state(state, to=following)
+    new.state("published", terminal=True)
+    with Runtime(tmp_path / "runs.db", [new]) as rt:
+        assert rt.submit(run.id, "published").status == "completed"
