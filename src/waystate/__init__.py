@@ -4,6 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from waystate.config import load as load
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
     from waystate.engine.step import Step as Step
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from waystate.machine.run import Run as Run
     from waystate.machine.workflow import Transition as Transition
     from waystate.machine.workflow import Workflow as Workflow
+    from waystate.values.bag import StateBag as StateBag
     from waystate.values.errors import DefinitionError as DefinitionError
     from waystate.values.errors import Refused as Refused
     from waystate.values.errors import StoreError as StoreError
@@ -37,11 +39,13 @@ _HOMES = {
     "Rule": "machine.definition",
     "Run": "machine.run",
     "Runtime": "engine.runtime",
+    "StateBag": "values.bag",
     "Step": "engine.step",
     "StoreError": "values.errors",
     "Transition": "machine.workflow",
     "WaystateError": "values.errors",
     "Workflow": "machine.workflow",
+    "load": "config",
 }
 
 if not TYPE_CHECKING:

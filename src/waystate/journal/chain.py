@@ -31,9 +31,8 @@ def pages(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) ->
 
 def verified(store: Store, id: str) -> Iterator[Sealed]:
     """All of a run's entries, or an error that names the first bad one."""
-    head, seq = seed(id), 0
-    for sealed in pages(store, id):
-        seq += 1
+    head = seed(id)
+    for seq, sealed in enumerate(pages(store, id), 1):
         if sealed.seq != seq:
             raise broken(id, seq, "is missing")
         head = link(head, *sealed[:6])

@@ -103,7 +103,9 @@ class Journal:
         text = dumps(data)
         if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
             size = f"{len(text.encode()) / 2**20:.1f} MB, over the limit of {MAX_BYTES // 2**20} MB"
-            raise WorkError("TOO_LARGE", f"The change would take {size}. Store large data elsewhere, and its name here.")
+            raise WorkError(
+                "TOO_LARGE", f"The change would take {size}. Store large data elsewhere, and its name here."
+            )
         actor = None if who is SYSTEM or who == SYSTEM else dumps(actor_json(who))
         self.head = link(self.head, seq, version, kind, time, actor, text)
         self.pending.append(_new(Sealed, (seq, version, kind, time, actor, text, self.head)))

@@ -32,6 +32,7 @@ class Actor:
 
 AGENT = Actor("agent", "agent")
 SYSTEM = Actor("system", "system")
+OPERATOR = Actor("system", "operator")
 
 
 def is_name(name: object) -> bool:

@@ -26,7 +26,7 @@ def _started(run: RunState, entry: Entry, data: Json) -> None:
     run.workflow, run.revision, run.shape = data["workflow"], data["revision"], data["shape"]
     run.nonce, run.fingerprint, run.input = data["nonce"], data["fingerprint"], data.get("input")
     run.parent, run.parent_task, run.root = data.get("parent"), data.get("parent_task"), data.get("root", run.id)
-    run.labels, run.deadline = data.get("labels", {}), data.get("deadline")
+    run.labels, run.deadline, run.expires = data.get("labels", {}), data.get("deadline"), data.get("expires")
     run.limits = Limits(**data["limits"]) if "limits" in data else None
     run.context, run.created = Document(data["context"]), entry.time
     run.actor = run.caller = entry.actor
@@ -150,7 +150,7 @@ def _began(run: RunState, entry: Entry, data: Json) -> None:
     if "child" in data:
         if task.child != data["child"]:
             task.child, task.report = data["child"], None
-        task.status = "running"
+        task.status = "waiting" if task.report and task.report["status"] == "waiting" else "running"
         return
     if "cost" in data:
         task.reserved = data["cost"]
@@ -277,7 +277,7 @@ def _retried(run: RunState, entry: Entry, data: Json) -> None:
 
 def _forked(run: RunState, entry: Entry, data: Json) -> None:
     run.nonce, run.fingerprint, run.keys, run.parked = data["nonce"], "", {}, True
-    run.parent, run.parent_task, run.root, run.created = None, None, run.id, entry.time
+    run.parent, run.parent_task, run.expires, run.root, run.created = None, None, None, run.id, entry.time
 
 
 def _resumed(run: RunState, entry: Entry, data: Json) -> None:

@@ -66,6 +66,8 @@ def start(workflow: Definition, run: RunState, command: Start, scope: Scope) -> 
     if command.parent is not None:
         parent, task = command.parent
         data |= {"parent": parent.id, "parent_task": task, "root": parent.root}
+    if command.timeout is not None:
+        data["expires"] = scope.now + command.timeout
     if workflow.deadline is not None:
         data["deadline"] = scope.now + workflow.deadline.after
     entering(workflow.states[workflow.initial], scope.now, data)
@@ -169,8 +171,8 @@ def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> li
     """The entry that follows a copied past."""
     if not workflow.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
-    tasks = run.graph.tasks.values()
-    if run.move is not None or any(each.status not in ENDED and (each.parent or each.attempts) for each in tasks):
+    begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
+    if run.move is not None or run.graph.children or any(each.status not in ENDED for each in begun):
         message = f"Version {run.version} of {command.source} has open tasks. Fork an earlier or a later one."
         raise Refused("BUSY", message)
     data = {"source": command.source, "version": run.version, "nonce": command.nonce}

@@ -70,7 +70,9 @@ def _structure(workflow: Definition) -> Iterator[str]:
                 yield f"State {state.name!r} leads to {target!r}, which is not a state.{suggest(target, states)}"
         if state.terminal and state.edges:
             yield f"State {state.name!r} is terminal, so it cannot have transitions."
-        if not state.terminal and not state.edges and not (workflow.deadline and workflow.deadline.target):
+        # A flat tool list may be empty until its tools are imported.
+        excused = workflow.survives_unknown or (workflow.deadline and workflow.deadline.target)
+        if not state.terminal and not state.edges and not excused:
             yield f"State {state.name!r} has no way out. Give it a transition, or make it terminal."
         if state.goal is not None and not isinstance(state.goal, str):
             yield f"The goal of {state.name!r} must be text, not {state.goal!r}."

@@ -105,7 +105,7 @@ class Codec:
     @cached_property
     def validates(self) -> bool:
         """Whether the model has validators of its own, which must see it whole after a change to a part."""
-        found = self.model and self.model.__pydantic_decorators__
+        found = None if self.model is None else self.model.__pydantic_decorators__
         return bool(found and (found.field_validators or found.model_validators))
 
     def _is_json(self, value: object) -> bool:

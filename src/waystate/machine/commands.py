@@ -42,6 +42,8 @@ class Start(NamedTuple):
     labels: Mapping[str, str]
     limits: Limits | None = None
     parent: tuple[RunState, str] | None = None
+    # Seconds after which a child is cancelled.
+    timeout: float | None = None
 
 
 class Submit(NamedTuple):

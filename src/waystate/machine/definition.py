@@ -97,6 +97,11 @@ class State:
         return {name: edge.after for name, edge in self.edges.items() if edge.after is not None}
 
     @cached_property
+    def asks_human(self) -> bool:
+        """Whether any of its transitions is for humans only."""
+        return any(edge.human for edge in self.edges.values())
+
+    @cached_property
     def chains(self) -> bool:
         """Whether it is left automatically."""
         return bool(self.edges) and not self.terminal and all(edge.by == "chain" for edge in self.edges.values())

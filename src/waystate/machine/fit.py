@@ -41,13 +41,20 @@ def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> 
 
 
 def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
-    context, name, changes = run.context.freeze(), run.state, []
+    context, name = run.context.freeze(), run.state
+    changes: list[Json] = []
     memories = {state: state for state in run.memory}
+    names = set(scope.lineage[0][0].states)
     for version in range(run.revision, workflow.version):
         migration = workflow.migrations.get(version)
         if migration is not None:
             after = _migrated(migration, version, context)
-            changes.append({"revision": version + 1, "states": dict(migration.states), "patch": diff(context, after)})
+            # Only a state that takes a name of its own is the same state to the rules. Other moves pass nothing.
+            targets = list(migration.states.values())
+            same = {old: new for old, new in migration.states.items() if new not in names and targets.count(new) == 1}
+            names = {migration.states.get(each, each) for each in names}
+            changes.append({"revision": version + 1, "states": dict(migration.states), "renamed": same})
+            changes[-1]["patch"] = diff(context, after)
             context, name = after, migration.states.get(name, name)
             memories = {old: migration.states.get(new, new) for old, new in memories.items()}
     state = workflow.states.get(name)
@@ -57,7 +64,7 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
     if workflow.rules:
         from waystate.machine.prover import past_problem
 
-        initial, past = moves(scope.past(), [change["states"] for change in changes])
+        initial, past = moves(scope.past(), [change["renamed"] for change in changes])
         if problem := past_problem(workflow, initial, past, name):
             raise _Misfit(problem)
     kind = "migrated" if changes else "redefined"
@@ -137,10 +144,11 @@ def _standing(run: RunState, state: State) -> Json:
 
 
 def moves(entries: Iterable[Entry], renames: Iterable[Mapping[str, str]] = ()) -> "tuple[str, list[Move]]":
-    """The first state and the moves of a run's past, under the names that its states have after all migrations."""
+    """The first state and the moves of a run's past, under the names that migrations have given its states."""
     from waystate.machine.prover import Move
 
-    initial, past = "", []
+    initial = ""
+    past: list[Move] = []
 
     def rename(states: Mapping[str, str]) -> None:
         nonlocal initial
@@ -154,7 +162,7 @@ def moves(entries: Iterable[Entry], renames: Iterable[Mapping[str, str]] = ()) -
         if entry.kind == "started":
             initial = data["state"]
         elif entry.kind == "migrated":
-            rename(data["states"])
+            rename(data["renamed"])
         elif entry.kind == "transition":
             stopped = "interrupts" in data and data["via"] == "caller"
             past.append(

@@ -43,6 +43,7 @@ class Node:
     # Whether its running attempt must finish before anything interrupts it.
     fragile = False
     child: str | None = None
+    timeout: float | None = None
     report: Json = None
     began: float | None = None
     ended: float | None = None
@@ -238,7 +239,7 @@ class Graph:
 
     def revive(self, root: Node, only: Node | None) -> None:
         """Reopen what failed or was skipped under `root`; of the failed, `only` that one if given. Then `rebuild`."""
-        wanted = only and {task.id for task in self.lineage(only)}
+        wanted = None if only is None else {task.id for task in self.lineage(only)}
         queue = [root]
         for task in queue:
             if task.status == "skipped" or (task.fails and (wanted is None or task.id in wanted)):

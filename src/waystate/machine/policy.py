@@ -21,7 +21,7 @@ def _is_count(value: object, least: int) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """Try `attempts` times in all on errors of the kinds in `on`, waiting `delay` seconds, times `backoff` each time."""
+    """Try `attempts` times in all on the errors in `on`, waiting `delay` seconds, times `backoff` each time."""
 
     attempts: int = 1
     delay: float | timedelta = 0

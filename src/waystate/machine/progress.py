@@ -18,6 +18,8 @@ def advance(workflow: Definition, run: RunState, command: Advance, scope: Scope)
         return []
     if run.fatal is not None:
         return _fail(run, run.fatal, scope)
+    if run.expires is not None and run.expires <= scope.now and not (run.ended or run.graph.fragile):
+        return [run.entry(scope.now, "cancelled", {"state": run.state, "expired": True})]
     state, work, move = workflow.states[run.state], run.work, run.move
     if move is not None:
         if move.status == "failed":
@@ -61,7 +63,8 @@ def due(workflow: Definition, run: RunState) -> float | None:
     graph = run.graph
     timer = next_timer(workflow, run) if run.timers or run.deadline is not None else None
     first = timer and timer[0]
-    for time in (graph.wakes() if run.error is None and not run.parked else None, graph.children_due()):
+    going = run.error is None and not run.parked and not run.ended
+    for time in (graph.wakes() if going else None, run.expires if going else None, graph.children_due()):
         if time is not None and (first is None or time < first):
             first = time
     return first
@@ -122,7 +125,7 @@ def _release(workflow: Definition, run: RunState, state: State, name: str, scope
 
 def _fire(workflow: Definition, run: RunState, name: str | None, scope: Scope) -> list[Entry]:
     if name is None:
-        target = workflow.deadline and workflow.deadline.target
+        target = workflow.deadline.target if workflow.deadline else None
         if target is None:
             return [run.entry(scope.now, "timed_out", {"state": run.state})]
         data = {"name": "timeout", "via": "deadline", "from": run.state, "to": target, "interrupts": True}
@@ -179,7 +182,7 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
         data["attempt"] = task.attempts + 1
     if work is None:
         anew = task.child is None or task.report is None or task.report["status"] == "cancelled"
-        data["child"] = fingerprint([run.nonce, task.id, task.attempts]) if anew else task.child
+        data["child"] = fingerprint([run.nonce, task.id, task.attempts])[:20] if anew else task.child
     else:
         if work.cost:
             data["cost"] = work.cost

@@ -84,7 +84,7 @@ def chosen(state: State, returned: object) -> str | None:
 def fail(workflow: Definition, run: RunState, failure: Fail, scope: Scope) -> list[Entry]:
     """Another attempt, the fallback, or the task's end."""
     task, raised = run.graph.tasks.get(failure.task), failure.exception
-    if task is None or task.status != "running" or task.attempts != failure.attempt:
+    if task is None or task.status not in ("running", "waiting") or task.returned or task.attempts != failure.attempt:
         return []
     error: Json = {"code": "STEP_FAILED", "message": _said(task, raised), "task": task.id}
     if isinstance(raised, WorkError):
@@ -177,6 +177,8 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
     if standing["status"] == "completed":
         return [run.entry(now, "completed", data | {"output": child.context.freeze()})]
     cause = child.error or {"code": "CHILD_CANCELLED", "message": "It was cancelled."}
+    if child.cancelled and child.expires is not None and child.expires <= child.updated:
+        cause |= {"message": "It ran out of time.", "details": {"errorClass": "timeout"}}
     message = _shortened(f"Child run {child.id} did not complete. {cause['message']}", _LONGEST_MESSAGE)
     error = {key: value for key, value in cause.items() if key != "fatal"} | {"message": message, "task": task.id}
     if "fatal" in cause or (cause["code"] == "LIMIT_REACHED" and not workflow.soft_limits):

@@ -162,7 +162,7 @@ def view(
         dict(run.labels),
         run.parent,
         [task.child for _, task in sorted(_waiting(run)) if task.child],
-        place and place.goal,
+        place.goal if place else None,
         datetime.fromtimestamp(run.created, UTC),
         datetime.fromtimestamp(run.updated, UTC),
         run.context.freeze(),

@@ -32,6 +32,7 @@ class RunState:
     created = 0.0
     updated = 0.0
     deadline: float | None = None
+    expires: float | None = None
     evidence: Sequence[Json] = ()
     # How many of the latest versions are migrations, which make no caller's `expected_version` stale.
     migrations = 0

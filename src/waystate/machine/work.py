@@ -55,6 +55,14 @@ class Work:
         named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD)
         return tuple((each.name, self._codec(each.annotation)) for each in found if each.kind not in named)
 
+    @cached_property
+    def arity(self) -> tuple[int, float]:
+        """The fewest and the most arguments that it takes after the step."""
+        found = list(self.signature.parameters.values())
+        plain = [each for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)][1:]
+        unbounded = any(each.kind is each.VAR_POSITIONAL for each in found)
+        return sum(each.default is each.empty for each in plain), float("inf") if unbounded else len(plain)
+
     def parameter(self, index: int) -> tuple[str, Codec]:
         """The name and codec for the argument at `index`."""
         return self.parameters[min(index, len(self.parameters) - 1)]

@@ -103,7 +103,7 @@ class Workflow:
     @overload
     def task(self, function: Callable[..., Any], /) -> Work: ...
     @overload
-    def task(self, *, name: str | None = None, **policy: Unpack[Policy]) -> Callable[[Callable[..., Any]], Work]: ...
+    def task(self, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Callable[[Callable[..., Any]], Work]: ...
     def task(
         self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **policy: Unpack[Policy]
     ) -> Work | Callable[[Callable[..., Any]], Work]:
@@ -186,7 +186,8 @@ class Workflow:
         else:
             listed = () if to is None else to if isinstance(to, list | tuple) else (to,)
             pairs = [(each.target if isinstance(each, Transition) else each, each) for each in listed]
-        edges = {}
+        edges: dict[str, Edge] = {}
+        name: Any
         for name, each in pairs:
             move = each if isinstance(each, Transition) else Transition(each)
             if not is_name(name) or not (move.target is None or isinstance(move.target, str)):

@@ -33,6 +33,9 @@ class StoreError(WaystateError):
 class Refused(WaystateError):
     """A call changed nothing. `transitions` names what can be submitted now."""
 
+    # What the journal recorded, if the refusal came from a submit.
+    _recorded: Mapping[str, Any] = {}
+
     def __init__(self, code: str, message: str, transitions: Iterable[str] = ()) -> None:
         super().__init__(code, message)
         self.transitions = list(transitions)

@@ -1,0 +1,246 @@
+"""The calls that change a run, each as turns of its family."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from waystate.engine.drive import Drive
+from waystate.engine.engine import Engine
+from waystate.engine.kin import Kin
+from waystate.engine.live import Live
+from waystate.journal.chain import verified
+from waystate.journal.replay import history, unseal
+from waystate.journal.store import Query
+from waystate.machine.actor import Actor
+from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
+from waystate.machine.decide import decide
+from waystate.machine.definition import Definition
+from waystate.machine.entry import Entry
+from waystate.machine.policy import Limits
+from waystate.machine.progress import next_timer
+from waystate.machine.run import Explanation, Migrated, Run
+from waystate.values.errors import Refused, WorkError
+
+OPEN = ("running", "waiting", "failed")
+
+
+def new_id() -> str:
+    """An id for a run."""
+    return os.urandom(10).hex()
+
+
+def start(
+    engine: Engine,
+    definition: Definition,
+    given: Any,
+    id: str | None,
+    actor: Actor,
+    labels: Mapping[str, str],
+    limits: Limits | None,
+    wait: bool,
+) -> Run:
+    """Create a run, or find it if it exists with this input."""
+    if definition.internal:
+        raise Refused("INTERNAL_WORKFLOW", f"{definition.name!r} is internal, so only another run can spawn it.")
+    name = id or new_id()
+    row = engine.store.row(name) if id else None
+    family = engine.family(row.root if row else name)
+    command = Start(given, actor, engine.nonce(), labels, limits)
+    with Drive(engine, family, name) as drive:
+        drive.going = wait
+        kin = family.kin
+        drive.turn(lambda: kin.start(kin.find(name) if id else kin.blank(name), definition, command))
+        return drive.finish()
+
+
+def _prepare(drive: Drive, live: Live, code: Definition | None = None) -> None:
+    """Fit it to the loaded code, though never under the feet of a process that is running its old code."""
+    family, run = drive.family, live.run
+    wanted = code or drive.engine.definition(run.workflow)
+    if run.graph.active and run.shape != wanted.digest:
+        if family.held and live.fitted is not None and code is None:
+            return
+        if family.held or not family.obtainable():
+            decide(wanted, run, Refit(), live)
+            raise Refused("BUSY", f"Run {run.id} is being worked on under another definition. Try again shortly.")
+    family.kin.fit(live, wanted)
+
+
+def _fire_timers(kin: Kin, live: Live) -> bool:
+    fired = False
+    kin.do(live, Resume())
+    while (timer := next_timer(live.definition, live.run)) and timer[0] <= kin.engine.now():
+        if not kin.do(live, Advance(begin=False)):
+            break
+        fired = True
+    return fired
+
+
+def _obstacle(live: Live, name: str) -> str | None:
+    """The claimed action that a submit waits for: a timer's, or any if the submit interrupts."""
+    run, state = live.run, live.definition.states.get(live.run.state)
+    move, edge = run.move, state.edges.get(name) if state else None
+    if move is None or run.error is not None or run.fatal is not None or move.status == "waiting":
+        return None
+    return move.id if move.claim["via"] == "timer" or (edge is not None and edge.interrupts) else None
+
+
+def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
+    """Fire due timers, take one transition, and drive on."""
+    with engine.drive(id) as drive:
+        kin, waited = drive.family.kin, set[str]()
+
+        def act(live: Live) -> Entry | int | str | None:
+            move = live.run.move
+            if command.key is not None:
+                if move is not None and move.claim.get("key") == command.key and live.run.error is None:
+                    return int(move.claim["seq"])
+                if engine.store.has_key(id, command.key):
+                    return None
+            _prepare(drive, live)
+            fired = _fire_timers(kin, live)
+            obstacle = _obstacle(live, command.name)
+            if obstacle is not None and obstacle not in waited:
+                drive.going = True
+                return obstacle
+            (entry,) = kin.do(live, command)
+            if entry.kind == "refused":
+                drive.going = wait and (fired or bool(waited))
+            return entry.seq if entry.kind == "claimed" else entry
+
+        while isinstance(outcome := drive.act(act, wait), str):
+            waited.add(outcome)
+            drive.finish(lambda run: run.id == id and (run.move is None or run.move.id not in waited))
+        run = drive.finish()
+    if isinstance(outcome, int):
+        endings = history(engine.store, id, outcome, ("refused", "transition"))
+        outcome = next((each for each in endings if each.data.get("claim") == outcome), None)
+    if isinstance(outcome, Entry) and outcome.kind == "refused":
+        error = Refused(outcome.data["code"], outcome.data["message"], run.transitions)
+        error._recorded = outcome.data
+        raise error
+    return run
+
+
+def explain(engine: Engine, id: str, command: Submit) -> Explanation:
+    """Decide the submit on a copy that is never committed."""
+    kin = Kin(engine, id)
+    try:
+        if not isinstance(id, str):
+            raise engine.unknown(id)
+        live = kin.get(id)
+        kin.fit(live)
+        _fire_timers(kin, live)
+        while live.run.move is not None and _obstacle(live, command.name):  # Suppose that it ends well.
+            move = live.run.move
+            kin.record(live, [live.run.entry(live.now, "completed", {"task": move.id})] if not move.returned else [])
+            if not kin.do(live, Advance(begin=False)):
+                break
+            _fire_timers(kin, live)
+        (entry,) = live.decide(command)
+    except (Refused, WorkError) as error:
+        return Explanation(False, error.code, error.message)
+    if entry.kind == "refused":
+        return Explanation(False, entry.data["code"], entry.data["message"])
+    return Explanation(True, None, f"{command.name!r} can be taken now.")
+
+
+def resume(engine: Engine, id: str) -> Run:
+    """Drive it from where it is."""
+    with engine.drive(id) as drive:
+
+        def act(live: Live) -> None:
+            if not live.run.ended and not (live.run.graph.active and not drive.family.obtainable()):
+                _prepare(drive, live)
+                drive.family.kin.do(live, Resume())
+
+        drive.act(act)
+        return drive.finish()
+
+
+def cancel(engine: Engine, id: str, actor: Actor) -> Run:
+    """End it and its descendants. A parent that waited for it is driven on, if its code is here."""
+    with engine.drive(id) as drive:
+
+        def act(live: Live) -> None:
+            drive.family.kin.do(live, Cancel(actor))
+            drive.going = live.parent is not None and live.parent.run.workflow in engine.workflows
+
+        drive.act(act)
+        return drive.finish()
+
+
+def revive(engine: Engine, id: str, command: Revive | Resolve) -> Run:
+    """Retry or resolve, reopen the ancestors that it failed, and drive on."""
+    with engine.drive(id) as drive:
+        kin = drive.family.kin
+
+        def act(live: Live) -> None:
+            _prepare(drive, live)
+            kin.do(live, Resume())
+            kin.do(live, command)
+            kin.revive_ancestors(live, Revive(command.actor))
+
+        drive.act(act)
+        return drive.finish()
+
+
+def fork(engine: Engine, source: Run, actor: Actor) -> Run:
+    """Copy a run's past as far as the entry that reached `source`'s version."""
+    id = new_id()
+    with Drive(engine, engine.family(id), id) as drive:
+        drive.going = False
+        kin = drive.family.kin
+
+        def act() -> None:
+            live = kin.touched[id] = kin.blank(id)
+            for sealed in verified(engine.store, source.id):
+                live.journal.record(unseal(id, sealed))
+                if sealed.version == source.version:
+                    break
+            live.run.graph.dropped.clear()
+            live.use(engine.shape(live.run))
+            kin.do(live, Fork(actor, source.id, engine.nonce()))
+
+        drive.turn(act)
+        return drive.finish()
+
+
+def delete(engine: Engine, id: str) -> None:
+    """Remove an ended run with its descendants."""
+    with engine.drive(id) as drive:
+        status = drive.act(lambda live: live.run.status, going=False)
+        if status in OPEN:
+            raise Refused("RUN_OPEN", f"Run {id} is {status}, and only ended runs can be deleted. Cancel it first.")
+        engine.store.delete(descendants(engine, id))
+        drive.family.turn(drive.family.kin.lives.clear)
+
+
+def descendants(engine: Engine, id: str) -> list[str]:
+    """A run's id, and those of all below it."""
+    row = engine.store.row(id)
+    children: dict[str | None, list[str]] = {}
+    for each in engine.store.rows(Query(root=row.root)) if row else ():
+        children.setdefault(each.parent, []).append(each.id)
+    ids = [id]
+    for parent in ids:
+        ids += children.get(parent, ())
+    return ids
+
+
+def migrate(engine: Engine, code: Definition, dry_run: bool) -> Migrated:
+    """Carry over all the open runs that are behind `code`, and say which of the others it could not continue."""
+    outcome, after = Migrated([], {}), None
+    while rows := engine.store.rows(Query(code.name, statuses=OPEN, after=after, limit=500)):
+        after = rows[-1].id
+        for row in rows:
+            try:
+                live = Kin(engine, row.root).get(row.id)
+                if decide(code, live.run, Refit(), live) and live.run.revision < code.version:
+                    if not dry_run:
+                        with engine.drive(row.id) as drive:
+                            drive.act(lambda live: _prepare(drive, live, code), going=False)
+                    outcome.migrated.append(row.id)
+            except Refused as error:
+                outcome.refused[row.id] = error.message
+    return outcome

@@ -1,0 +1,125 @@
+"""One caller's stay with a run: it acts, runs lone steps on its own thread, and waits until the run rests."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import copy_context
+from types import TracebackType
+from typing import TYPE_CHECKING, TypeVar
+
+from waystate.engine.family import Family
+from waystate.engine.launch import launch
+from waystate.engine.live import Live
+from waystate.engine.threads import log
+from waystate.machine.run import Run
+from waystate.machine.state import RunState
+from waystate.values.errors import Refused, WorkError
+
+if TYPE_CHECKING:
+    from waystate.engine.engine import Engine
+
+Result = TypeVar("Result")
+
+_FIRST_POLL, _LONGEST_POLL = 0.005, 0.2
+
+
+class Drive(AbstractContextManager["Drive"]):
+    """The first to drive a family is its host, and stays until all of it rests. Others stay for their own run.
+
+    One that is not `patient` is a worker's: it leaves a back-off or another holder to itself.
+    """
+
+    def __init__(self, engine: "Engine", family: Family, id: str, patient: bool = True) -> None:
+        self.engine, self.family, self.id, self.patient = engine, family, id, patient
+        # Whether the next turn should take the lease and go on, and whether it waits only for the family to rest.
+        self.going = True
+        self.dozing = False
+        self._trace = None if engine.tracer is None else ExitStack()
+        if self._trace is not None and engine.tracer is not None:
+            self._trace.enter_context(engine.tracer.drive(self))
+        self.variables = copy_context()
+
+    def act(self, act: Callable[[Live], Result], going: bool = True) -> Result:
+        """Do something to the run, in one commit with all that follows at once. After a conflict it is done again."""
+
+        def attempt() -> Result:
+            self.going = going
+            return act(self.family.kin.get(self.id))
+
+        return self.turn(attempt)
+
+    def turn(self, act: Callable[[], Result]) -> Result:
+        """As `act`, for a run that may not exist yet."""
+        try:
+            result: Result = self.family.turn(act, self)
+        except WorkError as error:
+            raise Refused(error.code, error.message) from None
+        return result
+
+    def finish(self, until: Callable[[RunState], bool] | None = None) -> Run:
+        """Stay while there is work, or `until` something holds of the run, and return how the run stands."""
+        family, poll = self.family, _FIRST_POLL
+        interruptible = self.patient and self.engine.interruptible
+        while True:
+            while family.host is self and (attempt := family.handed) is not None:
+                if until is not None and until(attempt.run):
+                    break
+                family.handed = None
+                family.bring(self, (attempt, attempt.call(interruptible)))
+            with family.lock:
+                turns = family.turns
+                if family.fault is not None:
+                    raise family.fault
+                live = family.kin.get(self.id)
+                over = not self.going or (until is not None and until(live.run))
+                pause = None if over else self._pause(live.run, poll)
+                if pause is None:
+                    run = self.engine.view(live)
+            if family.inbox:
+                self.engine.pool.submit(family.pump)
+            if pause is None:
+                return run
+            if family.handed is None or family.host is not self:
+                self.dozing = family.host is self and until is None
+                family.wait(turns, pause)
+                self.dozing = False
+                if not family.held or family.host is None:
+                    family.turn(None, self)
+                    poll = min(poll * 1.5, _LONGEST_POLL)
+
+    def _pause(self, run: RunState, poll: float) -> float | None:
+        """How long to wait before looking again, or None to leave."""
+        family, engine = self.family, self.engine
+        if family.held:
+            return _LONGEST_POLL if family.host is self or (self.patient and run.status == "running") else None
+        if not self.patient or engine.closing:
+            return None
+        if family.foreign:
+            return poll if run.status == "running" else None
+        root = family.kin.get(family.root).run
+        if run.status != "running" and not (family.host is self and root.status == "running"):
+            return None
+        if family.problem is not None and (root.busy or family.due is None or family.due <= engine.now()):
+            log().warning("%s", family.problem)
+            return None
+        if root.busy or family.due is None:
+            return None if root.parked else poll
+        if engine.clock is not None:
+            engine.clock.skip_to(family.due)
+        return max(0.0, min(family.due - engine.now(), _LONGEST_POLL))
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        family = self.family
+        try:
+            if error is not None and not isinstance(error, Exception) and family.host in (self, None):
+                family.hand_back()
+        finally:
+            if family.host is self:
+                with family.lock:
+                    left, family.host, family.host_free, family.handed = family.handed, None, False, None
+                    if left is not None:
+                        launch(family, left)
+                if family.inbox and family.fault is None:
+                    self.engine.pool.submit(family.pump)
+            self.engine.remember(family)
+            if self._trace is not None:
+                self._trace.__exit__(kind, error, _)

@@ -1,0 +1,145 @@
+"""Driving every run that is due, many at once, in turn with other workers."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from threading import Event, Thread, current_thread, main_thread
+from time import monotonic
+
+from waystate.engine.drive import Drive
+from waystate.engine.engine import Engine
+from waystate.engine.family import Family
+from waystate.engine.live import Live
+from waystate.engine.threads import log
+from waystate.journal.holder import is_dead
+from waystate.machine.entry import Entry
+from waystate.values.errors import StoreError, WaystateError
+
+CONCURRENCY = 256
+# A worker is woken by new work. It also looks this often, for dead holders and in case a wake-up was lost.
+_LOOK_EVERY = 0.8
+# How long a run may keep its place while others wait for one.
+_TURN = 1.0
+# How long a run that this code cannot continue is left to other workers.
+_SHUN = 60.0
+
+
+class Worker:
+    """One call of `work`. `stop` may be called from any thread, and from a signal handler."""
+
+    def __init__(self, engine: Engine, concurrency: int = CONCURRENCY, grace: float = 30) -> None:
+        self.engine, self.concurrency, self.grace = engine, concurrency, grace
+        self._driving: dict[str, tuple[Family, float]] = {}
+        self._shunned: dict[str, float] = {}
+        self._woken = Event()
+        self._stopped = False
+        self._dead: tuple[float, list[str]] = (-_LOOK_EVERY, [])
+
+    def stop(self) -> None:
+        """Take no more runs, let running work finish, and return."""
+        self._stopped = True
+        # A signal handler may have interrupted the very thread that holds the event's lock.
+        Thread(target=self.wake, daemon=True).start()
+
+    def wake(self) -> None:
+        """Look for work now."""
+        self._woken.set()
+
+    def __call__(self, live: Live, entries: list[Entry]) -> None:
+        summary = live.summary
+        if summary and (summary.ready or summary.due is not None) and live.run.id not in self.engine.keeper.families:
+            self._woken.set()
+
+    def run(self, until_idle: bool) -> None:
+        """Work until stopped, or until nothing is due."""
+        engine = self.engine
+        engine.listen(self)
+        if not until_idle:
+            engine.store.watch(self.wake)
+        try:
+            with self._draining_on_sigterm():
+                self._loop(until_idle)
+                engine.drain(self._families, self.grace)
+        finally:
+            self._stopped = True
+            engine.listen(self, on=False)
+            for family in self._families():
+                family.yielding = family.held
+
+    def _families(self) -> list[Family]:
+        return [family for family, _ in list(self._driving.values())]
+
+    def _loop(self, until_idle: bool) -> None:
+        engine, failing = self.engine, False
+        while not (self._stopped or engine.closing):
+            self._woken.clear()
+            idle, pause = not self._driving, _LOOK_EVERY if engine.clock is None else 0.02
+            try:
+                if self._claim():
+                    continue
+                if idle and until_idle and not any(map(engine.wants_risk, self._shunned.copy())):
+                    return
+                due = engine.store.next_due(now := engine.now())
+                pause, failing = pause if due is None else min(pause, due - now), False
+            except StoreError as error:
+                if engine.closing:
+                    return
+                if until_idle or error.code not in ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL"):
+                    raise
+                if not failing:
+                    log().error("The worker will keep trying. %s", error)
+                failing = True
+            self._woken.wait(pause)
+
+    def _claim(self) -> bool:
+        engine, store, now = self.engine, self.engine.store, monotonic()
+        if now - self._dead[0] >= _LOOK_EVERY / 2:
+            self._dead = (now, [holder for holder in store.holders() if is_dead(holder)])
+            self._shunned = {id: until for id, until in list(self._shunned.items()) if until > now}
+        versions = {name: each.version for name, each in engine.workflows.items()}
+        room, skip = self.concurrency - len(self._driving), [*self._shunned.copy(), *self._driving.copy()]
+        # A few at a time, so that workers which wake together share what there is.
+        ids = store.claim(engine.holder, engine.lease, engine.now(), versions, min(room, 16), self._dead[1], skip)
+        if not room:
+            for family, since in list(self._driving.values()) if ids else ():
+                family.yielding = family.held and (family.yielding or now - since > _TURN)
+            return False
+        for id in ids:
+            family = engine.family(id)
+            self._driving[id] = (family, now)
+            engine.pool.submit(partial(self._drive, family))
+        return bool(ids)
+
+    def _drive(self, family: Family) -> None:
+        shun = 0.0
+        try:
+            with Drive(self.engine, family, family.root, patient=False) as drive:
+                family.yielding = family.yielding or self._stopped
+                drive.act(lambda live: None)
+                drive.finish()
+            if family.problem is not None:
+                log().warning("%s", family.problem)
+                shun = _SHUN
+            elif self.engine.wants_risk(family.root):
+                shun = _LOOK_EVERY / 2
+        except Exception as error:
+            if not self.engine.closing:
+                log().error("Run %s: %s", family.root, error, exc_info=not isinstance(error, WaystateError))
+            shun = _LOOK_EVERY if getattr(error, "code", "") in ("STORE_UNAVAILABLE", "STORE_LOCKED") else _SHUN
+        finally:
+            if shun:
+                self._shunned[family.root] = monotonic() + shun
+            del self._driving[family.root]
+            self.wake()
+
+    @contextmanager
+    def _draining_on_sigterm(self) -> Iterator[None]:
+        if current_thread() is not main_thread() or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+            yield
+            return
+        signal.signal(signal.SIGTERM, lambda number, frame: self.stop())
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
