@@ -324,6 +324,7 @@ def test_a_newer_layout_is_refused(store, location, opened, monkeypatch):
 @shared
 def test_a_watcher_is_told_of_work_from_elsewhere_even_if_that_creates_the_store(store, location, opened):
     seen = threading.Event()
+    store.watch(lambda: None)
     store.watch(lambda: store.claim("me", 5, 0, BLOG, 0) and seen.set())
     put(opened(location), new("a", READY))
     assert seen.wait(20)

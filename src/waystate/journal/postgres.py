@@ -17,6 +17,7 @@ from waystate.journal.postgres_server import LOCK_TIMEOUT, Cursor, Server, poole
 from waystate.journal.sql import SqlStore, dialect, listed
 from waystate.journal.sql_commit import Execute, as_statement, write
 from waystate.journal.store import Commit, Conflict
+from waystate.values.errors import StoreError
 
 T = TypeVar("T")
 
@@ -64,6 +65,7 @@ class PostgresStore(SqlStore):
             raise
 
     def _start(self) -> None:
+        self._watchers = []
         self._pid = os.getpid()
         self._idle: list[Cursor] = []
         self._room = threading.Semaphore(CONNECTIONS)
@@ -110,27 +112,31 @@ class PostgresStore(SqlStore):
                 raise
 
     def watch(self, changed: Callable[[], None]) -> None:
+        self._call(lambda cursor: None)  # Notices a fork, which leaves the watching thread behind.
+        super().watch(changed)
+
+    def _watcher(self) -> Callable[[], None]:
         def listen() -> None:
             with closing((cursor := self._server.connect()).connection) as connection:
                 if pooled(cursor):
                     connection.close()
                     while not self._stop.wait(0.5):
-                        changed()
+                        self._changed()
                     return
                 cursor.execute(f'LISTEN "{self._server.schema}"')
                 while not self._stop.is_set():
-                    changed()
+                    self._changed()
                     list(connection.notifies(timeout=1, stop_after=1))
 
         def keep_listening() -> None:
             while True:
-                with suppress(psycopg.Error):
+                with suppress(psycopg.Error, StoreError):
                     listen()
                 if self._stop.wait(0.5):
                     return
-                changed()
+                self._changed()
 
-        threading.Thread(target=keep_listening, name="waystate-watch", daemon=True).start()
+        return keep_listening
 
     def close(self) -> None:
         self._stop.set()
@@ -212,7 +218,7 @@ class PostgresStore(SqlStore):
     def _call(self, use: Callable[[Cursor], T]) -> T:
         """Lend `use` a connection; and another, for a while, if that one is lost or in a deadlock."""
         if self._pid != os.getpid():
-            self._start()
+            self._start()  # The connections of a forked child are its parent's, to be neither used nor closed.
         deadline, pause = None, 0.0
         while not self._stop.wait(pause) if pause else not self._stop.is_set():
             cursor = None

@@ -6,9 +6,11 @@ time), `LISTED` (the strings of a JSON list), and `LOCKING`, `LOCKING_R` and `SK
 
 import json
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from waystate.journal.sql_commit import OF_RUN, SEQ, SUMMARY, Execute
@@ -31,6 +33,7 @@ class SqlStore(ABC):
     """Reads, leases and deletion, for a back end that can run statements. See `Store` for what each method means."""
 
     name: str
+    _watchers: list[Callable[[], None]]
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -43,12 +46,27 @@ class SqlStore(ABC):
     def _write(self, work: Callable[[Execute], T]) -> T:
         """Do `work` in a durable transaction. It may be done again if the connection is lost."""
 
+    @abstractmethod
+    def _watcher(self) -> Callable[[], None]:
+        """The work of a thread that calls `_changed` until the store is closed."""
+
     def _narrow(self, filters: list[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
         """A chance to steer a listing to the best index."""
         return filters
 
     def _closed(self) -> StoreError:
         return StoreError("STORE_CLOSED", f"{self.name} has been closed. Open a new Runtime to use it again.")
+
+    def _changed(self) -> None:
+        for changed in self._watchers:
+            with suppress(StoreError):
+                changed()
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        mine = partial(changed)  # An object of its own, to tell whose turn it is to start the one thread.
+        self._watchers.append(mine)
+        if self._watchers[0] is mine:
+            threading.Thread(target=self._watcher(), name="waystate-watch", daemon=True).start()
 
     def row(self, id: str) -> Row | None:
         found = self._read(f"SELECT {_ROW} FROM @runs r WHERE id = ?", (id,))

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from waystate.journal.group import Group
@@ -57,6 +58,7 @@ class SqliteStore(SqlStore):
         self.exists()
 
     def _start(self) -> None:
+        self._watchers = []
         self._group = Group(self._write_batch)
         self._writer = _Line(self._group.turn)
         self._readers = [self._writer] if self._path == MEMORY else [_Line() for _ in range(4)]
@@ -68,7 +70,7 @@ class SqliteStore(SqlStore):
     def commit(self, commit: Commit) -> None:
         self._group.submit(commit)
 
-    def watch(self, changed: Callable[[], None]) -> None:
+    def _watcher(self) -> Callable[[], None]:
         line = self._writer if self._path == MEMORY else _Line()
         self._lines.append(line)
 
@@ -82,9 +84,9 @@ class SqliteStore(SqlStore):
         def poll(seen: object) -> None:
             while not self._stop.wait(0.05):
                 if seen != (seen := stamp()):
-                    changed()
+                    self._changed()
 
-        threading.Thread(target=poll, args=(stamp(),), name="waystate-watch", daemon=True).start()
+        return partial(poll, stamp())
 
     def close(self) -> None:
         self._stop.set()
