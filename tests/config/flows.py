@@ -30,7 +30,7 @@ def journal(rt):
     return repr([entry.data for run in rt.list() for entry in rt.history(run.id)])
 
 
-def error_class(rt):
-    """The class of the only run's last failed attempt."""
-    failed = [entry for entry in rt.history(rt.list()[0].id) if entry.kind == "attempt_failed"]
+def error_class(rt, id=None):
+    """The class of a run's last failed attempt."""
+    failed = [entry for entry in rt.history(id or rt.list()[0].id) if entry.kind == "attempt_failed"]
     return failed[-1].data["error"]["details"]["errorClass"]

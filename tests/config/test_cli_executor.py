@@ -1,4 +1,6 @@
+import signal
 import socket
+import subprocess
 import sys
 import threading
 
@@ -120,3 +122,31 @@ def test_cancelling_the_run_kills_the_program(running, lingering):
     assert rt.cancel(rt.list()[0].id).status == "cancelled"
     assert closes(connection)
     caller.join()
+
+
+def caller(path, store):
+    submit = "rt = Runtime(store, load(path)); rt.submit(rt.start('w', id='run').id, 'go')"
+    code = f"import sys; from waystate import Runtime, load; _, path, store = sys.argv; {submit}"
+    return subprocess.Popen([sys.executable, "-c", code, path, store], stderr=subprocess.DEVNULL)
+
+
+def test_ctrl_c_kills_the_program(written, tmp_path, lingering):
+    server, program = lingering
+    with caller(written(one_move({"executor": python(program)})), tmp_path / "runs.db") as process:
+        connection, _ = server.accept()
+        process.send_signal(signal.SIGINT)
+        assert closes(connection)
+
+
+@pytest.mark.parametrize(("keys", "status", "calls"), [({}, "failed", 1), ({"idempotencyKey": True}, "completed", 2)])
+def test_after_a_crash_only_a_repeatable_program_runs_again(running, written, tmp_path, keys, status, calls):
+    log = tmp_path / "calls"
+    program = (
+        "with open(sys.argv[1], 'a') as log: first = not log.tell(); print(os.getenv('IDEMPOTENCY_KEY'), file=log)"
+    )
+    content = one_move({"executor": python(f"{program}\nif first: os.kill(os.getppid(), 9)", str(log), **keys)})
+    assert caller(written(content), tmp_path / "runs.db").wait() == -9
+    run = running(content).resume("run")
+    assert (run.status, run.error and run.error.code) == (status, None if keys else "OUTCOME_UNKNOWN")
+    first, *later = log.read_text().splitlines()
+    assert later == [first] * (calls - 1)

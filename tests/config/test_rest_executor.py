@@ -1,6 +1,5 @@
 import json
 import socket
-from datetime import timedelta
 from itertools import pairwise
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.config.flows import error_class, go, journal, one_move, python
 from waystate import Refused
+from waystate.testing import Clock
 
 
 def calling(url, reliability=None, **executor):
@@ -81,14 +81,11 @@ def test_a_status_has_a_class_that_decides_whether_to_retry(running, api, status
     ("backoff", "delays"), [("none", [0, 0, 0]), ("fixed", [100] * 3), ("exponential", [100, 200, 300])]
 )
 def test_retries_back_off(running, api, backoff, delays):
-    from waystate.testing import Clock
-
     api.answers += [(500, b"")] * 3
     retry = {"maxAttempts": 4, "backoff": backoff, "initialDelayMs": 100_000, "maxDelayMs": 300_000}
     rt = running(calling(api.url, {"retry": retry}), clock=Clock())
-    times = [entry.at for entry in rt.history(go(rt).id) if entry.kind in ("attempt_failed", "transition")]
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    assert [round(gap.total_seconds() if isinstance(gap, timedelta) else gap) for gap in gaps] == delays
+    times = [entry.time for entry in rt.history(go(rt).id) if entry.kind in ("attempt_failed", "transition")]
+    assert [round(later - earlier) for earlier, later in pairwise(times)] == delays
 
 
 def test_one_key_covers_retries_fallbacks_and_a_repeat_after_failure(running, api):

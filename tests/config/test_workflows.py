@@ -1,9 +1,10 @@
 import pytest
 
-from tests.config.flows import go, one_move, python
+from tests.config.flows import error_class, go, one_move, python
 from waystate import Actor, DefinitionError, Refused, Runtime
 from waystate.config import load, load_config
 from waystate.machine.workflow import compiled
+from waystate.testing import Clock
 
 ANA = Actor.human("ana")
 
@@ -125,8 +126,6 @@ def test_entry_work_that_fails_fails_the_run(running):
 
 
 def test_a_timeout_counts_from_the_start_and_skips_entry_work(running):
-    from waystate.testing import Clock
-
     rt = running(ENTRY, clock=(clock := Clock()))
     run = rt.start("w")
     clock.advance(40)
@@ -177,6 +176,15 @@ def test_a_child_that_fails_refuses_the_move(running):
     content = delegating({"actor": "deterministic"})
     content["workflows"]["child"]["states"]["z"]["onEnter"] = {"executor": python("sys.exit('no')")}
     assert go(running(content), {"n": 4}).code == "EXECUTOR_FAILED"
+
+
+def test_a_child_that_waits_too_long_is_cancelled_and_the_move_is_refused(running):
+    rt = running(delegating({"actor": "human"}, timeoutMs=60_000), clock=(clock := Clock()))
+    run = go(rt, {"n": 4})
+    clock.advance(61)
+    after = rt.resume(run.id)
+    assert (after.state, list(after.transitions), rt.get(run.pending[0]).status) == ("a", ["go"], "cancelled")
+    assert error_class(rt, run.id) == "timeout"
 
 
 def test_limits_bound_a_run(running):

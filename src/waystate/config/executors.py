@@ -19,6 +19,7 @@ from waystate.machine.definition import Guard
 from waystate.machine.policy import Retry
 from waystate.machine.work import ONCE, Work
 from waystate.values.errors import WorkError
+from waystate.values.patch import diff
 from waystate.values.strict import Json, printable
 
 EVIDENCE = {"cli": "cli_output", "mcp": "mcp_tool_result", "rest": "rest_call", "human": "human_request"}
@@ -173,20 +174,27 @@ class Job:
             self.site.findings.warn(where(spec, "definitionId"), f"This file has no workflow {child!r}.{advice}")
         given = template(spec.get("input", {}), where(spec, "input"), self.site)
         finish = self.tasks.setdefault(f"{self.name}.output", Work(f"{self.name}.output", self._finish))
+        timeout = spec["timeoutMs"] / 1000 if "timeoutMs" in spec else self._timeout
 
         def start(step: Any) -> None:
-            step.spawn(finish, step.spawn(child, given(self._begin(step))))
+            handle = step.spawn(child, given(self._begin(step)))
+            if timeout is not None:
+                step._attempt.expire(handle, timeout)
+            step.spawn(finish, handle)
 
         return start
 
     def _begin(self, step: Any) -> Scope:
         if self.guard is not None:
             self.guard(step)
-        return self.site.scope(step)
+        return self.site.scope(step, step._attempt.document)
 
     def _finish(self, step: Any, output: Any) -> None:
         if self.owner.get("output"):
-            step.context.update(self._output(self.site.scope(step, output)))
+            # The keys that change are known, so no draft of the whole context is needed to find them.
+            old = step._attempt.document
+            for key, value in self._output(self.site.scope(step, old, output)).items():
+                step._attempt.write(diff(old[key], value, (key,)) if key in old else [["set", [key], value]])
 
     def _record(self, step: Any, kind: str, summary: str, request: Mapping[str, str] | None = None) -> None:
         name = request["requestId"] if request else f"ev_{uuid4().hex}"

@@ -132,7 +132,7 @@ def _expression(text: str, place: Place, site: Site) -> _Test:
         site.findings.warn(place, f"{text!r} is never true: {sign} compares only numbers.")
 
     def compares(step: Any) -> _No | None:
-        scope, values = site.scope(step), []
+        scope, values = site.scope(step, step.context), []
         for operand in operands:
             value = operand.read(scope) if isinstance(operand, Path) else operand
             if value is MISSING and not asks_for_null:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from waystate.config.failures import failure
 from waystate.config.findings import Findings, Place, where
 from waystate.config.paths import MISSING, Scope, Site, as_text, is_number, is_path
-from waystate.values.strict import Json, clone, plain
+from waystate.values.strict import Json, plain
 
 Value: TypeAlias = Callable[[Scope], Json]
 
@@ -18,7 +18,7 @@ _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operat
 def mapping(spec: Mapping[str, Json], site: Site, output: bool) -> Value:
     """Computes every key of `spec` from one scope. What is missing is null."""
     values = {key: _value(value, where(spec, key), site, output) for key, value in spec.items()}
-    return lambda scope: {key: clone(value(scope)) for key, value in values.items()}
+    return lambda scope: {key: plain(value(scope), (key,)) for key, value in values.items()}
 
 
 def prefill(spec: Mapping[str, Json], context: Json, input: Json) -> dict[str, Json]:

@@ -80,9 +80,9 @@ class Site:
             return found
         return Path(text, "output", ())
 
-    def scope(self, step: Any, output: Json = MISSING) -> Scope:
+    def scope(self, step: Any, context: Json, output: Json = MISSING) -> Scope:
         """What its paths read during `step`."""
-        return Scope((self.given and step.arguments) or {}, step.context, step._attempt.input, output)
+        return Scope((self.given and step.arguments) or {}, context, step._attempt.input, output)
 
 
 def is_path(value: Json) -> TypeGuard[str]:

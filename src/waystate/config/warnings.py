@@ -106,6 +106,9 @@ def _executors(move: Move) -> _Found:
         if kind == "human":
             advice = "To wait for a person, give the next transition 'actor: human'."
             yield where(executor), f"A human executor only records a request, and the run moves on. {advice}"
+        elif kind == "workflow" and move.spec.get("reliability", {}).keys() & {"retry", "fallback"}:
+            advice = "Put 'retry' and 'fallback' on the child's own executors."
+            yield where(executor), f"A child run that fails is not retried or replaced. {advice}"
         elif kind == "mcp" and unattended and "map" not in executor:
             advice = "Add 'map', or 'map: {}' if it needs none."
             yield where(executor), f"{executor['tool']!r} gets no arguments, as no caller gives any here. {advice}"
