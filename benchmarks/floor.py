@@ -1,0 +1,49 @@
+"""The floor that the engine is measured against: one bare SQLite insert and commit, with the same durability."""
+
+import os
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+
+@contextmanager
+def scratch() -> Iterator[str]:
+    """A path for a store on this machine's disk. The temporary folder may be in memory, where syncing is free."""
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=os.path.dirname(os.path.abspath(__file__))) as folder:
+        yield os.path.join(folder, "store.db")
+
+
+def floor(commits: int, size: int = 16) -> float:
+    """Seconds for each of that many inserts of `size` bytes."""
+    with scratch() as path, closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("CREATE TABLE floor (n INTEGER PRIMARY KEY, data TEXT)")
+        data = "x" * size
+        began = time.perf_counter()
+        for _ in range(commits):
+            connection.execute("INSERT INTO floor (data) VALUES (?)", (data,))
+        return (time.perf_counter() - began) / commits
+
+
+def megabytes(path: str) -> float:
+    """What a closed store takes on disk."""
+    return sum(entry.stat().st_size for entry in os.scandir(os.path.dirname(path))) / 1e6
+
+
+class Ratio(NamedTuple):
+    """The median of several rounds, in each of which two things were timed one after the other."""
+
+    value: float
+    detail: str
+
+
+def ratio(timed: Callable[[], float], against: Callable[[], float], rounds: int = 5) -> Ratio:
+    """How many times longer `timed` takes. Each gives its seconds."""
+    pairs = [(timed(), against()) for _ in range(rounds)]
+    ours, theirs = (statistics.median(each) * 1e6 for each in zip(*pairs, strict=True))
+    return Ratio(statistics.median(one / other for one, other in pairs), f"{ours:,.0f} µs against {theirs:,.0f} µs")
