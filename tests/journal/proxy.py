@@ -12,9 +12,9 @@ class Proxy(socketserver.ThreadingTCPServer):
     plan = None
     cuts = 0
 
-    def cut(self, answer, lands, skip=0):
-        """Hang up instead of passing on the next answer that holds `answer`, if it `lands`; else the next request."""
-        self.plan = (answer, lands)
+    def cut(self, words, lands, skip=0):
+        """Hang up at the next message that holds `words`: the server's answer if it `lands`, or else the request."""
+        self.plan = (words, lands)
         self.skip = skip
 
     def strikes(self, data, from_server):

@@ -133,7 +133,7 @@ def test_a_commit_that_is_cut_off_is_written_exactly_once(proxy, opened, lands):
     put(store, new("first"))
     for words, appends, lease, head in (
         (b"COMMIT\0", [new("a", READY)], Lease("a", None, "me", 60), (1, "me")),
-        (b"INSERT", [following("a", 1, 2)], Lease("a", "me", "me"), (3, "me")),
+        (b"INSERT" if lands else b"append_", [following("a", 1, 2)], Lease("a", "me", "me"), (3, "me")),
         (b"COMMIT\0", [following("a", 3)], Lease("a", "me", None), (4, None)),
         (b"COMMIT\0", [], Lease("a", None, "me", 60), (4, "me")),
         (b"COMMIT\0", [following("a", 4, 0, snapshot="s")], Lease("a", "me", None), (4, None)),
@@ -155,13 +155,15 @@ def test_a_cut_off_commit_that_lost_a_race_is_still_a_conflict(proxy, opened):
     assert proxy.cuts == 1
 
 
-def test_a_plain_append_is_one_round_trip(proxy, opened):
+@pytest.mark.parametrize(("count", "root"), [(1, "a"), (2, "a"), (3, "parent")])
+def test_a_plain_append_is_one_round_trip(proxy, opened, count, root):
     store = opened(proxy.url)
-    put(store, new("a"), lease=Lease("a", None, "me", 60))
-    for seq in (1, 3, 5):
-        put(store, following("a", seq, 2), lease=Lease("a", "me", "me"))
+    put(store, new("parent"), new("a", root=root), lease=Lease(root, None, "me", 60))
+    put(store, following("a", 1, count), lease=Lease(root, "me", "me"))
+    with pytest.raises(Conflict):
+        put(store, following("a", 1, count), lease=Lease(root, "me", "me"))
     proxy.cut(b"", False, skip=1)
-    put(store, following("a", 7, 2), lease=Lease("a", "me", "me"))
+    put(store, following("a", 1 + count, count), lease=Lease(root, "me", "me"))
     assert (proxy.cuts, proxy.skip) == (0, 0)
 
 
@@ -179,6 +181,17 @@ def test_a_store_waits_for_a_crashed_server_but_not_for_ever(postgres_server, po
         waiting.result()
     assert seqs(store, "a") == [1, 2]
     wait_until(lambda: sql(postgres_url, "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"))
+
+
+def test_a_store_behind_a_pooler_goes_on_after_the_server_crashes(postgres_server, pgbouncer, opened):
+    store = opened(pgbouncer)
+    put(store, new("a"))
+    postgres_server.crash()
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(put, store, following("a", 1))
+        postgres_server.start()
+        waiting.result()
+    assert seqs(store, "a") == [1, 2]
 
 
 def test_listeners_hear_of_runs_that_are_free_to_take_and_of_no_others(postgres_url, opened):

@@ -88,7 +88,7 @@ def test_no_step_runs_twice_when_the_connection_is_cut_in_each_commit(postgres_s
 
     def each_step(n):
         ran.append(n)
-        proxy.cut(b"INSERT" if n < 5 else b"COMMIT\0", lands)
+        proxy.cut(b"COMMIT\0" if n == 5 else b"INSERT" if lands else b"transition", lands)
 
     with proxied(postgres_url, postgres_server.port) as proxy, Runtime(proxy.url, [counter], deps=each_step) as rt:
         assert_counted_once(rt, rt.start(counter).id)

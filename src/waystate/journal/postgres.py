@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from waystate.journal.layout import upgrades
-from waystate.journal.postgres_server import LOCK_TIMEOUT, Cursor, Server, pooled
+from waystate.journal.postgres_server import LOCK_TIMEOUT, Cursor, Server
 from waystate.journal.sql import SqlStore, dialect, listed
 from waystate.journal.sql_commit import Execute, as_statement, write
 from waystate.journal.store import Commit, Conflict
@@ -96,13 +96,8 @@ class PostgresStore(SqlStore):
         def attempt(cursor: Cursor) -> None:
             nonlocal tries
             tries += 1
-            if statement:
-                try:
-                    if cursor.execute(self._spell(statement[0]), statement[1]).rowcount:
-                        return
-                except psycopg.IntegrityError:
-                    pass
-            self._transact(cursor, work)
+            if not (statement and cursor.inserted(self._spell(statement[0]), statement[1])):
+                self._transact(cursor, work)
 
         try:
             self._call(attempt)
@@ -118,7 +113,7 @@ class PostgresStore(SqlStore):
     def _watcher(self) -> Callable[[], None]:
         def listen() -> None:
             with closing((cursor := self._server.connect()).connection) as connection:
-                if pooled(cursor):
+                if cursor.pooled:
                     connection.close()
                     while not self._stop.wait(0.5):
                         self._changed()
@@ -210,7 +205,7 @@ class PostgresStore(SqlStore):
         try:
             result = work(self._on(cursor))
         except Conflict:
-            cursor.execute("ROLLBACK", prepare=False)
+            cursor.roll_back()
             raise
         cursor.execute("COMMIT", prepare=False)
         return result

@@ -5,11 +5,10 @@ from typing import Any
 from urllib.parse import unquote
 
 import psycopg
+from psycopg import generators
 from psycopg.conninfo import conninfo_to_dict
 
 from waystate.values.errors import Refused, StoreError
-
-Cursor = psycopg.RawCursor[Any]
 
 LOCK_TIMEOUT = "10s"
 
@@ -32,6 +31,36 @@ _PROBLEMS = {
     **dict.fromkeys(("XX001", "XX002", "42P01", "42703"), ("STORE_CORRUPT", "is damaged. Restore it from a backup")),
 }
 _UNAVAILABLE = ("STORE_UNAVAILABLE", "cannot be reached. Check the URL, the password, and that the server is up")
+
+
+class Cursor(psycopg.RawCursor[Any]):
+    """The one cursor of a connection, with a short cut for the statement that every step runs."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        super().__init__(connection)
+        self.pooled = connection.prepare_threshold is None
+        self._names: dict[str, bytes] = {}
+
+    def inserted(self, sql: str, values: list[Any]) -> bool:
+        """Whether the statement added rows. Going straight to libpq spares half the client's work."""
+        connection, name = self.connection, self._names.get(sql)
+        formats = [not isinstance(value, (int, float)) for value in values]
+        raw = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
+        if self.pooled:
+            connection.pgconn.send_query_params(sql.encode(), raw, None, formats)
+        else:
+            if name is None:
+                name = self._names[sql] = b"append_%d" % len(self._names)
+                connection.pgconn.send_prepare(name, sql.encode())
+                connection.wait(generators.execute(connection.pgconn))
+            connection.pgconn.send_query_prepared(name, raw, formats)
+        results = connection.wait(generators.execute(connection.pgconn))
+        return len(results) == 1 and bool(results[0].command_tuples)
+
+    def roll_back(self) -> None:
+        """End the transaction unseen by psycopg, which would drop every prepared statement."""
+        self.connection.pgconn.send_query(b"ROLLBACK")
+        self.connection.wait(generators.execute(self.connection.pgconn))
 
 
 class Server:
@@ -76,7 +105,7 @@ class Server:
         except BaseException:
             connection.close()
             raise
-        return psycopg.RawCursor(connection)
+        return Cursor(connection)
 
     def explain(self, error: psycopg.Error) -> StoreError:
         """What an error of PostgreSQL means for the user."""
@@ -85,8 +114,3 @@ class Server:
         for secret in filter(None, (self._options.get("password"), self._options.get("sslpassword"))):
             cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", cause)
         return StoreError(code, f"{self.name} {problem}. (PostgreSQL: {cause})")
-
-
-def pooled(cursor: Cursor) -> bool:
-    """Whether this connection passes through a pooler."""
-    return cursor.connection.prepare_threshold is None

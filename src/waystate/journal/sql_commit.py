@@ -44,7 +44,8 @@ def as_statement(commit: Commit) -> tuple[str, list[Any]] | None:
 @cache
 def _insert_after(count: int, fence: str) -> str:
     if count > 1:
-        listed = ", ".join(f"({i + 1}, ?, ?, ?, ?, ?, ?)" for i in range(count))
+        typed = "CAST(? AS BYTES), CAST(? AS INT64), ?, CAST(? AS FLOAT), ?, ?"
+        listed = ", ".join(f"({i + 1}, {typed})" for i in range(count))
         rows = f"place + column1, column2, column3, column4, column5, column6, column7 FROM (VALUES {listed}) v,"
     else:
         rows = "place + 1, ?, ?, ?, ?, ?, ? FROM"
