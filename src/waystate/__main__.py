@@ -1,0 +1,5 @@
+import sys
+
+from waystate.cli import main
+
+sys.exit(main())

@@ -1,0 +1,121 @@
+"""The `waystate` command. Only the module of the command that was asked for is imported.
+
+A command is a function named after it. Its first parameter is the `Invocation`, which stands for the shared options;
+the others are typer's; its docstring is its help; and it returns an exit code, or None for 0.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+
+from waystate.cli.invocation import Invocation
+from waystate.cli.terminal import Misuse
+from waystate.values.errors import WaystateError
+
+__all__ = ["main"]
+
+# For each heading: the command, its module, and what it does.
+_COMMANDS = {
+    "Define": [
+        ("check", "define", "Prove the rules, and warn of likely mistakes"),
+        ("draw", "define", "Draw a workflow, a run's path or its tasks"),
+        ("demo", "demo", "List the demos, run one, or copy one out"),
+    ],
+    "Act": [
+        ("start", "act", "Start a run"),
+        ("submit", "act", "Take a transition"),
+        ("inbox", "look", "List the runs that wait for a person"),
+        ("approve", "act", "Take a transition as the person at this terminal"),
+        ("resume", "act", "Drive a run on from where it is"),
+        ("drive", "drive", "Let a model walk a workflow"),
+        ("watch", "watch", "Tell a workspace of edits to its files"),
+    ],
+    "Look": [
+        ("list", "look", "List runs"),
+        ("show", "look", "Show where a run stands"),
+        ("history", "history", "Tell who did what to a run"),
+        ("diff", "look", "Show how the context changed between versions"),
+        ("verify", "look", "Check that journals are as they were written"),
+    ],
+    "Operate": [
+        ("fork", "operate", "Make a new run from a version of another"),
+        ("cancel", "operate", "End a run and its descendants"),
+        ("retry", "operate", "Run again what failed"),
+        ("resolve", "operate", "Record what a failed task really did"),
+        ("migrate", "operate", "Carry open runs over to changed workflows"),
+        ("delete", "operate", "Remove ended runs for good"),
+        ("copy", "operate", "Copy runs to another store"),
+    ],
+    "Serve": [
+        ("worker", "operate", "Drive every run that is due"),
+        ("serve", "serve", "Offer workflows and tools to agents over MCP"),
+        ("console", "console", "Serve the web pages for people"),
+    ],
+}
+_MODULES = {name: module for group in _COMMANDS.values() for name, module, _ in group}
+_OPTIONS = """Options, before or after the command:
+  --store STORE   A path or a postgresql:// URL [WAYSTATE_STORE; waystate.db]
+  --app APP       FILE.py, MODULE or FILE.yaml; also -c, --config [WAYSTATE_APP]
+  --json          Print JSON
+  --version       Print the version
+  -h, --help      Print this, or a command's own help"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 0, 1 for a refusal or a failed run or check, or 2 for wrong usage."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    cli = Invocation(owns_process=argv is None)
+    cli.json = "--json" in arguments
+    try:
+        try:
+            with cli:
+                return _dispatch(cli, arguments)
+        except WaystateError as error:
+            cli.fail(error)
+            return 2 if isinstance(error, Misuse) else 1
+        finally:
+            cli.out.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain.
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), cli.out.fileno())
+        return 141
+
+
+def _dispatch(cli: Invocation, arguments: list[str]) -> int:
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in ("--store", "--app", "--config", "-c") else 1
+    leading, name = arguments[:at], arguments[at] if at < len(arguments) else None
+    if "--version" in leading:
+        from importlib.metadata import version
+
+        cli.answer({"version": version("waystate")}, f"waystate {version('waystate')}")
+        return 0
+    if name is None:
+        if leading and not {"-h", "--help"} & {*leading}:
+            raise Misuse("Name a command. `waystate --help` lists them.")
+        print(_help(), file=cli.out)
+        return 0
+    if name not in _MODULES:
+        from waystate.machine.checks import suggest
+
+        raise Misuse(f"There is no command {name!r}.{suggest(name, _MODULES) or ' `waystate --help` lists them.'}")
+    from waystate.cli.options import call
+
+    module = import_module(f"waystate.cli.{_MODULES[name]}")
+    command = getattr(module, f"{name}_", None) or getattr(module, name)
+    return call(cli, name, command, [*leading, *arguments[at + 1 :]])
+
+
+def _help() -> str:
+    groups = [
+        "\n".join([f"{heading}:", *(f"  {name:<9} {summary}" for name, _, summary in group)])
+        for heading, group in _COMMANDS.items()
+    ]
+    summary = "Durable state machines and task graphs for AI agents. Try: waystate demo"
+    return "\n\n".join(["Usage: waystate [OPTIONS] COMMAND [ARGUMENTS]", summary, *groups, _OPTIONS])

@@ -1,0 +1,140 @@
+"""Printing. All text passes through here, so that none of it can steer a terminal, and no password is shown."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
+from typing import Any, Self, TextIO
+
+from waystate.values.errors import WaystateError
+
+# Controls, line separators, lone surrogates, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|(\bpassword=)[^\s&]+", re.IGNORECASE)
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+STATUS_STYLES = {"completed": "green", "failed": "red", "waiting": "yellow", "running": "cyan"}
+
+
+class Misuse(WaystateError):
+    """The command was used wrongly: exit code 2."""
+
+    def __init__(self, message: str, code: str = "USAGE") -> None:
+        super().__init__(code, message)
+
+
+def safe(text: object) -> str:
+    """Text with whatever a terminal would obey spelled out. Line breaks and tabs stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def line(text: object, width: int | None = None) -> str:
+    """The same on one line, cut to `width` columns."""
+    flat = safe(text).replace("\n", "\\n").replace("\t", "\\t")
+    if width is None or columns(flat) <= width:
+        return flat
+    flat = flat[: max(width - 3, 1)]
+    while columns(flat) > max(width - 3, 2):
+        flat = flat[:-1]
+    return f"{flat}..."
+
+
+def columns(text: str) -> int:
+    """How wide text is on a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def without_passwords(text: str) -> str:
+    """A message that may quote a URL."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+class Terminal:
+    """Results go to `out`, and everything else to standard error. `held` is closed when the command ends."""
+
+    def __init__(self, owns_process: bool = False) -> None:
+        self.out: TextIO = sys.stdout
+        self.json = False
+        self.held = ExitStack()
+        self.owns_process = owns_process
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.held.close()
+
+    @property
+    def width(self) -> int:
+        """The columns that there are to print in."""
+        return max(shutil.get_terminal_size().columns, 40)
+
+    def reserve_stdout(self) -> None:
+        """From now on `out` alone reaches standard output. What steps and their programs print goes to stderr."""
+        if sys.stdout is not self.out:
+            return
+        if not self.owns_process:
+            self.held.enter_context(redirect_stdout(sys.stderr))
+            return
+        # Never undone: an abandoned thread or an exit handler may print later.
+        self.out.flush()
+        self.out = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+    def say(self, text: object = "", style: str | None = None) -> None:
+        """Print for a person; with --json, not at all. `style` is bold, dim, red, green, yellow or cyan."""
+        if not self.json:
+            _write(self.out, _styled(self.out, safe(text), style))
+
+    def note(self, text: object, style: str | None = None) -> None:
+        """Print on standard error."""
+        _write(sys.stderr, _styled(sys.stderr, safe(without_passwords(str(text))), style))
+
+    def answer(self, value: Any, text: str | None = None, indent: int | None = 2) -> None:
+        """Print `value` with --json, and otherwise `text`, if there is any."""
+        if self.json:
+            _write(self.out, json.dumps(value, indent=indent))
+        elif text is not None:
+            self.say(text)
+
+    def fail(self, error: WaystateError) -> None:
+        """Print an error."""
+        message = without_passwords(error.message)
+        more = {name: getattr(error, name) for name in ("transitions", "problems") if hasattr(error, name)}
+        self.answer({"error": {"code": error.code, "message": message, **more}})
+        self.note(message if error.code == "USAGE" else f"{error.code}: {message}", "red")
+
+    def table(self, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        """Print rows under headings. The widest columns are cut to fit, but never the first."""
+        if self.json:
+            return
+        cells = [[line(cell) for cell in row] for row in (headings, *rows)]
+        widths = [max(map(columns, column)) for column in zip(*cells, strict=True)]
+        room = self.width - 2 * (len(widths) - 1)
+        while sum(widths) > room and max(widths[1:]) > 9:
+            widths[widths.index(max(widths[1:]), 1)] -= 1
+        for row in cells:
+            printed = []
+            for heading, cell, width in zip(headings, row, widths, strict=True):
+                style = "dim" if row is cells[0] else STATUS_STYLES.get(cell) if heading == "STATUS" else None
+                cut = line(cell, width)
+                printed.append(_styled(self.out, cut, style) + " " * (width - columns(cut)))
+            _write(self.out, "  ".join(printed).rstrip())
+
+
+def _styled(stream: TextIO, text: str, style: str | None) -> str:
+    plain = style is None or not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain else f"\x1b[{_STYLES[style or '']}m{text}\x1b[0m"
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()
