@@ -1,0 +1,161 @@
+"""A model call inside a step: its text is emitted, and its cost is spent."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import wait
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from waystate.agents.model_errors import ModelError
+from waystate.engine.step import Step
+from waystate.engine.threads import log
+from waystate.machine.policy import seconds
+from waystate.values.strict import Json
+
+if TYPE_CHECKING:
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.models import Model
+
+    from waystate.agents.model_call import Call
+    from waystate.engine.attempt import Attempt
+
+Output = TypeVar("Output")
+
+_POLL = 0.05
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `ask`."""
+
+    instructions: str | None
+    history: list[Any] | None
+    settings: Mapping[str, Any] | None
+    prices: tuple[float, float] | None
+    allow_cut_off: bool
+    stream: bool
+
+
+@overload
+def ask(step: Step, model_or_agent: "str | Model", prompt: Any, **options: Unpack[Options]) -> str: ...
+@overload
+def ask(
+    step: Step, model_or_agent: "AbstractAgent[Any, Output]", prompt: Any, **options: Unpack[Options]
+) -> Output: ...
+@overload
+def ask(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: type[Output], **options: Unpack[Options]
+) -> Output: ...
+@overload
+def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any, **options: Unpack[Options]) -> Any: ...
+def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]) -> Any:
+    """Ask a model, and return its reply as `output_type`: text, unless an agent has a type of its own.
+
+    The reply streams through `step.emit`, and each request is charged through `step.spend`, at `prices` (for a
+    million tokens in and out) or the listed ones. `history` is a list in the context or a memory, which the model
+    reads and the exchange is added to. In an `async def` step, await the result.
+    """
+    attempt = _checked(step, options)
+    pending = ask_async(step, model_or_agent, prompt, output_type, **options)
+    if attempt._abort is not None and _on_a_loop():
+        return pending
+    return blocking(pending, attempt.engine.loop.get(), attempt)
+
+
+@overload
+async def ask_async(step: Step, model_or_agent: "str | Model", prompt: Any, **options: Unpack[Options]) -> str: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: "AbstractAgent[Any, Output]", prompt: Any, **options: Unpack[Options]
+) -> Output: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: type[Output], **options: Unpack[Options]
+) -> Output: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: Any, **options: Unpack[Options]
+) -> Any: ...
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]
+) -> Any:
+    """`ask`, for type checkers that need to know that it is awaited."""
+    attempt = _checked(step, options)
+
+    async def spend(cost: float | None, details: dict[str, Json]) -> None:
+        if cost is None:
+            # Spending replaces the reservation, which is the best guess there is.
+            cost = attempt.work.cost
+            if not cost and (attempt.run.limits or attempt.definition.limits).cost is not None:
+                warn_unpriced(details["model"])
+        await asyncio.to_thread(attempt.spend, cost, details)
+
+    given: dict[str, Any] = dict(options)
+    emit = attempt.emit if given.pop("stream", True) else None
+    call, engine = await call_type(), attempt.engine
+    return await call(
+        model_or_agent, prompt, spend, output_type, emit=emit, deps=engine.deps, tracer=engine.tracer, **given
+    ).run()
+
+
+def _checked(step: Step, options: Options) -> "Attempt":
+    if not isinstance(step, Step):
+        raise ModelError("INVALID_ARGUMENT", f"ask takes the step first, not {type(step)}.")
+    if unknown := options.keys() - Options.__optional_keys__:
+        known = ", ".join(Options.__annotations__)
+        raise ModelError("INVALID_ARGUMENT", f"ask has no argument {min(unknown)!r}. It has: {known}.")
+    if not isinstance(options.get("history"), list | None):
+        raise ModelError("INVALID_ARGUMENT", "history must be a list, kept in the context or a memory.")
+    check_prices(options.get("prices"))
+    step._attempt.working("model")
+    return step._attempt
+
+
+def check_prices(prices: object) -> None:
+    """Refuse what could not be charged, before anything is spent."""
+    if prices is not None and not (
+        isinstance(prices, tuple | list) and len(prices) == 2 and all(seconds(each) is not None for each in prices)
+    ):
+        message = f"prices must be two numbers, for a million tokens in and out, not {prices!r}."
+        raise ModelError("INVALID_ARGUMENT", message)
+
+
+@cache
+def warn_unpriced(model: str) -> None:
+    """Say once that a limit on cost cannot see this model."""
+    log().warning("No price is listed for the model %r, so its calls count as free. Give prices=(IN, OUT).", model)
+
+
+async def call_type() -> "type[Call]":
+    """Load pydantic-ai, which takes seconds, off the loop."""
+    try:
+        module = await asyncio.to_thread(import_module, "waystate.agents.model_call")
+    except ImportError as error:
+        raise ModelError(
+            "MISSING_EXTRA", f'Models need the llm extra: pip install "waystate[llm]" ({error}).'
+        ) from None
+    found: type[Call] = module.Call
+    return found
+
+
+def _on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def blocking(
+    pending: Coroutine[Any, Any, Output], loop: asyncio.AbstractEventLoop, attempt: "Attempt | None" = None
+) -> Output:
+    """Wait for it on that loop, where a client's connections live. It stops when the attempt or its caller does."""
+    future = asyncio.run_coroutine_threadsafe(pending, loop)
+    try:
+        while not wait([future], _POLL).done:
+            if future.cancelled() or loop.is_closed() or (attempt is not None and attempt.cancelled):
+                raise asyncio.CancelledError
+        return future.result()
+    finally:
+        if not loop.is_closed():
+            future.cancel()

@@ -1,0 +1,98 @@
+"""From what pydantic-ai raises to an error that says what to do, and holds no key."""
+
+import os
+import re
+from typing import Any
+
+from pydantic_ai import exceptions as raised
+
+from waystate.agents.model_errors import ModelError, ModelUnavailable
+from waystate.values.strict import printable
+
+CUT_OFF = "Raise max_tokens in settings, or ask for less."
+
+# The first that matches counts.
+_KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
+    (raised.ModelRateLimitError, ModelUnavailable, "MODEL_RATE_LIMITED", "is rate limited", "Try again later."),
+    (
+        (raised.ModelConnectionError, raised.ModelRequestTimeout),
+        ModelUnavailable,
+        "MODEL_UNAVAILABLE",
+        "did not answer",
+        "Check its address and that it is running, then try again.",
+    ),
+    (
+        (raised.ModelUnavailableError, raised.ModelServerError),
+        ModelUnavailable,
+        "MODEL_UNAVAILABLE",
+        "is out of service",
+        "Try again later.",
+    ),
+    (raised.ModelAuthenticationError, ModelError, "MODEL_KEY", "refused the key", "Set a valid one, then try again."),
+    (raised.ModelNotFoundError, ModelError, "UNKNOWN_MODEL", "was not found", "Check its name and its address."),
+    (raised.ModelQuotaExceededError, ModelError, "MODEL_REFUSED", "has no credit left", "Add some, then try again."),
+    (raised.ModelContextWindowExceededError, ModelError, "MODEL_REFUSED", "was given too much", "Send it less."),
+    (raised.OutputTokenLimitExceeded, ModelError, "REPLY_CUT_OFF", "was cut off", CUT_OFF),
+    (raised.ContentFilterError, ModelError, "MODEL_REFUSED", "declined", "Change the prompt."),
+    (
+        raised.UnexpectedModelBehavior,
+        ModelError,
+        "INVALID_REPLY",
+        "gave no valid reply",
+        "Try again, or use a simpler output type or a stronger model.",
+    ),
+    (raised.ModelAPIError, ModelError, "MODEL_REFUSED", "refused the request", "Check its name and the settings."),
+    (raised.UsageLimitExceeded, ModelError, "INVALID_REPLY", "did not come to an end", "Give it a smaller job."),
+    (raised.UserError, ModelError, "INVALID_ARGUMENT", "cannot be used so", ""),
+)
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL")
+_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+# A shorter value is a placeholder for a local server, and hiding it would garble the message.
+_SHORTEST_SECRET = 8
+
+
+def unusable(name: str, error: Exception) -> ModelError:
+    """Why no model could be made of this name."""
+    said = hidden(str(error), None)
+    if isinstance(error, ImportError):
+        return ModelError("MISSING_EXTRA", f"The model {name!r} needs another package. {said}")
+    if said.startswith("Unknown"):
+        return ModelError("UNKNOWN_MODEL", f"{said.rstrip('.')}. A model is PROVIDER:NAME, as in openai:gpt-5-mini.")
+    code = "MODEL_KEY" if re.search("key|token|credential", said, re.IGNORECASE) else "UNKNOWN_MODEL"
+    return ModelError(code, f"The model {name!r} is not set up. {said}")
+
+
+def translated(error: BaseException, model: Any) -> ModelError | None:
+    """Our error for one of pydantic-ai's, or None for any other, such as a tool's own."""
+    if isinstance(error, raised.FallbackExceptionGroup):
+        found = [each for cause in error.exceptions if (each := translated(cause, model))]
+        return max(found, key=lambda each: isinstance(each, ModelUnavailable), default=None)
+    for kinds, ours, code, what, advice in _KINDS:
+        if isinstance(error, kinds):
+            said = str(getattr(error, "message", error))
+            if code == "INVALID_REPLY" and error.__cause__ is not None:
+                said += f": {error.__cause__}"
+            # Hidden before it is shortened, or the cut could leave part of a key.
+            said = hidden(said, model)[:1500].rstrip(". ")
+            wait = getattr(error, "retry_after", None)
+            details = {"retryAfter": wait} if ours is ModelUnavailable and wait and 0 < wait < 1e9 else None
+            return ours(code, f"{named(model)} {what}: {said}. {advice}".rstrip(), details)
+    return None
+
+
+def named(model: Any) -> str:
+    """A model and its address, to begin a sentence."""
+    name, url = getattr(model, "model_name", model), getattr(model, "base_url", None)
+    return hidden(f"The model{f' {name!r}' if name else ''}{f' at {url}' if url else ''}", model)
+
+
+def hidden(text: str, model: Any) -> str:
+    """Text without keys. Providers quote a key that they refuse, and errors are stored."""
+    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
+    for each in getattr(model, "models", [model]):
+        client = getattr(each, "client", None)
+        secrets += [getattr(client, name, None) or "" for name in ("api_key", "auth_token")]
+    for secret in sorted({each.strip() for each in secrets if isinstance(each, str)}, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return printable(_LOGIN.sub("", text))

@@ -1,0 +1,6 @@
+"""Models inside a workflow, through pydantic-ai. Calling them needs the `llm` extra; importing this does not."""
+
+from waystate.agents.ask import ask, ask_async
+from waystate.agents.model_errors import ModelError, ModelUnavailable
+
+__all__ = ["ModelError", "ModelUnavailable", "ask", "ask_async"]
