@@ -195,8 +195,11 @@ def fork(engine: Engine, source: Run, actor: Actor) -> Run:
         def act() -> None:
             live = kin.touched[id] = kin.blank(id)
             for sealed in verified(engine.store, source.id):
-                live.journal.record(unseal(id, sealed))
-                if sealed.version == source.version:
+                entry = unseal(id, sealed)
+                if entry.version == source.version:
+                    entry.data.pop("began", None)
+                live.journal.record(entry)
+                if entry.version == source.version:
                     break
             live.run.graph.dropped.clear()
             live.use(engine.shape(live.run))

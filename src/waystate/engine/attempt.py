@@ -20,7 +20,7 @@ from waystate.machine.run import Task, task_views
 from waystate.machine.work import Work
 from waystate.values.errors import WorkError
 from waystate.values.patch import Patch
-from waystate.values.strict import MAX_BYTES, Json, dumps, printable
+from waystate.values.strict import MAX_BYTES, SCALARS, Json, dumps, printable
 
 if TYPE_CHECKING:
     from waystate.engine.family import Family
@@ -216,7 +216,7 @@ class Attempt:
         try:
             with self._traced():
                 output = self.work.function(Step(self), *self._arguments())
-                if output is not None and isawaitable(output):  # A lambda or a wrapper around an async function.
+                if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
                     import asyncio
 
                     output = asyncio.run_coroutine_threadsafe(self._awaited(output), self.engine.loop.get()).result()

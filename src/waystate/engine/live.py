@@ -51,10 +51,14 @@ class Live:
 
     def record(self, entry: Entry) -> None:
         """Apply an entry that will be committed."""
-        state = self.run.state
+        state, data, entries = self.run.state, entry.data, self.entries
+        if entry.kind == "began" and len(data) == 2 and entries and entries[-1].kind == "transition":
+            work = self.run.work
+            if "step" in entries[-1].data and work is not None and work.id == data["task"]:
+                self.journal.mark_begun(entries[-1])
+                return
         self.journal.record(entry)
-        self.entries.append(entry)
-        data = entry.data
+        entries.append(entry)
         if "patch" in data and None in self._drafts:
             self._drafts[None].advance(data["patch"])
         if "memory" in data and state in self._drafts:
@@ -109,13 +113,13 @@ class Live:
                 keys.append(entry.data["key"])
             if "shape" in entry.data and definition.digest not in self.engine.stored_shapes:
                 shapes = [(definition.digest, definition.name, definition.shape)]
-        identity = Identity(run.workflow, run.parent, run.root, run.labels) if journal.pending[0].seq == 1 else None
-        return Append(run.id, journal.committed, journal.pending, changed, identity, journal.snapshot(), keys, shapes)
+        after, sealed = journal.head, journal.seal()
+        identity = Identity(run.workflow, run.parent, run.root, run.labels) if sealed[0].seq == 1 else None
+        return Append(run.id, after, sealed, changed, identity, journal.snapshot(), keys, shapes)
 
     def committed(self) -> list[Entry]:
         """The append landed. Returns its entries."""
-        entries, journal = self.entries, self.journal
-        self.entries, journal.pending, journal.committed = [], [], journal.head
+        entries, self.entries = self.entries, []
         return entries
 
     @property

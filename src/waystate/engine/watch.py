@@ -10,34 +10,42 @@ from waystate.machine.codec import is_model
 from waystate.values.strict import SCALARS
 
 _COPIED = (dict, list, set, deque)
+# Values that are as good as the same when they are equal, which is many times quicker to check.
+_TEXT = frozenset({str, type(None)})
 _UNSEEABLE: list[Any] = []
 
 
 class Watch:
     """Some containers, and what they held when it was given them."""
 
-    __slots__ = ("_blind", "_boxes", "_copies", "_held")
+    __slots__ = ("_blind", "_boxes", "_copies", "_held", "_texts")
 
     def __init__(self, boxes: list[Any]) -> None:
         self._boxes: list[Any] = []
         self._copies: list[Any] = []
         self._held: list[Any] = []
-        self._blind = False
+        self._blind, self._texts = False, True
         self.extend(boxes)
 
     def extend(self, boxes: list[Any]) -> None:
         """Watch these too."""
         self._boxes += boxes
         self._copies += [box.copy() if isinstance(box, _COPIED) else box for box in boxes]
-        self._held += get_referents(*boxes)
+        held = get_referents(*boxes)
+        self._held += held
+        self._texts = self._texts and _TEXT.issuperset(map(type, held))
         self._blind = self._blind or id(_UNSEEABLE) in map(id, boxes)
 
     def clean(self) -> bool:
         """Whether nothing changed. Identity tells 1 from True and sees order; equality sees keys and lengths."""
         held = get_referents(*self._boxes)
-        if self._blind or len(held) != len(self._held) or not all(map(is_, held, self._held)):
+        if self._blind or len(held) != len(self._held):
             return False
-        return self._boxes == self._copies
+        try:
+            same = held == self._held if self._texts else all(map(is_, held, self._held))
+        except Exception:  # An array, say, whose comparison has no truth value.
+            return False
+        return same and self._boxes == self._copies
 
 
 def boxes_in(value: Any) -> list[Any]:

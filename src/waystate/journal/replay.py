@@ -6,7 +6,7 @@ from functools import lru_cache
 from waystate.journal.chain import broken, link, pages, seed, verified
 from waystate.journal.store import Sealed, Store
 from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
-from waystate.machine.apply import apply
+from waystate.machine.apply import apply, begin_step
 from waystate.machine.entry import Entry
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError
@@ -51,8 +51,8 @@ class Journal:
 
     def _empty(self) -> None:
         self.run = RunState(self.id)
-        self.head = self.committed = seed(self.id)
-        self.pending: list[Sealed] = []
+        self.head = seed(self.id)
+        self._pending: list[tuple[int, int, str, float, str | None, str]] = []
         self._snapshot_seq = self._bytes = self._worth = 0
 
     def load(self, version: int | None = None) -> "Journal":
@@ -70,7 +70,7 @@ class Journal:
             if version is not None and sealed.version > version:
                 break
             if sealed.seq == self.run.seq:
-                self.head = self.committed = sealed.hash
+                self.head = sealed.hash
             else:
                 self._replay(sealed)
         return self
@@ -93,12 +93,12 @@ class Journal:
         except _DAMAGE as error:
             raise broken(self.id, sealed.seq, "does not follow from those before it") from error
         self.run.graph.dropped.clear()
-        self.head = self.committed = sealed.hash
+        self.head = sealed.hash
         self._bytes += len(sealed.data) + _ENTRY_OVERHEAD
         return entry
 
     def record(self, entry: Entry) -> None:
-        """Seal and apply a new entry. One that is too large raises, and changes nothing."""
+        """Apply a new entry. One that is too large raises, and changes nothing."""
         seq, version, kind, time, who, data, _ = entry
         text = dumps(data)
         if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
@@ -107,10 +107,25 @@ class Journal:
                 "TOO_LARGE", f"The change would take {size}. Store large data elsewhere, and its name here."
             )
         actor = None if who is SYSTEM or who == SYSTEM else dumps(actor_json(who))
-        self.head = link(self.head, seq, version, kind, time, actor, text)
-        self.pending.append(_new(Sealed, (seq, version, kind, time, actor, text, self.head)))
+        self._pending.append((seq, version, kind, time, actor, text))
         self._bytes += len(text) + _ENTRY_OVERHEAD
         apply(self.run, entry)
+
+    def mark_begun(self, entry: Entry) -> None:
+        """Add to `entry`, the transition that was recorded last, that the step which it leads to has begun."""
+        entry.data["began"] = True
+        seq, version, kind, time, actor, text = self._pending[-1]
+        self._pending[-1] = (seq, version, kind, time, actor, text[:-1] + ',"began":true}')
+        begin_step(self.run, entry)
+
+    def seal(self) -> list[Sealed]:
+        """Chain the recorded entries, for their commit. If that fails, this journal is of no more use."""
+        sealed = []
+        for fields in self._pending:
+            self.head = link(self.head, *fields)
+            sealed.append(_new(Sealed, (*fields, self.head)))
+        self._pending = []
+        return sealed
 
     def snapshot(self) -> str | None:
         """A snapshot to commit with the pending entries, if one is worth its bytes."""

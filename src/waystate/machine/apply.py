@@ -68,6 +68,14 @@ def _transition(run: RunState, entry: Entry, data: Json) -> None:
         run.entered_by, run.arguments = (data["from"], data["name"]), data.get("arguments")
         run.actor, run.caught = entry.actor if via == "caller" else SYSTEM, data.get("error")
         _enter(run, target, entry.time, data)
+        if "began" in data:
+            begin_step(run, entry)
+
+
+def begin_step(run: RunState, entry: Entry) -> None:
+    """The plain first attempt at a step has no entry of its own, if it is committed with the transition before it."""
+    assert run.work is not None
+    _began(run, entry, {"task": run.work.id})
 
 
 def _count(run: RunState, entry: Entry, data: Json) -> None:
