@@ -47,3 +47,13 @@ def ratio(timed: Callable[[], float], against: Callable[[], float], rounds: int 
     pairs = [(timed(), against()) for _ in range(rounds)]
     ours, theirs = (statistics.median(each) * 1e6 for each in zip(*pairs, strict=True))
     return Ratio(statistics.median(one / other for one, other in pairs), f"{ours:,.0f} µs against {theirs:,.0f} µs")
+
+
+def on_fresh_store(workload: Callable[[str, int], float], size: int) -> Callable[[], float]:
+    """The workload, ready to be run again and again."""
+
+    def run() -> float:
+        with scratch() as path:
+            return workload(path, size)
+
+    return run
