@@ -78,7 +78,7 @@ _LIMIT = _count(0) | {"type": ["integer", "null"]}
 
 _DEFINITIONS = {
     "connection": _kinds(
-        mcp=_record(command=_NAME, args=_list(_WORD), env=_named(_WORD), url=_NAME),
+        mcp=_record(command=_NAME, args=_list(_WORD), env=_named(_WORD), url=_NAME, headers=_named(_WORD)),
         cli=_record("command", command=_NAME, args=_list(_WORD), env=_named(_WORD), workingDirectory=_NAME),
         rest=_record("baseUrl", baseUrl=_NAME, headers=_named(_WORD)),
     ),
