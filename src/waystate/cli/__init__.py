@@ -34,7 +34,7 @@ _COMMANDS = {
     ],
     "Look": [
         ("list", "look", "List runs"),
-        ("show", "look", "Show where a run stands"),
+        ("show", "show", "Show where a run stands"),
         ("history", "history", "Tell who did what to a run"),
         ("diff", "look", "Show how the context changed between versions"),
         ("verify", "look", "Check that journals are as they were written"),
@@ -49,7 +49,7 @@ _COMMANDS = {
         ("copy", "operate", "Copy runs to another store"),
     ],
     "Serve": [
-        ("worker", "operate", "Drive every run that is due"),
+        ("worker", "worker", "Drive every run that is due"),
         ("serve", "serve", "Offer workflows and tools to agents over MCP"),
         ("console", "console", "Serve the web pages for people"),
     ],

@@ -34,12 +34,17 @@ class App:
     module: ModuleType | None = None
 
 
+def is_yaml(source: str) -> bool:
+    """Whether it names a file for the YAML loader, which reads JSON too."""
+    return source.lower().endswith((".yaml", ".yml", ".json"))
+
+
 def load_app(source: str) -> App:
     """Load FILE.yaml, FILE.py, a package's folder or MODULE."""
-    if source.lower().endswith((".yaml", ".yml", ".json")):
+    if is_yaml(source):
         from waystate.config import load_config
 
-        config = load_config(source)
+        config = load_config(os.path.expanduser(source))
         return App(source, list(config.workflows), config=config)
     module = imported(source)
     names = vars(module)
@@ -58,10 +63,10 @@ def load_app(source: str) -> App:
 
 def imported(source: str) -> ModuleType:
     """A file or a module, or an error that names the line at which it failed."""
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     is_file = source.lower().endswith(".py") or not all(part.isidentifier() for part in source.split("."))
     try:
-        if is_file:
+        if is_file or os.path.isfile(path / "__init__.py"):
             return _from_file(path / "__init__.py" if os.path.isdir(path) else path)
         if os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())

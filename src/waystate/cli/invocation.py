@@ -6,11 +6,13 @@ import subprocess
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from waystate.cli.apps import App, demo_with, is_yaml, load_app
 from waystate.cli.terminal import Misuse, Terminal, line
+from waystate.journal.store import Query
+from waystate.machine.actor import is_name
 from waystate.values.errors import Refused, StoreError
 
 if TYPE_CHECKING:
-    from waystate.cli.apps import App
     from waystate.engine.runtime import Runtime
 
 
@@ -21,12 +23,10 @@ class Invocation(Terminal):
     app_option: str | None = None
 
     @cached_property
-    def app(self) -> "App":
+    def app(self) -> App:
         """What `--app` names, loaded."""
         if not self.app_option:
             raise Misuse("This needs the workflows. Name them with --app FILE.py, --app MODULE or --app FILE.yaml.")
-        from waystate.cli.apps import load_app
-
         app = load_app(self.app_option)
         if app.config is not None:
             self.held.callback(app.config.close)
@@ -37,14 +37,16 @@ class Invocation(Terminal):
         """Where the store is. It may hold a password, so print the opened store's `name` instead."""
         if self.store_option is not None:
             return os.path.expanduser(self.store_option)
-        config = self.app.config if (self.app_option or "").lower().endswith((".yaml", ".yml", ".json")) else None
+        config = self.app.config if is_yaml(self.app_option or "") else None
         return (config.store if config else None) or "waystate.db"
 
-    def runtime(self, app: "App | None" = None, dispatch: str | None = None) -> "Runtime":
+    def runtime(self, app: App | None = None, dispatch: str | None = None) -> "Runtime":
         """A runtime on the store, with the workflows of `app`. Without any it can read, cancel and delete."""
         from waystate.engine.runtime import Runtime
 
         workflows, deps = (app.workflows, app.deps) if app else ([], None)
+        if app:
+            self.print_logs()
         runtime = Runtime(self.store, workflows, deps, dispatch=dispatch)
         self.held.callback(runtime.close, 0)
         return runtime
@@ -61,17 +63,10 @@ class Invocation(Terminal):
 
     def run_id(self, given: str) -> str:
         """The id that is `given`, or the only one that starts with it."""
-        from waystate.journal.store import Query
-        from waystate.machine.actor import is_name
-
         engine = self.reader._engine
         if engine.store.row(given) is not None:
             return given
         rows = engine.store.rows(Query(prefix=given, limit=11)) if is_name(given) else []
-        # A child's id may start with its parent's.
-        if len(rows) > 1 and all(row.root == rows[0].id for row in rows):
-            roots = engine.store.rows(Query(prefix=given, roots_only=True, limit=2))
-            rows = roots if len(roots) == 1 else rows
         if not rows:
             raise engine.unknown(given)
         if len(rows) > 1:
@@ -80,12 +75,10 @@ class Invocation(Terminal):
             raise Refused("AMBIGUOUS_RUN", f"Several runs start with {given!r}. Give more of the id:{listed}{more}")
         return rows[0].id
 
-    def app_for(self, id: str) -> "App":
+    def app_for(self, id: str) -> App:
         """The code of a run: the app that was given, or else the shipped demo that it came from."""
         if self.app_option:
             return self.app
-        from waystate.cli.apps import demo_with
-
         row = self.reader._engine.store.row(id)
         root = self.reader.get(row.root if row else id)
         app = demo_with(root.workflow, root._facts.definition.digest)

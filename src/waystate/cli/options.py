@@ -6,6 +6,8 @@ import io
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import asdict, replace
+from decimal import Decimal
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +15,7 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import Misuse
 from waystate.machine.actor import Actor
+from waystate.machine.policy import Limits
 from waystate.values.errors import WaystateError
 from waystate.values.text import decode, read_text
 
@@ -20,6 +23,10 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the st
 Human = Annotated[str | None, typer.Option("--human", metavar="NAME", help="Act as this person.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that you hold. Repeatable.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label. Repeatable.")]
+Bounds = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="NAME=N", help="steps, tasks, transitions, cost or parallel; `none` lifts it."),
+]
 
 
 def _shared(
@@ -87,6 +94,21 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in given or ())
 
 
+def limits(given: list[str] | None, before: Limits) -> Limits | None:
+    """`before` with each `--limit` changed, or None if there is none."""
+    changes: dict[str, Any] = {}
+    for name, text in pairs("--limit", given).items():
+        if name not in asdict(before):
+            raise Misuse(f"There is no limit {name!r}. There are: {', '.join(asdict(before))}.")
+        try:
+            changes[name] = None if text.lower() == "none" else float(text) if name == "cost" else int(text)
+            replace(before, **changes)
+        except (ValueError, WaystateError) as error:
+            reason = getattr(error, "problems", [f"{name} takes a {'' if name == 'cost' else 'whole '}number."])[0]
+            raise Misuse(f"--limit {name}={text}: {reason}") from None
+    return replace(before, **changes) if changes else None
+
+
 def read_json(given: str | None, what: str = "input") -> Any:
     """The value of an argument that is JSON, `@FILE`, or `-` for standard input."""
     if given is None:
@@ -98,12 +120,12 @@ def read_json(given: str | None, what: str = "input") -> Any:
     else:
         source, text = f"The {what}", given
     try:
-        return json.loads(text, object_pairs_hook=_object)
+        return json.loads(text, object_pairs_hook=_object, parse_int=lambda digits: int(Decimal(digits)))
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         problem = problem if text.strip() else "it is empty"
     except ValueError as error:
-        problem = str(error).partition(";")[0]
+        problem = str(error)
     except RecursionError:
         raise WaystateError("TOO_LARGE", f"{source} is nested too deeply.") from None
     advice = """ Give JSON such as '{"name": "value"}', @FILE, or - for standard input.""" if text is given else ""

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from typing import Any, Self, TextIO
@@ -13,7 +14,7 @@ from waystate.values.errors import WaystateError
 
 # Controls, line separators, lone surrogates, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|(\bpassword=)[^\s&]+", re.IGNORECASE)
+_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S+(?=@)|(\bpassword=)[^\s&]+", re.IGNORECASE)
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 STATUS_STYLES = {"completed": "green", "failed": "red", "waiting": "yellow", "running": "cyan"}
 
@@ -50,6 +51,19 @@ def columns(text: str) -> int:
     return cell_len(text)
 
 
+def encoded(value: Any, indent: int | None = None, ascii: bool = True) -> str:
+    """JSON text."""
+    try:
+        return json.dumps(value, indent=indent, ensure_ascii=ascii)
+    except ValueError:  # A context may hold an integer longer than Python prints by default.
+        limit = sys.get_int_max_str_digits()
+        sys.set_int_max_str_digits(0)
+        try:
+            return json.dumps(value, indent=indent, ensure_ascii=ascii)
+        finally:
+            sys.set_int_max_str_digits(limit)
+
+
 def without_passwords(text: str) -> str:
     """A message that may quote a URL."""
     return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
@@ -63,6 +77,8 @@ class Terminal:
         self.json = False
         self.held = ExitStack()
         self.owns_process = owns_process
+        # Whether the command itself reports failed work, so that the log need not.
+        self.reports_failures = False
 
     def __enter__(self) -> Self:
         return self
@@ -88,6 +104,27 @@ class Terminal:
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 
+    def print_logs(self) -> None:
+        """Print what is logged as notes, unless the app has set up logging for itself."""
+        import logging
+
+        terminal = self
+
+        class Notes(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                failure = record.name == "waystate" and record.levelno == logging.ERROR and not record.exc_info
+                if not (failure and terminal.reports_failures):
+                    terminal.note(self.format(record))
+
+        self.held.callback(setattr, logging, "lastResort", logging.lastResort)
+        logging.lastResort = Notes(logging.WARNING)
+
+    def wrap(self, text: object, lead: str = "", style: str | None = None) -> None:
+        """Say one paragraph after `lead`, with its further lines indented as far."""
+        indent = " " * min(columns(lead), self.width // 2)
+        lines = textwrap.wrap(line(text), self.width - len(indent), break_on_hyphens=False)
+        self.say(line(lead) + f"\n{indent}".join(lines), style)
+
     def say(self, text: object = "", style: str | None = None) -> None:
         """Print for a person; with --json, not at all. `style` is bold, dim, red, green, yellow or cyan."""
         if not self.json:
@@ -100,7 +137,7 @@ class Terminal:
     def answer(self, value: Any, text: str | None = None, indent: int | None = 2) -> None:
         """Print `value` with --json, and otherwise `text`, if there is any."""
         if self.json:
-            _write(self.out, json.dumps(value, indent=indent))
+            _write(self.out, encoded(value, indent))
         elif text is not None:
             self.say(text)
 

@@ -1,0 +1,146 @@
+"""The commands about definitions: check and draw."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from waystate.cli.invocation import Invocation
+from waystate.cli.runs import count
+from waystate.cli.terminal import Misuse
+from waystate.journal.replay import history
+from waystate.machine import diagram
+from waystate.machine.definition import Definition
+from waystate.machine.fit import moves
+from waystate.machine.prover import Move, describe, prove, spell_path
+from waystate.machine.workflow import compiled
+from waystate.values.errors import DefinitionError, Refused
+from waystate.values.text import write_atomically
+
+File = Annotated[str | None, typer.Argument(metavar="FILE", help="FILE.py, MODULE or FILE.yaml; by default --app.")]
+Format = Literal["mermaid", "dot", "svg"]
+
+_SUFFIXES: dict[str, Format] = {".mmd": "mermaid", ".mermaid": "mermaid", ".dot": "dot", ".gv": "dot", ".svg": "svg"}
+
+
+def check(cli: Invocation, file: File = None) -> int:
+    """Check workflows, prove their rules, and warn of likely mistakes. It runs no step, and opens no store.
+
+    Exits 1 if a definition is wrong or a rule is broken. Warnings alone do not fail it.
+    """
+    from waystate.config.warnings import endless
+
+    cli.app_option = file or cli.app_option
+    app, config = cli.app, cli.app.config
+    names = Counter(each.name for each in dict.fromkeys(app.workflows) if isinstance(each.name, str))
+    problems = [f"Two workflows are named {name!r}." for name, number in names.items() if number > 1]
+    if config is not None and config.version is None:
+        problems.append(f'{app.source} has no version. Add a line such as: version: "1.0"')
+    warnings: list[dict[str, Any]] = [each._asdict() for each in config.warnings] if config else []
+    checked = []
+    for workflow in app.workflows:
+        try:
+            definition = compiled(workflow, proved=False)
+        except DefinitionError as error:
+            problems += [f"{workflow.name}: {problem}" for problem in error.problems]
+            continue
+        checked.append(_proved(cli, definition))
+        for _, message in () if config else endless(definition):
+            warnings.append({"file": app.source, "line": None, "message": f"{definition.name}: {message}"})
+    imports = [each["connection"] for each in config.imports] if config else []
+    if imports:
+        cli.wrap(f"It imports tools from {', '.join(imports)}, which this check does not connect to.")
+    for warning in warnings:
+        place = "" if warning["line"] is None else f"{warning['file']}:{warning['line']}: "
+        cli.wrap(f"{place}{warning['message']}", "warning: ", "yellow")
+    for problem in problems:
+        cli.wrap(problem, "error: ", "red")
+    rules = [rule["holds"] for each in checked for rule in each["rules"]]
+    ok = all(rules) and not problems
+    tally = [count(len(checked), "workflow"), f"{sum(rules)} of {count(len(rules), 'rule')} proved"][: 1 + bool(rules)]
+    tally += [count(len(found), noun) for found, noun in ((problems, "error"), (warnings, "warning")) if found]
+    facts = {"version": config and config.version, "workflows": checked, "imports": imports}
+    cli.answer({"ok": ok, **facts, "problems": problems, "warnings": warnings})
+    cli.say(f"{'OK' if ok else 'Failed'}: {', '.join(tally)}.", "green" if ok else "red")
+    return int(not ok)
+
+
+def _proved(cli: Invocation, definition: Definition) -> dict[str, Any]:
+    """Print a workflow's proofs, and give them as JSON."""
+    states, transitions, rules = len(definition.states), sum(1 for _ in definition.edges()), []
+    cli.say(f"{definition.name}: {count(states, 'state')}, {count(transitions, 'transition')}", "bold")
+    for rule, path in prove(definition):
+        cli.wrap(describe(rule), "  proved  " if path is None else "  BROKEN  ", "green" if path is None else "red")
+        if path is not None:
+            cli.wrap(f"The shortest path that breaks it: {spell_path(path)}", " " * 10)
+        steps = None if path is None else [move._asdict() for move in path]
+        rules.append({**asdict(rule), "text": describe(rule), "holds": path is None, "path": steps})
+    return {"name": definition.name, "states": states, "transitions": transitions, "rules": rules}
+
+
+def draw(
+    cli: Invocation,
+    file: File = None,
+    workflow: Annotated[
+        str | None, typer.Option("--workflow", metavar="NAME", help="Which, if there are several.")
+    ] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Mark this run's path and state.")] = None,
+    tasks: Annotated[bool, typer.Option("--tasks", help="With --run, draw its tasks instead.")] = False,
+    format: Annotated[Format | None, typer.Option("--format", help="By default, by -o's suffix, or mermaid.")] = None,
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
+) -> None:
+    """Draw a workflow. If it breaks a rule, the path that breaks the first such rule is marked.
+
+    A run is drawn from the definition that is stored with it, so it needs no FILE.
+    """
+    cli.reserve_stdout()
+    cli.app_option = file or cli.app_option
+    format = format or ("mermaid" if output is None else _SUFFIXES.get(Path(output).suffix.lower()))
+    if format is None:
+        raise Misuse(f"Name the file {', '.join(f'*{each}' for each in _SUFFIXES)}, or give --format.")
+    if run is None and tasks:
+        raise Misuse("--tasks needs --run RUN.")
+    picture = diagram.mermaid if format == "mermaid" else diagram.dot
+    if run is None:
+        definition = _chosen(cli, workflow)
+        text = picture(definition, broken=_breach(cli, definition))
+    else:
+        view = cli.reader.get(cli.run_id(run))
+        if not tasks:
+            _, taken = moves(history(cli.reader._engine.store, view.id, 0, ("started", "migrated", "transition")))
+            text = picture(view._facts.definition, taken=taken, current=view.state)
+        elif view.tasks:
+            nodes = [diagram.Node(each.id, each.name, each.status, each.after, each.parent) for each in view.tasks]
+            text = (diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot)(nodes)
+        else:
+            raise Refused("NO_TASKS", f"Run {view.id} has spawned no tasks. Without --tasks, its path is drawn.")
+    if format == "svg":
+        from waystate.machine.svg import svg
+
+        text = svg(text)
+    text = text.rstrip("\n")
+    if output is not None:
+        write_atomically(output, f"{text}\n".encode())
+    cli.answer({"format": format, "output": output, "text": text}, text if output is None else f"Wrote {output}.")
+
+
+def _chosen(cli: Invocation, name: str | None) -> Definition:
+    workflows = cli.app.workflows
+    if name is None:  # Beside one that users start, the others are seldom meant.
+        found = [each for each in workflows if each.name != "proxy_default" and not each.internal] or workflows
+    else:
+        found = [each for each in workflows if each.name == name]
+    if len(found) != 1:
+        known = ", ".join(str(each.name) for each in workflows) or "none"
+        raise Misuse(f"Choose a workflow with --workflow. {cli.app.source} has: {known}.")
+    return compiled(found[0], proved=False)
+
+
+def _breach(cli: Invocation, definition: Definition) -> tuple[Move, ...]:
+    for rule, path in prove(definition):
+        if path is not None:
+            cli.note(f"The marked path breaks the rule that {describe(rule)}.", "yellow")
+            return path
+    return ()

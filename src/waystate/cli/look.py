@@ -1,0 +1,157 @@
+"""The commands that read many runs, or compare and verify one: list, inbox, diff and verify."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import typer
+
+from waystate.cli.invocation import Invocation
+from waystate.cli.options import Labels, RunId, pairs
+from waystate.cli.progress import ticking
+from waystate.cli.runs import ago, count, span
+from waystate.cli.terminal import encoded, line
+from waystate.engine import reading
+from waystate.engine.arguments import query
+from waystate.journal.store import Query, Row, Store
+from waystate.values.errors import StoreError
+
+Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+OfWorkflow = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only runs of this workflow.")]
+Parent = Annotated[str | None, typer.Option("--parent", metavar="RUN", help="Only this run's children.")]
+Page = Annotated[int, typer.Option("--limit", metavar="N", min=0, max=10**9, help="At most this many; 0 for all.")]
+After = Annotated[str | None, typer.Option("--after", metavar="RUN", help="The next page, after this run.")]
+
+
+def list_(
+    cli: Invocation,
+    workflow: OfWorkflow = None,
+    state: Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only runs in this state.")] = None,
+    status: Annotated[Status | None, typer.Option("--status", help="Only runs with this status.")] = None,
+    label: Labels = None,
+    parent: Parent = None,
+    limit: Page = 50,
+    after: After = None,
+) -> None:
+    """List runs, the newest first."""
+    wanted = replace(query(workflow, state, status, pairs("--label", label)), newest_first=True)
+    store = cli.reader._engine.store
+    rows = store.rows(_paged(cli, wanted, parent, limit, after))
+    page = rows[: limit or None]
+    if cli.json:
+        cli.answer([_row_json(store, row) for row in page])
+    elif page:
+        cells = [(row.id, row.workflow, row.summary.state, row.summary.status, ago(row.updated)) for row in page]
+        cli.table(("RUN", "WORKFLOW", "STATE", "STATUS", "MOVED"), cells)
+    else:
+        cli.say("No runs.")
+    if len(rows) > len(page):
+        cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
+
+
+def inbox(
+    cli: Invocation,
+    workflow: OfWorkflow = None,
+    label: Labels = None,
+    parent: Parent = None,
+    limit: Page = 50,
+    after: After = None,
+) -> None:
+    """List the runs that wait for a person, the oldest first."""
+    wanted = query(workflow, labels=pairs("--label", label), awaiting="human")
+    runs = reading.runs(cli.reader._engine, _paged(cli, wanted, parent, limit, after))
+    page, found, cells = runs[: limit or None], [], []
+    now = datetime.now(UTC).timestamp()
+    for run in page:
+        offers = {name: asdict(offer) for name, offer in run.transitions.items() if offer.actor == "human"}
+        facts = {
+            name: getattr(run, name) for name in ("id", "workflow", "state", "version", "goal", "parent", "labels")
+        }
+        found.append(facts | {"since": _moment(run._facts.entered), "transitions": offers})
+        cells.append((run.id, run.workflow, run.state, run.version, span(now - run._facts.entered), ", ".join(offers)))
+    cli.answer(found, None if page else "Nothing waits for a person.")
+    if page:
+        cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), cells)
+    if len(runs) > len(page):
+        cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
+
+
+def _paged(cli: Invocation, wanted: Query, parent: str | None, limit: int, after: str | None) -> Query:
+    """One more than a page, which tells whether there is another."""
+    parent, after = (None if each is None else cli.run_id(each) for each in (parent, after))
+    return replace(wanted, parent=parent, after=after, limit=limit + 1 if limit else None)
+
+
+def _row_json(store: Store, row: Row) -> dict[str, Any]:
+    return {
+        "id": row.id,
+        "workflow": row.workflow,
+        "state": row.summary.state,
+        "status": row.summary.status,
+        "parent": row.parent,
+        "labels": store.labels(row.id),
+        "created": _moment(row.created),
+        "moved": _moment(row.updated),
+    }
+
+
+def _moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat()
+
+
+def diff(
+    cli: Invocation,
+    run: RunId,
+    a: Annotated[
+        int | None, typer.Argument(metavar="A", help="From this version; by default the one before B.")
+    ] = None,
+    b: Annotated[int | None, typer.Argument(metavar="B", help="To this version; by default the latest.")] = None,
+) -> None:
+    """Show how the context changed between two versions."""
+    id = cli.run_id(run)
+    b = cli.reader.get(id).version if b is None else b
+    a = max(b - 1, 0) if a is None else a
+    changes = cli.reader.diff(id, a, b)
+    listed = {path: {"old": old, "new": new} for path, (old, new) in changes.items()}
+    cli.answer({"from": a, "to": b, "changes": listed}, f"{count(len(changes), 'change')} from version {a} to {b}.")
+    for path, (old, new) in () if cli.json else changes.items():
+        cli.say(line(path), "bold")
+        if old is not None:
+            cli.wrap(encoded(old, ascii=False), "  - ", "red")
+        if new is not None or old is None:
+            cli.wrap(encoded(new, ascii=False), "  + ", "green")
+
+
+def verify(
+    cli: Invocation,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
+) -> int:
+    """Check each journal's hash chain, and name the first entry that is not as it was written."""
+    reader = cli.reader
+    ids = [cli.run_id(each) for each in runs] if runs else (row.id for row in every(reader._engine.store, Query()))
+    heads: dict[str, str] = {}
+    broken: dict[str, dict[str, str]] = {}
+    with ticking(cli, lambda: f"verified {count(len(heads), 'run')}"):
+        for id in ids:
+            try:
+                heads[id] = reader.verify(id)
+            except StoreError as error:
+                if error.code not in ("JOURNAL_CORRUPT", "STORE_CORRUPT"):
+                    raise
+                broken[id] = {"code": error.code, "message": error.message}
+    cli.answer({"verified": heads, "broken": broken})
+    for id, head in heads.items() if runs else ():
+        cli.say(f"Run {id} has the head\n  {head}")
+    for fault in broken.values():
+        cli.wrap(f"{fault['code']}: {fault['message']}", style="red")
+    cli.say(f"Verified {count(len(heads), 'run')}" + (f"; {len(broken):,} broken." if broken else "."))
+    return int(bool(broken))
+
+
+def every(store: Store, wanted: Query) -> Iterator[Row]:
+    """All the runs that a query finds, a page at a time."""
+    after = None
+    while page := store.rows(replace(wanted, after=after, limit=1000)):
+        yield from page
+        after = page[-1].id

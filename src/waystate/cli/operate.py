@@ -1,0 +1,202 @@
+"""The operator's commands: fork, cancel, retry, resolve, migrate, delete and copy."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from waystate.cli.act import driven
+from waystate.cli.invocation import Invocation
+from waystate.cli.look import OfWorkflow, every
+from waystate.cli.options import Bounds, Human, RunId, limits, person, read_json
+from waystate.cli.progress import ticking
+from waystate.cli.runs import count, headline, next_steps, run_json
+from waystate.cli.terminal import Misuse
+from waystate.engine.acting import OPEN, descendants
+from waystate.engine.arguments import query
+from waystate.engine.engine import Engine
+from waystate.journal import copy as copying
+from waystate.journal.store import open_store
+from waystate.machine.actor import OPERATOR, Actor
+from waystate.values.errors import Refused
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
+
+# How many families one transaction deletes, so that workers are never kept waiting long.
+_BATCH = 200
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def _operator(human: str | None) -> Actor:
+    try:
+        return person(human)
+    except Misuse:  # An account without a name, as in some containers.
+        return OPERATOR
+
+
+def fork(
+    cli: Invocation,
+    run: RunId,
+    at: Annotated[int | None, typer.Option("--at", metavar="VERSION", help="By default, the latest.")] = None,
+    human: Human = None,
+) -> None:
+    """Make a new run from a version of another, with its past. Nothing drives it until resume or submit."""
+    copy = cli.reader.fork(cli.run_id(run), at, actor=_operator(human))
+    cli.answer(run_json(copy))
+    headline(cli, copy)
+    next_steps(cli, copy)
+    if copy.status == "running":
+        cli.say(f"Next: {cli.command('resume', copy.id)}")
+
+
+def cancel(cli: Invocation, run: RunId, human: Human = None) -> None:
+    """End a run and all its descendants. With --app, a parent that waited for it is driven on."""
+    id = cli.run_id(run)
+    cli.reports_failures = True
+    ended = (cli.runtime(cli.app) if cli.app_option else cli.reader).cancel(id, actor=_operator(human))
+    cli.answer(run_json(ended))
+    headline(cli, ended)
+
+
+def retry(cli: Invocation, run: RunId, limit: Bounds = None, human: Human = None) -> int:
+    """Revive a failed run, and run again only what did not complete. Limits that are not named stay as they are."""
+    id = cli.run_id(run)
+    runtime = cli.runtime(cli.app_for(id))
+    bounds = limits(limit, runtime.get(id).limits)
+    return driven(cli, runtime, id, lambda: runtime.retry(id, bounds, actor=_operator(human)))
+
+
+def resolve(
+    cli: Invocation,
+    run: RunId,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="The failed task's id, from `waystate show`.")],
+    output: Annotated[
+        str | None,
+        typer.Argument(metavar="OUTPUT", help="JSON, @FILE or -. For a step, the name of its transition."),
+    ] = None,
+    human: Human = None,
+) -> int:
+    """Revive a failed run by recording what a task really did, without running it again."""
+    id = cli.run_id(run)
+    standing = cli.reader.get(id)
+    state = standing._facts.definition.states.get(standing.state)
+    given = output if state and output in state.own else read_json(output, "output")
+    runtime = cli.runtime(cli.app_for(id))
+    return driven(cli, runtime, id, lambda: runtime.resolve(id, task, given, actor=_operator(human)))
+
+
+def migrate(
+    cli: Invocation,
+    workflow: Annotated[str | None, typer.Argument(metavar="WORKFLOW", help="By default, all of the app's.")] = None,
+    dry_run: DryRun = False,
+) -> int:
+    """Carry open runs over to the app's workflows, and name each run that they cannot continue, with the reason."""
+    runtime, store = cli.runtime(cli.app), cli.reader._engine.store
+    migrated: list[str] = []
+    refused: dict[str, str] = {}
+    for name in runtime._engine.workflows if workflow is None else [workflow]:
+        with ticking(cli, f"going through the open runs of {name}".__str__):
+            outcome = runtime.migrate(name, dry_run)
+        migrated += outcome.migrated
+        refused |= outcome.refused
+    strays: dict[str, int] = {}
+    for name, _, status, number in store.counts() if workflow is None else ():
+        if status in OPEN and name not in runtime._engine.workflows:
+            strays[name] = strays.get(name, 0) + number
+    cli.answer({"dry_run": dry_run, "migrated": migrated, "refused": refused, "other_workflows": strays})
+    for reason in refused.values():
+        cli.wrap(reason, "- ", "red")
+    for name, number in strays.items():
+        cli.wrap(f"The store also has {count(number, 'open run')} of {name!r}, which this app lacks.", "- ", "yellow")
+    done, stranded = ("Would migrate", "would be") if dry_run else ("Migrated", "left")
+    cli.say(f"{done} {count(len(migrated), 'run')}; {len(refused):,} {stranded} stranded.")
+    return int(bool(refused))
+
+
+def delete(
+    cli: Invocation,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")] = None,
+    age: Annotated[
+        str | None,
+        typer.Option("--ended-before", metavar="AGE", help="All that ended longer ago than this: 30d, 12h, 15m."),
+    ] = None,
+    workflow: OfWorkflow = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Remove completed and cancelled runs for good, each with its descendants.
+
+    --ended-before goes by whole families: a child stays for as long as its parent does.
+    """
+    if bool(runs) == (age is not None) or (runs and workflow is not None):
+        raise Misuse("Name the runs to delete, or give --ended-before AGE and perhaps --workflow, but not both.")
+    before = None if age is None else time.time() - _seconds(age)
+    engine, gone = cli.reader._engine, dict[str, None]()
+    if before is None:
+        ids = [cli.run_id(each) for each in runs or ()]
+        for id in ids:
+            if (row := engine.store.row(id)) and row.summary.status in OPEN:
+                advice = "Cancel it first. Nothing was deleted."
+                raise Refused("RUN_OPEN", f"Run {id} is {row.summary.status}, and has not ended. {advice}")
+        for id in ids:
+            if id not in gone:
+                gone |= dict.fromkeys(descendants(engine, id))
+                if not dry_run:
+                    cli.reader.delete(id)
+    else:
+        with ticking(cli, lambda: f"{count(len(gone), 'run')} so far"):
+            for batch in _ended(engine, workflow, before, dry_run):
+                gone |= dict.fromkeys(batch)
+    summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(gone), 'run')}."
+    cli.answer({"dry_run": dry_run, "deleted": [*gone]}, summary)
+
+
+def _ended(engine: Engine, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
+    """Delete the families that ended before then, and give the ids of each batch."""
+    wanted = replace(query(workflow), statuses=("completed", "cancelled"), roots_only=True, updated_before=before)
+    if dry_run:
+        yield from (descendants(engine, row.id) for row in every(engine.store, wanted))
+        return
+    while roots := engine.store.rows(replace(wanted, limit=_BATCH)):
+        ids = [id for root in roots for id in descendants(engine, root.id)]
+        engine.store.delete(ids)
+        yield ids
+
+
+def _seconds(age: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([a-z]+)", age.strip())
+    if found is None or found[2] not in _UNITS:
+        raise Misuse(f"An age is a number and a unit (s, m, h, d or w), such as 30d, not {age!r}.")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def copy(
+    cli: Invocation,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A path or a postgresql:// URL.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="The same. It is made if it is not there.")],
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
+) -> int:
+    """Copy runs with their families, timers and hash chains to another store, verified. It is safe to run again."""
+    cli.store_option = source
+    origin, ids = cli.reader._engine.store, [cli.run_id(each) for each in runs] if runs else None
+    standing = ["reading the source"]
+
+    def advanced(done: int, total: int) -> None:
+        standing[0] = f"{done:,} of {total:,} families"
+
+    with closing(open_store(os.path.expanduser(target))) as store, ticking(cli, lambda: standing[0]):
+        copied, unchanged, refused = copying.copy(origin, store, ids, advanced)
+    errors = {id: {"code": error.code, "message": error.message} for id, error in refused.items()}
+    cli.answer(
+        {"source": origin.name, "target": store.name, "copied": copied, "unchanged": unchanged, "refused": errors}
+    )
+    for error in dict.fromkeys(refused.values()):
+        cli.wrap(f"{error.code}: {error.message}", "- ", "red")
+    cli.say(f"Copied {count(len(copied), 'run')} from {origin.name} to {store.name}.")
+    if unchanged or refused:
+        cli.say(f"Already there: {len(unchanged):,}. Refused: {len(refused):,}.")
+    return int(bool(refused))

@@ -1,0 +1,128 @@
+"""How a run is told: as JSON, and as a few lines that end with what can be done next."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from waystate.cli.invocation import Invocation
+from waystate.cli.terminal import STATUS_STYLES, encoded, line
+from waystate.machine.run import Failure, Offer, Run, Task
+
+# How many of a run's waiting children are named.
+_PENDING = 10
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    """What `--json` prints for a run."""
+    plain = ("id", "workflow", "state", "status", "version", "seq", "goal", "spent", "labels", "parent", "pending")
+    return {name: getattr(run, name) for name in plain} | {
+        "created": run.created.isoformat(),
+        "updated": run.updated.isoformat(),
+        "limits": asdict(run.limits),
+        "error": _failure_json(run.error),
+        "transitions": {name: asdict(offer) for name, offer in run.transitions.items()},
+        "tasks": [_task_json(task) for task in run.tasks],
+        "context": run._context,
+        "memory": run._memory,
+    }
+
+
+def _task_json(task: Task) -> dict[str, Any]:
+    plain = ("id", "name", "description", "status", "after", "attempts", "child", "parent", "optional")
+    return {name: getattr(task, name) for name in plain} | {
+        "began": task.began and task.began.isoformat(),
+        "ended": task.ended and task.ended.isoformat(),
+        "inputs": task._stored[0],
+        "output": task._stored[1],
+        "error": _failure_json(task.error),
+    }
+
+
+def _failure_json(failure: Failure | None) -> dict[str, Any] | None:
+    return None if failure is None else asdict(failure)
+
+
+def report(cli: Invocation, run: Run) -> int:
+    """Print where a run came to rest. Returns the exit code: 1 if it failed or was cancelled."""
+    if cli.json:
+        cli.answer(run_json(run))
+    else:
+        headline(cli, run)
+        if run.status == "completed":
+            fields(cli, run._context)
+        if run.error:
+            cli.wrap(f"{run.error.code}: {run.error.message}", "  ", "red")
+        next_steps(cli, run)
+        if run.error:
+            cli.say(f"Look closer: {cli.command('show', run.id)}")
+    return int(run.error is not None or run.status == "cancelled")
+
+
+def headline(cli: Invocation, run: Run) -> None:
+    """Which run it is, and where it stands."""
+    verb = {"waiting": "is waiting", "running": "is running", "cancelled": "was cancelled"}.get(run.status, run.status)
+    text = f"Run {run.id} ({run.workflow}) {verb} in {run.state!r}, at version {run.version}."
+    cli.wrap(text, style=STATUS_STYLES.get(run.status))
+    if run.goal and run.status == "waiting":
+        cli.wrap(run.goal, "Goal: ")
+
+
+def fields(cli: Invocation, values: Any, full: bool = False) -> None:
+    """A line for each key, cut to fit unless `full`."""
+    for name, value in values.items() if isinstance(values, dict) else [("value", values)]:
+        if full:
+            cli.wrap(encoded(value, ascii=False), f"  {name}: ")
+        else:
+            cli.say(line(f"  {name}: {encoded(value, ascii=False)[:2000]}", cli.width))
+
+
+def next_steps(cli: Invocation, run: Run) -> None:
+    """What can be submitted, which children wait, and the command that moves the run on."""
+    if run.transitions:
+        cli.say("It can take:")
+    for name, offer in run.transitions.items():
+        cli.wrap(_offer(offer), f"  {name} ")
+    if run.pending:
+        cli.say("It waits for these child runs:")
+    names = {task.child: task.description or task.name for task in run.tasks} if run.pending else {}
+    for child in run.pending[:_PENDING]:
+        cli.say(line(f"  {child}  {names.get(child, '')}".rstrip(), cli.width))
+    if len(run.pending) > _PENDING:
+        cli.say(f"  and {len(run.pending) - _PENDING} more: {cli.command('list', '--parent', run.id)}")
+    if run.status == "failed":
+        limit = ["--limit", "NAME=N"] if run.error and run.error.code == "LIMIT_REACHED" else []
+        cli.say(f"Next: {cli.command('retry', run.id, *limit)}")
+    elif run.transitions:
+        name, offer = min(run.transitions.items(), key=lambda each: each[1].actor != "human")
+        words = ["approve" if offer.actor == "human" else "submit", run.id]
+        words += [name if len(run.transitions) == 1 else "TRANSITION"]
+        words += ["ARGUMENTS"] if len(run.transitions) == 1 and (offer.schema or {}).get("required") else []
+        cli.say(f"Next: {cli.command(*words)}")
+
+
+def _offer(offer: Offer) -> str:
+    schema = offer.schema or {}
+    required = schema.get("required", ())
+    names = [name if name in required else f"[{name}]" for name in schema.get("properties", ())]
+    notes = ["for a person"] * (offer.actor == "human") + [f"role {offer.role}"] * (offer.role is not None)
+    notes += [f"arguments: {', '.join(names)}"] * bool(names)
+    return ("stays put" if offer.target is None else f"-> {offer.target}") + (f" ({'; '.join(notes)})" if notes else "")
+
+
+def span(seconds: float) -> str:
+    """A length of time, roughly."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{int(seconds < 10)}f} s"
+
+
+def ago(moment: float) -> str:
+    """How long ago, or how long from now."""
+    gone = time.time() - moment
+    return "just now" if 0 <= gone < 1 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"
+
+
+def count(number: int, noun: str) -> str:
+    """A number of things: "1 run", "2 runs"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

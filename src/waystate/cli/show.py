@@ -1,0 +1,127 @@
+"""`waystate show`: one run in full."""
+
+import time
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from waystate.cli.invocation import Invocation
+from waystate.cli.options import RunId
+from waystate.cli.runs import ago, fields, headline, next_steps, run_json, span
+from waystate.cli.terminal import STATUS_STYLES, columns, line
+from waystate.engine import reading
+from waystate.machine.run import Run, Task
+from waystate.machine.state import RunState
+
+# Of more tasks than this, those that need attention are shown first.
+_TASKS = 40
+_ATTENTION = ("failed", "waiting", "running")
+# About the year 2900, which every platform can still print.
+_FAR = 3e10
+
+
+def show(
+    cli: Invocation,
+    run: RunId,
+    at: Annotated[int | None, typer.Option("--at", metavar="VERSION", help="As it stood at this version.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Whole values, and every task and its traceback.")] = False,
+) -> None:
+    """Show where a run stands: its context, tasks, timers, spend and error, and what it can take.
+
+    With --app, it also says if that code could not continue the run.
+    """
+    id = cli.run_id(run)
+    engine = (cli.runtime(cli.app) if cli.app_option else cli.reader)._engine
+    live = reading.load(engine, id, at)
+    view, timers = engine.view(live, check=at is None), _timers(live.run)
+    if cli.json:
+        due = [{"name": name, "due": datetime.fromtimestamp(min(when, _FAR), UTC).isoformat()} for when, name in timers]
+        cli.answer(run_json(view) | {"timers": due})
+        return
+    headline(cli, view)
+    cli.say(f"Started {view.created.astimezone():%Y-%m-%d %H:%M:%S}; last changed {ago(view.updated.timestamp())}.")
+    if view.parent:
+        cli.say(f"Parent: {view.parent}")
+    if view.labels:
+        cli.wrap(", ".join(f"{name}={value}" for name, value in view.labels.items()), "Labels: ")
+    if view.spent or view.limits.cost is not None:
+        cli.say(f"Spent: {view.spent:.10g}" + ("" if view.limits.cost is None else f" of {view.limits.cost:.10g}"))
+    for heading, values in (("Context", view._context), ("Memory", dict(view._memory))):
+        if values:
+            cli.say(f"\n{heading}", "bold")
+            fields(cli, values, full)
+    _tasks(cli, view.tasks, full)
+    if timers:
+        cli.say("\nTimers", "bold")
+    for when, name in timers[: None if full else _TASKS]:
+        cli.wrap(f"{name}: due {ago(when)}", "  ")
+    _error(cli, view)
+    if view.transitions or view.pending or view.status == "failed":
+        cli.say()
+        next_steps(cli, view)
+
+
+def _timers(run: RunState) -> list[tuple[float, str]]:
+    """Every stored time that is still to be acted on."""
+    if run.ended:
+        return []
+    times = [*run.timers.items(), ("the deadline", run.deadline), ("the time limit", run.expires)]
+    waiting = (task for task in run.graph.tasks.values() if task.status == "pending")
+    times += [(f"the next attempt at {task.name}", task.not_before) for task in waiting]
+    return sorted((when, name) for name, when in times if when is not None)
+
+
+def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
+    if not tasks:
+        return
+    tally = ", ".join(f"{number:,} {status}" for status, number in Counter(task.status for task in tasks).items())
+    cli.say(f"\nTasks: {tally}", "bold")
+    by_id = {task.id: task for task in tasks}
+    below: dict[str | None, list[Task]] = defaultdict(list)
+    kept: set[str | None] = {None}
+    for task in sorted(tasks, key=lambda task: task.status not in _ATTENTION)[: None if full else _TASKS]:
+        up: str | None = task.id
+        while up is not None and up not in kept:
+            kept.add(up)
+            up = by_id[up].parent
+    for task in tasks:
+        if task.id in kept:
+            below[task.parent].append(task)
+    stack, digits = [(task, 0) for task in reversed(below[None])], len(tasks[-1].id)
+    while stack:
+        task, depth = stack.pop()
+        stack += [(each, depth + 1) for each in reversed(below[task.id])]
+        lead = f"  {task.id:>{digits}}  {task.status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
+        cli.say(lead + line(_about(task), cli.width - columns(lead)), STATUS_STYLES.get(task.status))
+        if task.error and task.status != "completed":
+            message = f"{task.error.code}: {task.error.message}"
+            cli.wrap(message if full else line(message, 200), " " * (digits + 6), "red")
+            for text in (task.error.traceback or "").splitlines() if full else ():
+                cli.say(f"{' ' * (digits + 6)}{text}", "dim")
+    if len(tasks) >= len(kept):
+        cli.say(f"  and {len(tasks) - len(kept) + 1:,} more; --full shows all.", "dim")
+
+
+def _took(task: Task) -> str:
+    if task.began is None:
+        return ""
+    return span((task.ended.timestamp() if task.ended else time.time()) - task.began.timestamp())
+
+
+def _about(task: Task) -> str:
+    notes = [f"run {task.child}"] * bool(task.child) + [f"{task.attempts} attempts"] * (task.attempts > 1)
+    notes += ["optional"] * task.optional
+    if task.after:
+        notes.append(f"after {', '.join(task.after)}" if len(task.after) <= 4 else f"after {len(task.after):,} tasks")
+    return task.name + (f" ({'; '.join(notes)})" if notes else "") + (f": {task.description}" * bool(task.description))
+
+
+def _error(cli: Invocation, run: Run) -> None:
+    if run.error is None:
+        return
+    cli.say("\nError" + (f" in task {run.error.task_id}" if run.error.task_id else ""), "bold")
+    cli.wrap(f"{run.error.code}: {run.error.message}", "  ", "red")
+    for text in (run.error.traceback or "").splitlines():
+        cli.say(f"  {text}", "dim")

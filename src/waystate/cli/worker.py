@@ -1,0 +1,80 @@
+"""`waystate worker`: drive every run that is due, and stop without losing work."""
+
+import signal
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread, current_thread, main_thread
+from typing import Annotated, Any
+
+import typer
+
+from waystate.cli.invocation import Invocation
+from waystate.engine.live import Live
+from waystate.machine.entry import Entry
+
+_MOVES = frozenset({"transition", "completed", "failed", "cancelled", "reported"})
+
+
+def worker(
+    cli: Invocation,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Stop when no run is due.")] = False,
+    dispatch: Annotated[
+        str | None, typer.Option("--dispatch", metavar="URL", help="Take runs from temporal://HOST:PORT/QUEUE.")
+    ] = None,
+    grace: Annotated[
+        float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
+    ] = 30,
+) -> None:
+    """Drive every run that is due, and print a line for each that comes to rest.
+
+    SIGTERM or Ctrl-C lets running work finish and hands the rest back. A second one stops at once.
+    """
+    runtime = cli.runtime(cli.app, dispatch)
+    # A run that came to rest, the error that ended the work, "stop" or "done". A signal handler may put to it.
+    news: SimpleQueue[dict[str, Any] | BaseException | str] = SimpleQueue()
+    stopping = False
+
+    def heard(live: Live, entries: list[Entry]) -> None:
+        if live.run.status != "running" and any(entry.kind in _MOVES for entry in entries):
+            news.put({name: getattr(live.run, name) for name in ("id", "workflow", "state", "status", "version")})
+
+    def signalled(number: int, frame: object) -> None:
+        nonlocal stopping
+        if stopping:
+            raise KeyboardInterrupt
+        stopping = True
+        news.put("stop")
+
+    def work() -> None:
+        try:
+            runtime.work(until_idle)
+            news.put("done")
+        except BaseException as error:
+            news.put(error)
+
+    def tell(run: dict[str, Any]) -> None:
+        cli.answer(run, f"{run['id']}  {run['workflow']}  {run['status']} in {run['state']!r}", indent=None)
+
+    runtime._engine.listen(heard)
+    for number in (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ():
+        cli.held.callback(signal.signal, number, signal.signal(number, signalled))
+    store = runtime._engine.store
+    absent = "" if store.exists() else ", which does not exist yet"
+    cli.note(f"Working on {', '.join(runtime._engine.workflows)} in {store.name}{absent}.", "dim")
+    Thread(target=work, name="waystate worker", daemon=True).start()
+    while isinstance(item := _next(news), dict):
+        tell(item)
+    if isinstance(item, BaseException):
+        raise item
+    if item == "stop":
+        cli.note(f"Stopping. Running work has {grace:g} s to finish.", "dim")
+    runtime.close(grace)
+    while not news.empty():
+        if isinstance(item := news.get(), dict):
+            tell(item)
+
+
+def _next(news: SimpleQueue[Any]) -> Any:
+    while True:
+        with suppress(Empty):  # On Windows a signal is only handled between waits.
+            return news.get(timeout=1)
