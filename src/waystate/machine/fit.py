@@ -49,9 +49,7 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
         migration = workflow.migrations.get(version)
         if migration is not None:
             after = _migrated(migration, version, context)
-            # Only a state that takes a name of its own is the same state to the rules. Other moves pass nothing.
-            targets = list(migration.states.values())
-            same = {old: new for old, new in migration.states.items() if new not in names and targets.count(new) == 1}
+            same = _renames(migration, names, workflow)
             names = {migration.states.get(each, each) for each in names}
             changes.append({"revision": version + 1, "states": dict(migration.states), "renamed": same})
             changes[-1]["patch"] = diff(context, after)
@@ -78,6 +76,16 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
             last.setdefault("memories", {})[new] = patch
     entries = [run.entry(scope.now, kind, data) for data in (*changes, last)]
     return [each._replace(seq=each.seq + index, version=each.version + index) for index, each in enumerate(entries)]
+
+
+def _renames(migration: Migration, names: set[str], workflow: Definition) -> dict[str, str]:
+    """Only a state that gives up its name for one of its own is the same to the rules. Other moves pass nothing."""
+    targets = list(migration.states.values())
+    return {
+        old: new
+        for old, new in migration.states.items()
+        if old not in workflow.states and new not in names and targets.count(new) == 1
+    }
 
 
 def _migrated(migration: Migration, version: int, context: Json) -> Json:
