@@ -1,0 +1,1 @@
+"""The MCP gateway: seven tools in front of any number of workflows and upstream tools."""

@@ -1,0 +1,119 @@
+"""Serving many clients over streamable HTTP."""
+
+import asyncio
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+from typing import Any
+
+import uvicorn
+from mcp.server import Server
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from waystate.gateway.agents import ANYONE, Tokens
+from waystate.gateway.server import AGENT_KEY
+from waystate.values.errors import WaystateError
+from waystate.values.strict import MAX_BYTES
+
+_ADDRESS = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]:|(?P<host>[^:/\s]+):)?(?P<port>[0-9]{1,5})")
+
+
+def parse_address(text: str) -> tuple[str, int] | None:
+    """The host and port of `[HOST:]PORT`."""
+    match = _ADDRESS.fullmatch(text)
+    if match is None or int(match["port"]) > 65535:
+        return None
+    return match["bracketed"] or match["host"] or "127.0.0.1", int(match["port"])
+
+
+class Http:
+    """It has its port from the start, so that a wrong address is reported before any upstream is opened."""
+
+    def __init__(self, host: str, port: int, tokens: Tokens | None) -> None:
+        self.tokens = tokens
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
+            family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+            loopback = ip_address(address[0]).is_loopback
+            if tokens is None and not loopback:
+                message = (
+                    f"Other machines can reach {host}, so callers need tokens. Give --tokens FILE, or only a port."
+                )
+                raise WaystateError("TOKENS_REQUIRED", message)
+            self._socket = socket.socket(family, kind, protocol)
+            if os.name != "nt":  # There it would let two servers share a port.
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._socket.bind(address)
+            self._socket.listen(2048)
+        except (OSError, UnicodeError) as error:
+            message = f"{host!r}, port {port}, cannot be served: {getattr(error, 'strerror', error)}. Give another."
+            raise WaystateError("ADDRESS_UNAVAILABLE", message) from None
+        name, port = f"[{host}]" if ":" in host else host, self._socket.getsockname()[1]
+        self.url = f"http://{name}:{port}/mcp"
+        # A page on another site can point its own name at loopback. Elsewhere the names are unknown, and tokens guard.
+        own = [name, "localhost", "127.0.0.1", "[::1]"] if loopback else []
+        self._security = TransportSecuritySettings(
+            validate_host=loopback,
+            allowed_hosts=[*own, *(f"{each}:*" for each in own)],
+            allowed_origins=[f"http://{each}:{port}" for each in own],
+        )
+
+    async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
+        """Answer until `drained`."""
+        # Above the limit on an entry, so that most requests which are too large get a tool's error, with a code.
+        self._sessions = StreamableHTTPSessionManager(
+            server, security_settings=self._security, max_request_body_size=2 * MAX_BYTES
+        )
+        settings = uvicorn.Config(
+            self._respond,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=2,
+        )
+        web = _Uvicorn(settings)
+        async with self._sessions.run():
+            serving = asyncio.create_task(web.serve([self._socket]))
+            serving.add_done_callback(lambda _: stop())
+            await drained.wait()
+            web.should_exit = True
+        await serving
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        authorization = dict(scope["headers"]).get(b"authorization", b"")
+        agent = ANYONE if self.tokens is None else self.tokens.bearer(authorization)
+        if agent is None:
+            response = _error(401, "UNAUTHORIZED", "Send a token of this gateway, as: Authorization: Bearer TOKEN")
+            response.headers["www-authenticate"] = "Bearer"
+        elif scope["path"].rstrip("/") != "/mcp":
+            response = _error(404, "NOT_FOUND", "The gateway is at /mcp.")
+        else:
+            # With a user, the SDK keeps each session to the agent that opened it.
+            user = AuthenticatedUser(AccessToken(token="", client_id=agent.actor.name, scopes=[]))
+            await self._sessions.handle_request({**scope, AGENT_KEY: agent, "user": user}, receive, send)
+            return
+        await response(scope, receive, send)
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the gateway's, which drains first."""
+        yield
+
+
+def _error(status: int, code: str, message: str) -> JSONResponse:
+    # As JSON-RPC, which is what clients show.
+    error = {"code": -32600, "message": f"{code}: {message}"}
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status)

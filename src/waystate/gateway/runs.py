@@ -1,0 +1,228 @@
+"""The four tools that read and move runs, and the shape of their answers. They block, so they run off the loop."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+from uuid import uuid4
+
+from waystate.config.inputs import CLOSED
+from waystate.config.mappings import prefill
+from waystate.engine.live import Live
+from waystate.engine.runtime import Runtime
+from waystate.gateway.agents import OWNER_LABEL, Agent
+from waystate.gateway.tools import Names
+from waystate.journal.replay import unseal
+from waystate.machine.actor import is_name
+from waystate.machine.checks import suggest
+from waystate.machine.definition import Edge
+from waystate.machine.entry import Entry
+from waystate.machine.moves import refusal
+from waystate.machine.run import Run
+from waystate.values.errors import Refused
+from waystate.values.strict import Json
+
+# The workflow's own verdicts on a move. They are ordinary results, where any other error is a tool's.
+_REJECTIONS = (
+    "STALE_WORKFLOW_VERSION",
+    "INVALID_TRANSITION",
+    "BUSY",
+    "ACTOR_MISMATCH",
+    "INPUT_SCHEMA_VIOLATION",
+    "GUARD_REJECTED",
+)
+_FAILURES = ("EXECUTOR_FAILED", "CHAIN_FAILED")
+
+
+class Answer(NamedTuple):
+    """A tool's result: its JSON, the content blocks that upstreams sent, and whether it is a tool error."""
+
+    value: Json
+    blocks: Sequence[Json] = ()
+    is_error: bool = False
+
+
+class Runs:
+    """What one agent can do with the runs of a runtime."""
+
+    def __init__(self, runtime: Runtime, names: Names, agent: Agent) -> None:
+        self._runtime, self._engine, self._names, self._agent = runtime, runtime._engine, names, agent
+
+    def start(self, workflow: str, input: Json) -> Answer:
+        """`workflow.start`."""
+        offered = [name for name, each in self._engine.workflows.items() if not each.internal]
+        if workflow not in offered:
+            advice = suggest(workflow, offered) or " Search for the ones that there are."
+            raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {workflow!r}.{advice}")
+        actor = self._agent.actor
+        labels = {OWNER_LABEL: actor.name} if self._agent.named else None
+        run = self._runtime.start(workflow, input, f"wf_{uuid4().hex}", actor, labels)
+        return self._moved(run, "started", self._transitions(run, run.version))
+
+    def get(self, id: str) -> Answer:
+        """`workflow.get`."""
+        self._reach(id)
+        run, hidden = self._look(id)
+        status = {"waiting": "timed_out" if self._timed_out(run) else "waiting_for_action"}.get(run.status, run.status)
+        return Answer(self._shown(run, hidden, status, _error_of(run)))
+
+    def submit(self, id: str, version: int, transition: str, arguments: Json) -> Answer:
+        """`workflow.submit`."""
+        self._reach(id)
+        try:
+            run = self._runtime.submit(id, transition, arguments, self._agent.actor, version)
+        except Refused as refused:
+            run, hidden = self._look(id)
+            error = _error(refused.code, refused.message, transition, refused._recorded.get("details"))
+            status = "failed" if "claim" in refused._recorded else "rejected"
+            if refused.code == "STALE_WORKFLOW_VERSION" and self._timed_out(run):
+                status = "timed_out"
+            return Answer(self._shown(run, hidden, status, error), is_error=_is_tool_error(error))
+        moves = [each for each in self._transitions(run, run.version - version) if each.version > version]
+        # Only one caller's move can follow a version, so the first is this one's, and the second another's.
+        callers = [at for at, each in enumerate(moves) if each.data["via"] == "caller"] + [len(moves)] * 2
+        return self._moved(run, "executed", moves[callers[0] : callers[1]], "" if moves else transition)
+
+    def explain(self, id: str, transition: str) -> Answer:
+        """`workflow.explain`. It goes by the state's declared transitions, and runs no guard."""
+        self._reach(id)
+        run, _ = self._look(id)
+        state = run._facts.definition.states.get(run.state)
+        edges = state.edges if state is not None else {}
+        waits = run.status == "waiting" and not run.pending and run._facts.edges
+        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if waits else run._facts.edges
+        legal, edge = [each.name for each in usable if self._is_offered(each)], edges.get(transition)
+        return Answer(
+            {
+                "workflowId": id,
+                "currentState": run.state,
+                "transition": transition,
+                "allowedFromCurrentState": transition in legal,
+                "actor": "agent" if edge is None else _actor(edge),
+                "deterministic": edge is not None and edge.by != "caller",
+                "legalTransitionsNow": legal,
+            }
+        )
+
+    def _reaches(self, id: str) -> bool:
+        store, agent = self._engine.store, self._agent
+        row = store.row(id) if is_name(id) else None
+        workflow = self._engine.workflows.get(row.workflow) if row else None
+        if workflow is None or workflow.internal:
+            return False
+        return agent.reaches_all or store.labels(id).get(OWNER_LABEL) == agent.actor.name
+
+    def _reach(self, id: str) -> None:
+        # One message for all, so that it tells nothing of others' runs, nor where the store is.
+        if not self._reaches(id):
+            raise Refused("UNKNOWN_RUN", f"There is no run {id!r:.300} that you can reach. Check the id, or start one.")
+
+    def _look(self, id: str) -> tuple[Run, Collection[str]]:
+        """The run as it stands, and the transitions that its link filter hides."""
+
+        def look(live: Live) -> tuple[Run, Collection[str]]:
+            run, actor = self._engine.view(live), self._agent.actor
+            judged = run._facts.edges if _filters(run) else ()
+            return run, {edge.name for edge in judged if refusal(live.run, edge, "caller", {}, actor, live)}
+
+        with self._engine.drive(id) as drive:
+            return drive.act(look, going=False)
+
+    def _transitions(self, run: Run, count: int) -> list[Entry]:
+        stored = self._engine.store.entries(run.id, 0, count, ("transition",), run.seq + 1) if count > 0 else ()
+        return [unseal(run.id, each) for each in stored]
+
+    def _timed_out(self, run: Run) -> bool:
+        latest = self._transitions(run, 1) if run._facts.definition.deadline else ()
+        return any(each.data["via"] == "deadline" for each in latest)
+
+    def _moved(self, run: Run, status: str, moves: list[Entry], attempted: str = "") -> Answer:
+        """The answer to a call that was taken, with all that it set off."""
+        run, hidden = self._look(run.id) if _filters(run) else (run, ())
+        error = _error_of(run, attempted)
+        if any(each.data["via"] == "deadline" for each in moves):
+            status = "timed_out"
+        value = self._shown(run, hidden, "failed" if error else status, error)
+        value["evidence"] = [record for each in moves for record in each.data.get("evidence", ())]
+        if chain := [_chain_step(each) for each in moves if each.data["via"] not in ("caller", "deadline")]:
+            value["chain"] = chain
+        blocks = [block for each in moves for block in each.data.get("notes", {}).get("content", ())]
+        return Answer(value, blocks, _is_tool_error(error))
+
+    def _shown(self, run: Run, hidden: Collection[str], status: str, error: Json) -> Json:
+        definition = run._facts.definition
+        state = definition.states.get(run.state)
+        links = [
+            self._link(run, edge) for edge in run._facts.edges if self._is_offered(edge) and edge.name not in hidden
+        ]
+        links += [
+            self._names.link("child", "workflow.get", {"workflowId": id}) for id in run.pending if self._reaches(id)
+        ]
+        if run.status == "running" or run.pending:
+            links.append(self._names.link("self", "workflow.get", {"workflowId": run.id}))
+        value = {
+            "workflow": {
+                "id": run.id,
+                "definitionId": run.workflow,
+                "definitionVersion": definition.about.get("version", str(definition.version)),
+                "state": run.state,
+                "version": run.version,
+            },
+            "result": {"status": run.status if run.status in ("completed", "cancelled") else status},
+            "context": run._context,
+            "links": links,
+            "evidence": [],
+        }
+        guidance = {"goal": run.goal, "instructions": state and state.about.get("guidance")}
+        extras = {"error": error, "guidance": {key: text for key, text in guidance.items() if text}}
+        return value | {key: extra for key, extra in extras.items() if extra}
+
+    def _is_offered(self, edge: Edge) -> bool:
+        """A person's transition is shown, so that the agent knows what it waits for. Another role's is not."""
+        return edge.human or edge.role is None or edge.role in self._agent.actor.roles
+
+    def _link(self, run: Run, edge: Edge) -> Json:
+        args = {"workflowId": run.id, "expectedVersion": run.version, "transition": edge.name}
+        if "prefill" in edge.about:
+            args["arguments"] = prefill(edge.about["prefill"], run._context, run._facts.input)
+        return {
+            "rel": edge.name,
+            "title": edge.about.get("title", edge.name),
+            "description": edge.about.get("description"),
+            "method": self._names("workflow.submit"),
+            "actor": _actor(edge),
+            "args": args,
+            "inputSchema": CLOSED if edge.input.schema is None else edge.input.schema,
+        }
+
+
+def _filters(run: Run) -> bool:
+    definition = run._facts.definition
+    state = definition.states.get(run.state)
+    return state is not None and state.about.get("linkFilter", definition.about.get("linkFilter")) == "byGuards"
+
+
+def _actor(edge: Edge) -> str:
+    return str(edge.about.get("actor", "human" if edge.human else "agent" if edge.by == "caller" else "deterministic"))
+
+
+def _chain_step(entry: Entry) -> Json:
+    name, source, target = entry.data["name"], entry.data["from"], entry.data["to"]
+    return {"fromState": source, "transition": name, "toState": target or source, "version": entry.version}
+
+
+def _error(code: str, message: str, attempted: str, details: Json) -> Json:
+    error_class = (details or {}).get("errorClass", "permanent_error" if code in _FAILURES else None)
+    error = {"code": code, "message": message, "attemptedTransition": attempted}
+    return error if error_class is None else error | {"errorClass": error_class}
+
+
+def _error_of(run: Run, attempted: str = "") -> Json:
+    """Why the run failed or its chain stopped. The traceback is for operators."""
+    if (error := run.error) is None:
+        return None
+    if error.code == "CHAIN_FAILED" and (error.details or {}).get("errorClass") != "selection_error":
+        attempted = next((edge.name for edge in run._facts.edges), "")
+    return _error(error.code, error.message, attempted, error.details)
+
+
+def _is_tool_error(error: Json) -> bool:
+    return error is not None and error["code"] not in (*_REJECTIONS, *_FAILURES)

@@ -1,0 +1,177 @@
+"""A gateway's life: it imports tools, serves and works, reloads on SIGHUP, and drains before it stops."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TextIO
+
+from waystate.config.connections import Connection
+from waystate.config.loader import Config, load_config
+from waystate.engine.async_runtime import AsyncRuntime
+from waystate.engine.engine import definitions
+from waystate.engine.threads import log
+from waystate.engine.worker import Worker
+from waystate.gateway.agents import Tokens
+from waystate.gateway.audit import Audit
+from waystate.gateway.catalog import Catalog
+from waystate.gateway.imports import with_imports
+from waystate.gateway.server import Gateway
+from waystate.gateway.stdio import MOMENT, Stdio
+from waystate.gateway.tools import Names
+from waystate.machine.workflow import Workflow
+from waystate.values.errors import WaystateError
+
+if TYPE_CHECKING:
+    from waystate.gateway.http import Http
+
+GRACE_SECONDS = 30.0
+
+
+class Service:
+    """`source` is the file of `config`. `say` tells the operator what is going on."""
+
+    def __init__(
+        self,
+        transport: "Stdio | Http",
+        names: Names,
+        source: str,
+        config: Config | None,
+        stdout: TextIO,
+        say: Callable[[str], None],
+    ) -> None:
+        self._transport, self._names, self._source, self._config, self._say = transport, names, source, config, say
+        self._audit = Audit(config.audit if config else {}, stdout)
+        self._opened: set[Connection] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._stopping, self._stale = asyncio.Event(), asyncio.Event()
+        self._deadline = float("inf")
+
+    async def run(self, store: str, workflows: list[Workflow], deps: Any) -> None:
+        """Serve until the client leaves or a signal says to stop."""
+        for name, handler in (("SIGINT", self._interrupt), ("SIGTERM", self._stop), ("SIGHUP", self._stale.set)):
+            _on_signal(name, handler)
+        try:
+            if self._config is not None:
+                importing = self._chore(self._import(self._config))
+                await asyncio.wait([importing, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
+                if not importing.done():
+                    return
+                self._config = importing.result()
+            runtime = AsyncRuntime(store, self._config.workflows if self._config else workflows, deps)
+            try:
+                await self._serve(runtime)
+            finally:
+                await runtime.close(0)
+        finally:
+            for chore in self._chores:
+                chore.cancel()
+            await self._close(self._opened)
+            self._audit.close()
+
+    async def _serve(self, runtime: AsyncRuntime) -> None:
+        engine = self._engine = runtime._engine
+        await runtime._call(engine.store.exists)  # A store that cannot be used is reported now, not to a client.
+        self._gateway = Gateway(runtime, Catalog(engine.workflows.values(), self._config, self._names), self._names)
+        if self._audit.on:
+            engine.listen(self._audit)
+        self._audit.note("server.initialized", {"workflows": sorted(engine.workflows)})
+        worker, drained = Worker(engine, grace=GRACE_SECONDS), asyncio.Event()
+        working = asyncio.create_task(runtime._call(lambda: worker.run(until_idle=False)))
+        serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._stop, drained))
+        for task in (working, serving):
+            task.add_done_callback(lambda _: self._stop())
+        reloading = self._chore(self._reloads())
+        self._say(f"Serving MCP at {getattr(self._transport, 'url', 'standard input and output')}")
+        await self._stopping.wait()
+        self._gateway.draining = True
+        reloading.cancel()
+        worker.stop()
+        if self._gateway.calls or engine.keeper.families:
+            self._say(f"Letting running work finish, for up to {GRACE_SECONDS:g} seconds. Ctrl-C stops it now.")
+        await self._until(lambda: not self._gateway.calls and not engine.keeper.families)
+        engine.closing = True
+        await runtime._call(lambda: engine.drain(lambda: list(engine.keeper.families.values()), 0))
+        self._deadline = monotonic() + 1  # For the calls whose work was handed back to say how their runs stand.
+        await self._until(lambda: not self._gateway.calls)
+        await asyncio.sleep(MOMENT)
+        drained.set()
+        await asyncio.gather(serving, working)
+
+    def _stop(self) -> None:
+        self._deadline = min(self._deadline, monotonic() + GRACE_SECONDS)
+        self._stopping.set()
+
+    def _interrupt(self) -> None:
+        if self._stopping.is_set():
+            self._deadline = 0
+        self._stop()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition() and monotonic() < self._deadline:
+            await asyncio.sleep(MOMENT)
+
+    def _chore(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    async def _import(self, config: Config) -> Config:
+        self._opened.update(config.connections.values())
+        return await with_imports(config, self._audit)
+
+    async def _reloads(self) -> None:
+        while await self._stale.wait():
+            self._stale.clear()
+            try:
+                await self._reload()
+            except Exception as error:
+                log().error("Nothing was reloaded. %s", error, exc_info=not isinstance(error, WaystateError))
+            self._chore(self._retire(self._opened - {*(self._config.connections.values() if self._config else ())}))
+
+    async def _reload(self) -> None:
+        """All of it or none. A connection that is declared as before stays open."""
+        http = None if isinstance(self._transport, Stdio) else self._transport
+        tokens = await asyncio.to_thread(Tokens, http.tokens.path) if http and http.tokens else None
+        if (old := self._config) is not None:
+            new = await asyncio.to_thread(load_config, self._source)
+            same = {
+                name: each
+                for name, each in old.connections.items()
+                if name in new.connections and new.connections[name].declared == each.declared
+            }
+            new = await self._import(replace(new, connections={**new.connections, **same}))
+            found = await asyncio.to_thread(definitions, new.workflows)
+            catalog = Catalog((definition for _, definition in found.values()), new, self._names)
+            self._engine.load(found)
+            self._config, self._gateway.catalog = new, catalog
+        if http is not None:
+            http.tokens = tokens
+        self._audit.note("config.reloaded", {"workflows": sorted(self._engine.workflows)})
+        self._say(f"Reloaded {self._source}" if old else "Reloaded any tokens. Python workflows need a restart.")
+
+    async def _retire(self, connections: set[Connection]) -> None:
+        """Close them once the work that is running now, which may be using them, has ended."""
+        running = self._attempts()
+        await self._until(lambda: running.isdisjoint(self._attempts()))
+        await self._close(connections)
+        self._opened -= connections
+
+    def _attempts(self) -> set[object]:
+        families = list(self._engine.keeper.families.values())
+        return {attempt for family in families for attempt in list(family.attempts.values())}
+
+    @staticmethod
+    async def _close(connections: Iterable[Connection]) -> None:
+        await asyncio.gather(*(asyncio.to_thread(each.close) for each in connections))
+
+
+def _on_signal(name: str, handler: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    if (number := getattr(signal, name, None)) is not None:
+        try:
+            loop.add_signal_handler(number, handler)
+        except NotImplementedError:  # Windows.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(handler))
