@@ -169,6 +169,8 @@ def test_runs_are_listed_by_any_mix_of_filters(store):
     assert ids(store, prefix="z", awaiting=True, workflow="blog") == ids(store, state="") == []
     assert ids(store, after="z%", limit=2) == ["zb", "Zc"]
     assert ids(store, after="Zc", newest_first=True, labels={"team": "red"}) == ["zb", "z%"]
+    assert [store.count(Query(workflow="blog", limit=limit)) for limit in (None, 2, 0)] == [3, 2, 0]
+    assert store.count(Query(labels={"team": "red"}, awaiting=True)) == 1
     assert store.counts() == [
         ("blog", "review", "waiting", 1),
         ("blog", "write", "failed", 1),
@@ -238,6 +240,7 @@ def test_a_claim_takes_only_what_is_due_known_and_free(store):
         put(store, new(holder, READY), lease=Lease(holder, None, holder, seconds))
     assert store.claim("me", 60, 100, BLOG, 0) == ["both"]
     assert store.claim("me", 60, 100, {}, 9) == []
+    assert store.claimable(100, BLOG, 3, ["dead"], ["skipped"]) == ["both", "due", "dead"]
     assert store.claim("me", 60, 100, BLOG, 9, ["dead"], ["skipped"]) == ["both", "due", "dead", "expired"]
     assert store.claim("you", 60, 100, {"blog": 2, "shop": 1}, 9) == ["foreign", "newer", "skipped"]
     assert store.holders() == ["alive", "me", "you"]

@@ -73,6 +73,17 @@ class SqlStore(ABC):
         return _row(*found[0]) if found else None
 
     def rows(self, query: Query) -> list[Row]:
+        source, n, values = self._matching(query)
+        sql = f"SELECT {_ROW} FROM {source} ORDER BY {n} {'DESC' if query.newest_first else ''} LIMIT ?"
+        return [_row(*found) for found in self._read(sql, [*values, _bounded(query.limit)])]
+
+    def count(self, query: Query) -> int:
+        source, _, values = self._matching(query)
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT ?) found"
+        return sum(number for (number,) in self._read(sql, [*values, _bounded(query.limit)]))
+
+    def _matching(self, query: Query) -> tuple[str, str, list[Any]]:
+        """The tables and conditions of a query, the column that orders it, and its values."""
         equal = {"parent": query.parent, "root": query.root, "state": query.state, "workflow": query.workflow}
         filters: list[tuple[str, list[Any]]] = [(f"{name} = ?", [v]) for name, v in equal.items() if v is not None]
         if query.prefix:
@@ -103,9 +114,7 @@ class SqlStore(ABC):
                 raise Refused("UNKNOWN_RUN", f"There is no run {query.after!r} to list after. List from the start.")
             where.append(f"{n} {'<' if query.newest_first else '>'} ?")
             values += start[0]
-        order = f"{n} DESC" if query.newest_first else n
-        sql = f"SELECT {_ROW} FROM {tables} WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?"
-        return [_row(*found) for found in self._read(sql, [*values, _bounded(query.limit)])]
+        return f"{tables} WHERE {' AND '.join(where)}", n, values
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         return self._read("SELECT workflow, state, status, count(*) FROM @runs GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")
@@ -167,22 +176,7 @@ class SqlStore(ABC):
         dead: Collection[str] = (),
         skip: Collection[str] = (),
     ) -> list[str]:
-        if not workflows:
-            return []
-        wanted = (
-            f"revision <= CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END AND id NOT IN LISTED "
-            "AND (holder IS NULL OR expires < CLOCK OR holder IN LISTED)"
-        )
-        values = [*(part for pair in workflows.items() for part in pair), listed(skip), listed(dead), max(limit, 1)]
-
-        def find(execute: Execute, lock: str) -> list[str]:
-            # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
-            ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {wanted} ORDER BY queued LIMIT ? {lock}"
-            due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {wanted} ORDER BY due LIMIT ? {lock}"
-            waits, late = execute(ready, values), execute(due, [now, now, *values])
-            found = sorted(waits + late, key=lambda row: row[0]) if waits and late else waits + late
-            return list(dict.fromkeys(id for _, id in found))[: max(limit, 1)]
-
+        find = partial(_claimable, now, workflows, max(limit, 1), dead, skip)
         taken: list[str] = []
 
         def take(execute: Execute) -> list[str]:
@@ -197,6 +191,11 @@ class SqlStore(ABC):
         # Looking first keeps an idle worker away from the write lock.
         seen = find(self._read, "")
         return self._write(take) if seen and limit else seen
+
+    def claimable(
+        self, now: float, workflows: Mapping[str, int], limit: int, dead: Collection[str], skip: Collection[str]
+    ) -> list[str]:
+        return _claimable(now, workflows, limit, dead, skip, self._read, "")
 
     def next_due(self, now: float) -> float | None:
         found = self._read("SELECT due FROM @runs WHERE due > ? ORDER BY due LIMIT 1", (now,))
@@ -214,6 +213,30 @@ class SqlStore(ABC):
         last = f"SELECT {SEQ} FROM @entries WHERE {OF_RUN} ORDER BY place DESC LIMIT 1"
         found = self._read(f"SELECT id, ({last}), holder FROM @runs r WHERE id IN LISTED", (listed(ids),))
         return {id: (seq or 0, holder) for id, seq, holder in found}
+
+
+def _claimable(
+    now: float,
+    workflows: Mapping[str, int],
+    limit: int,
+    dead: Collection[str],
+    skip: Collection[str],
+    execute: Execute,
+    lock: str,
+) -> list[str]:
+    if not workflows:
+        return []
+    wanted = (
+        f"revision <= CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END AND id NOT IN LISTED "
+        "AND (holder IS NULL OR expires < CLOCK OR holder IN LISTED)"
+    )
+    values = [*(part for pair in workflows.items() for part in pair), listed(skip), listed(dead), limit]
+    # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
+    ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {wanted} ORDER BY queued LIMIT ? {lock}"
+    due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {wanted} ORDER BY due LIMIT ? {lock}"
+    waits, late = execute(ready, values), execute(due, [now, now, *values])
+    found = sorted(waits + late, key=lambda row: row[0]) if waits and late else waits + late
+    return list(dict.fromkeys(id for _, id in found))[:limit]
 
 
 def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:

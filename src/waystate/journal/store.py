@@ -144,6 +144,9 @@ class Store(Protocol):
     def rows(self, query: Query) -> list[Row]:
         """A page of runs."""
 
+    def count(self, query: Query) -> int:
+        """How many runs `rows` would give. It stops counting at the query's limit."""
+
     def counts(self) -> list[tuple[str, str, str, int]]:
         """How many runs there are of each (workflow, state, status)."""
 
@@ -191,6 +194,11 @@ class Store(Protocol):
         Only of `workflows`, at no newer a revision, not in `skip`, and free, expired or held by one of the `dead`.
         A `limit` of 0 leases nothing, and returns the first that it would.
         """
+
+    def claimable(
+        self, now: float, workflows: Mapping[str, int], limit: int, dead: Collection[str], skip: Collection[str]
+    ) -> list[str]:
+        """What `claim` would lease. It changes nothing."""
 
     def next_due(self, now: float) -> float | None:
         """The first stored time after `now`."""
