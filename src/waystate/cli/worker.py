@@ -60,7 +60,8 @@ def worker(
         cli.held.callback(signal.signal, number, signal.signal(number, signalled))
     store = runtime._engine.store
     absent = "" if store.exists() else ", which does not exist yet"
-    cli.note(f"Working on {', '.join(runtime._engine.workflows)} in {store.name}{absent}.", "dim")
+    source = f", from {dispatch}" if dispatch else ""
+    cli.note(f"Working on {', '.join(runtime._engine.workflows)} in {store.name}{absent}{source}.", "dim")
     Thread(target=work, name="waystate worker", daemon=True).start()
     while isinstance(item := _next(news), dict):
         tell(item)

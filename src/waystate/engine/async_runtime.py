@@ -12,7 +12,7 @@ from waystate.engine import reading
 from waystate.engine.arguments import counted
 from waystate.engine.engine import Clock
 from waystate.engine.runtime import Runtime
-from waystate.engine.worker import Worker
+from waystate.engine.worker import worker_for
 from waystate.machine.entry import Entry
 from waystate.machine.workflow import Workflow
 
@@ -71,7 +71,7 @@ class AsyncRuntime:
 
     async def work(self, until_idle: bool = False) -> None:
         """Drive every run that is due, until cancelled or closed; with `until_idle`, until none is due now."""
-        worker = Worker(self._engine)
+        worker = worker_for(self._engine)
         try:
             await self._call(lambda: worker.run(until_idle))
         finally:

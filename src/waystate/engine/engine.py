@@ -24,11 +24,12 @@ from waystate.machine.entry import Entry
 from waystate.machine.run import Run, view
 from waystate.machine.state import RunState
 from waystate.machine.workflow import Workflow, compiled
-from waystate.values.errors import DefinitionError, Refused, StoreError
+from waystate.values.errors import DefinitionError, Refused, StoreError, WaystateError
 from waystate.values.strict import loads, printable
 
 if TYPE_CHECKING:
     from waystate.engine.attempt import Attempt
+    from waystate.engine.temporal import Dispatch
 
 _REMEMBERED = 256
 
@@ -72,6 +73,7 @@ class Engine:
         self.workflows: dict[str, Definition] = {}
         self.listeners: tuple[Callable[[Live, list[Entry]], None], ...] = ()
         self.tracer: Tracer | None = None
+        self.dispatch: Dispatch | None = None
         self.stored_shapes: set[str] = set()
         # Whether callers' threads are their own, so that Ctrl-C in a lone step is theirs to handle.
         self.interruptible = True
@@ -96,6 +98,15 @@ class Engine:
         """Go by these definitions from now on. Attempts that are running finish under the old ones."""
         self._sources = {name: workflow for name, (workflow, _) in found.items()}
         self.workflows = {name: definition for name, (_, definition) in found.items()}
+
+    def dispatch_to(self, url: str) -> None:
+        """Leave the queueing to Temporal."""
+        try:
+            from waystate.engine.temporal import Dispatch
+        except ImportError as error:
+            advice = "Dispatch needs temporalio. Install it with: pip install 'waystate[temporal]'"
+            raise WaystateError("MISSING_EXTRA", advice) from error
+        self.dispatch = Dispatch(self, url)
 
     def listen(self, listener: Callable[[Live, list[Entry]], None], on: bool = True) -> None:
         """Add or remove a listener."""
@@ -237,6 +248,8 @@ class Engine:
             self._recent.clear()
             self.loop.close()
             self.store.close()
+            if self.dispatch is not None:
+                self.dispatch.close()
 
 
 _ENGINES: WeakSet[Engine] = WeakSet()

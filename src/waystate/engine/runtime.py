@@ -39,6 +39,12 @@ class Runtime:
             raise wrong("clock", "a waystate.testing.Clock", clock)
         self._engine = Engine(open_store(store), deps, clock, span)
         self._engine.load(found)
+        if dispatch is not None:
+            try:
+                self._engine.dispatch_to(dispatch)
+            except BaseException:
+                self._engine.close(0)
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -85,9 +91,9 @@ class Runtime:
 
     def work(self, until_idle: bool = False) -> None:
         """Drive every run that is due, until `close` or SIGTERM; with `until_idle`, until none is due now."""
-        from waystate.engine.worker import Worker
+        from waystate.engine.worker import worker_for
 
-        Worker(self._engine).run(until_idle)
+        worker_for(self._engine).run(until_idle)
 
     def get(self, id: str, version: int | None = None) -> Run:
         """A run, now or as it stood at a version."""

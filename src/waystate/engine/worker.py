@@ -143,3 +143,12 @@ class Worker:
             yield
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def worker_for(engine: Engine) -> Worker:
+    """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
+    if engine.dispatch is None:
+        return Worker(engine)
+    from waystate.engine.temporal_worker import TemporalWorker
+
+    return TemporalWorker(engine.dispatch)
