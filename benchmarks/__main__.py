@@ -11,8 +11,8 @@ from traceback import print_exc
 
 from benchmarks.figures import Figure
 
-# These are slow or need more installed, and have make targets of their own.
-APART = {"peers", "models"}
+# This is slow and needs a model, so it has a make target of its own.
+APART = {"models"}
 
 
 def available() -> list[str]:

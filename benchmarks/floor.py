@@ -7,7 +7,22 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+KILOBYTE = 1050
+
+
+def message(n: int) -> dict[str, str]:
+    """A chat message that takes about `KILOBYTE` bytes as JSON."""
+    return {"role": "user", "content": f"{n:08}" * 128}
+
+
+def durable(path: str, **options: Any) -> sqlite3.Connection:
+    """A connection that syncs every commit."""
+    connection = sqlite3.connect(path, **options)
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")
+    return connection
 
 
 @contextmanager
@@ -19,9 +34,7 @@ def scratch() -> Iterator[str]:
 
 def floor(commits: int, size: int = 16) -> float:
     """Seconds for each of that many inserts of `size` bytes."""
-    with scratch() as path, closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA synchronous=FULL")
+    with scratch() as path, closing(durable(path, isolation_level=None)) as connection:
         connection.execute("CREATE TABLE floor (n INTEGER PRIMARY KEY, data TEXT)")
         data = "x" * size
         began = time.perf_counter()

@@ -5,16 +5,44 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from pydantic import BaseModel
+
 from benchmarks.figures import Figure
-from benchmarks.floor import floor, megabytes, on_fresh_store, ratio, scratch
-from benchmarks.workloads import UNBOUNDED, appending, counting
+from benchmarks.floor import KILOBYTE, floor, megabytes, message, on_fresh_store, ratio, scratch
+from benchmarks.workloads import UNBOUNDED, appending, counting, timed
 from waystate import Runtime, Step, Workflow
 
-KILOBYTE = 1050
+
+class Message(BaseModel):
+    role: str
+    content: str
+
+
+class Chat(BaseModel):
+    until: int
+    messages: list[Message] = []
+
+
+typed_chat = Workflow("typed_chat", context=Chat, limits=UNBOUNDED)
+
+
+@typed_chat.step(to=["say", "done"])
+def say(step: Step[Chat]) -> str:
+    messages = step.context.messages
+    messages.append(Message(**message(len(messages))))
+    return "say" if len(messages) < step.context.until else "done"
+
+
+typed_chat.state("done", terminal=True)
+
+
+def typed(store: str, steps: int) -> float:
+    seconds, context = timed(store, typed_chat, {"until": steps})
+    assert len(context.messages) == steps
+    return seconds
 
 
 def measure() -> Iterator[Figure]:
-    typed = partial(appending, typed=True)
     for name, workload, steps, size, bound in (
         ("add 1 to a counter", counting, 2000, 16, 1.4),
         ("append a 1 KB message", appending, 1000, KILOBYTE, 1.8),

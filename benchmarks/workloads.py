@@ -3,16 +3,10 @@
 import time
 from typing import Any
 
-from pydantic import BaseModel
-
+from benchmarks.floor import message
 from waystate import Limits, Runtime, Step, Workflow
 
 UNBOUNDED = Limits(steps=None, tasks=None)
-
-
-def message(n: int) -> dict[str, str]:
-    return {"role": "user", "content": f"{n:08}" * 128}
-
 
 counter = Workflow("counter", limits=UNBOUNDED)
 
@@ -33,26 +27,6 @@ def say(step: Step) -> str:
     return "say" if len(messages) < step.context["until"] else "done"
 
 
-class Message(BaseModel):
-    role: str
-    content: str
-
-
-class Chat(BaseModel):
-    until: int
-    messages: list[Message] = []
-
-
-typed_chat = Workflow("typed_chat", context=Chat, limits=UNBOUNDED)
-
-
-@typed_chat.step(to=["say", "done"], name="say")
-def say_typed(step: Step[Chat]) -> str:
-    messages = step.context.messages
-    messages.append(Message(**message(len(messages))))
-    return "say" if len(messages) < step.context.until else "done"
-
-
 fan = Workflow("fan", limits=UNBOUNDED)
 
 
@@ -71,13 +45,13 @@ def spread(step: Step) -> None:
     step.spawn(join, after=[step.spawn(add, n) for n in range(step.context["until"])])
 
 
-WORKFLOWS = [counter, chat, typed_chat, fan]
+WORKFLOWS = [counter, chat, fan]
 for workflow in WORKFLOWS:
     workflow.state("done", terminal=True)
 
 
-def _timed(store: str, workflow: Workflow, given: dict[str, Any]) -> tuple[float, Any]:
-    with Runtime(store, WORKFLOWS) as rt:
+def timed(store: str, workflow: Workflow, given: dict[str, Any]) -> tuple[float, Any]:
+    with Runtime(store, [workflow]) as rt:
         rt.start(workflow, {**given, "until": 1})  # Creates the store, as the floor does before its clock starts.
         began = time.perf_counter()
         run = rt.start(workflow, given)
@@ -87,18 +61,18 @@ def _timed(store: str, workflow: Workflow, given: dict[str, Any]) -> tuple[float
 
 
 def counting(store: str, steps: int) -> float:
-    seconds, context = _timed(store, counter, {"n": 0, "until": steps})
+    seconds, context = timed(store, counter, {"n": 0, "until": steps})
     assert context["n"] == steps
     return seconds
 
 
-def appending(store: str, steps: int, typed: bool = False) -> float:
-    seconds, context = _timed(store, typed_chat if typed else chat, {"messages": [], "until": steps})
-    assert len(context.messages if typed else context["messages"]) == steps
+def appending(store: str, steps: int) -> float:
+    seconds, context = timed(store, chat, {"messages": [], "until": steps})
+    assert len(context["messages"]) == steps
     return seconds
 
 
 def fanning(store: str, tasks: int) -> float:
-    seconds, context = _timed(store, fan, {"items": [], "until": tasks})
+    seconds, context = timed(store, fan, {"items": [], "until": tasks})
     assert context["joined"] == tasks
     return seconds
