@@ -1,7 +1,7 @@
 """A model call inside a step: its text is emitted, and its cost is spent."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import wait
 from functools import cache
 from importlib import import_module
@@ -59,7 +59,7 @@ def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, *
     pending = ask_async(step, model_or_agent, prompt, output_type, **options)
     if attempt._abort is not None and _on_a_loop():
         return pending
-    return blocking(pending, attempt.engine.loop.get(), attempt)
+    return blocking(pending, attempt.engine.loop.get(), lambda: attempt.cancelled)
 
 
 @overload
@@ -101,18 +101,19 @@ async def ask_async(
 def _checked(step: Step, options: Options) -> "Attempt":
     if not isinstance(step, Step):
         raise ModelError("INVALID_ARGUMENT", f"ask takes the step first, not {type(step)}.")
-    if unknown := options.keys() - Options.__optional_keys__:
-        known = ", ".join(Options.__annotations__)
-        raise ModelError("INVALID_ARGUMENT", f"ask has no argument {min(unknown)!r}. It has: {known}.")
+    check_options("ask", options, Options)
     if not isinstance(options.get("history"), list | None):
         raise ModelError("INVALID_ARGUMENT", "history must be a list, kept in the context or a memory.")
-    check_prices(options.get("prices"))
     step._attempt.working("model")
     return step._attempt
 
 
-def check_prices(prices: object) -> None:
-    """Refuse what could not be charged, before anything is spent."""
+def check_options(function: str, options: Mapping[str, Any], known: type) -> None:
+    """Refuse what is misspelt or could not be charged, before anything is spent."""
+    if unknown := options.keys() - known.__annotations__.keys():
+        names = ", ".join(known.__annotations__)
+        raise ModelError("INVALID_ARGUMENT", f"{function} has no argument {min(unknown)!r}. It has: {names}.")
+    prices = options.get("prices")
     if prices is not None and not (
         isinstance(prices, tuple | list) and len(prices) == 2 and all(seconds(each) is not None for each in prices)
     ):
@@ -147,13 +148,13 @@ def _on_a_loop() -> bool:
 
 
 def blocking(
-    pending: Coroutine[Any, Any, Output], loop: asyncio.AbstractEventLoop, attempt: "Attempt | None" = None
+    pending: Coroutine[Any, Any, Output], loop: asyncio.AbstractEventLoop, unwanted: Callable[[], bool]
 ) -> Output:
-    """Wait for it on that loop, where a client's connections live. It stops when the attempt or its caller does."""
+    """Wait for it on that loop, where a client's connections live. It is cancelled once it is `unwanted`."""
     future = asyncio.run_coroutine_threadsafe(pending, loop)
     try:
         while not wait([future], _POLL).done:
-            if future.cancelled() or loop.is_closed() or (attempt is not None and attempt.cancelled):
+            if future.cancelled() or loop.is_closed() or unwanted():
                 raise asyncio.CancelledError
         return future.result()
     finally:

@@ -1,0 +1,51 @@
+"""`waystate drive`: a model walks a run."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from waystate.agents.walk import Options, Turn, Walker
+from waystate.cli.invocation import Invocation
+from waystate.cli.options import RunId
+from waystate.cli.runs import run_json
+from waystate.cli.terminal import Misuse, line
+
+
+def drive(
+    cli: Invocation,
+    run: RunId,
+    model: Annotated[str, typer.Option("--model", metavar="PROVIDER:NAME", help="As pydantic-ai names it.")],
+    goal: Annotated[str | None, typer.Option(metavar="TEXT", help="What it should bring about.")] = None,
+    max_turns: Annotated[int, typer.Option(metavar="N", min=1, help="How often it is asked, at most.")] = 20,
+    role: Annotated[
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that it holds. Repeatable.")
+    ] = None,
+    prices: Annotated[
+        str | None, typer.Option(metavar="IN,OUT", help="For a million tokens, in place of the listed prices.")
+    ] = None,
+) -> int:
+    """Let a model take a run's transitions, as an agent, until it ends or it is a person's turn.
+
+    Exits 1 if the run fails, or if the model runs out of turns or money.
+    """
+    options: Options = {"roles": role or ()}
+    if prices is not None:
+        try:
+            sent, received = map(float, prices.split(","))
+        except ValueError:
+            raise Misuse(f"--prices takes two numbers, such as 0.25,2, not {prices!r}.") from None
+        options["prices"] = (sent, received)
+
+    def show(turn: Turn) -> None:
+        outcome = turn.message if turn.refusal is None else f"{turn.refusal}: {turn.message}"
+        cli.say(line(f"{turn.state}: {turn.move or 'no move'}. {outcome}"), "red" if turn.refusal else None)
+
+    id = cli.run_id(run)
+    walk = Walker(cli.runtime(cli.app_for(id)), id, model, goal, max_turns, options).walk(show)
+    turns = [asdict(turn) for turn in walk.turns]
+    said = f"Stopped ({walk.reason}). {walk.message}"
+    cli.answer({"reason": walk.reason, "message": walk.message, "turns": turns, "run": run_json(walk.run)}, said)
+    if walk.reason == "human":
+        cli.say(f"See what waits: {cli.command('inbox')}", "dim")
+    return int(walk.reason in ("failed", "turns", "limit"))

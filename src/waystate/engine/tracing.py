@@ -1,0 +1,125 @@
+"""OpenTelemetry spans for drives and attempts. Nothing imports this until tracing is turned on."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TracerProvider
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from waystate.engine.attempt import Attempt
+from waystate.engine.drive import Drive
+from waystate.engine.engine import Engine
+from waystate.engine.family import Family
+from waystate.journal.replay import unseal
+from waystate.values.errors import StoreError, WaystateError
+from waystate.values.strict import printable
+
+_CARRIER = TraceContextTextMapPropagator()
+
+
+class Spans:
+    """A run's first drive stores its place in a trace, and every later one, in any process, goes under it."""
+
+    def __init__(self, provider: TracerProvider | None, content: bool) -> None:
+        self.provider, self.content = provider, content
+        self._tracer = trace.get_tracer("waystate", tracer_provider=provider)
+        self._spawners: WeakKeyDictionary[Family, dict[tuple[str, str], SpanContext]] = WeakKeyDictionary()
+
+    @contextmanager
+    def drive(self, drive: Drive) -> Iterator[str | None]:
+        """Yields what a new run is to store."""
+        attributes = {"gen_ai.operation.name": "invoke_workflow", "waystate.run.id": drive.id}
+        with self._joined("invoke_workflow", attributes, drive.engine, drive.family.root) as span:
+            carrier: dict[str, str] = {}
+            _CARRIER.inject(carrier)
+            try:
+                yield carrier.get("traceparent")
+            finally:
+                with suppress(StoreError):
+                    row = drive.engine.store.row(drive.id) if span.is_recording() else None
+                    if row is not None:
+                        span.update_name(f"invoke_workflow {row.workflow}")
+                        span.set_attribute("gen_ai.workflow.name", row.workflow)
+                        span.set_attribute("waystate.run.state", row.summary.state)
+                        span.set_attribute("waystate.run.status", row.summary.status)
+                        if row.summary.status == "failed":
+                            span.set_status(StatusCode.ERROR)
+
+    @contextmanager
+    def walk(self, engine: Engine, id: str, model: str) -> Iterator[None]:
+        """Around a model's walk, whose calls belong to no step."""
+        row = engine.store.row(id) if isinstance(id, str) else None
+        if row is None:
+            raise engine.unknown(id)
+        with self._joined(f"drive {row.workflow}", {"waystate.run.id": id, "waystate.actor": model}, engine, row.root):
+            yield
+
+    @contextmanager
+    def attempt(self, attempt: Attempt) -> Iterator[None]:
+        """Linked to the attempt that spawned it or its run, if that ran in this process."""
+        run, task = attempt.run, attempt.working("span")
+        kind = "task" if task.parent else "action" if task.moving else "step"
+        attributes: dict[str, Any] = {
+            "gen_ai.workflow.name": run.workflow,
+            "waystate.run.id": run.id,
+            "waystate.run.state": attempt.state.name,
+            "waystate.task.id": task.id,
+            "waystate.task.attempt": attempt.number,
+        }
+        if run.parent is not None:
+            attributes["waystate.run.parent"] = run.parent
+        spawners = self._spawners.setdefault(attempt.family, {})
+        spawner = spawners.get((run.id, task.parent or "")) or spawners.get(_origin(attempt))
+        with self._span(f"{kind} {attempt.work.name}", attributes, None, spawner) as span:
+            yield
+            if attempt._spawner is not None:
+                spawners[run.id, task.id] = span.get_span_context()
+
+    @contextmanager
+    def _joined(self, name: str, attributes: Mapping[str, Any], engine: Engine, root: str) -> Iterator[Span]:
+        """A span in the run's trace. If the caller is in another one, the two link to each other."""
+        caller, home = trace.get_current_span(), _home(engine, root)
+        here = caller.get_span_context()
+        if home is None or trace.get_current_span(home).get_span_context().trace_id == here.trace_id:
+            home = None
+        visiting = home is not None and here.is_valid
+        with self._span(name, attributes, home, here if visiting else None) as span:
+            if visiting and caller.is_recording():
+                caller.add_link(span.get_span_context())
+            yield span
+
+    @contextmanager
+    def _span(
+        self, name: str, attributes: Mapping[str, Any], parent: Context | None, link: SpanContext | None
+    ) -> Iterator[Span]:
+        span = self._tracer.start_span(name, parent, attributes=attributes, links=[Link(link)] if link else None)
+        with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+            try:
+                yield span
+            except Exception as error:
+                span.set_attribute(
+                    "error.type", error.code if isinstance(error, WaystateError) else type(error).__name__
+                )
+                # A message may quote the run's data.
+                span.set_status(StatusCode.ERROR, printable(repr(error)) if self.content else None)
+                raise
+
+
+def _home(engine: Engine, root: str) -> Context | None:
+    with suppress(StoreError):
+        for sealed in engine.store.entries(root, 0, 1):
+            if stored := unseal(root, sealed).data.get("trace"):
+                return _CARRIER.extract({"traceparent": stored}, trace.set_span_in_context(trace.INVALID_SPAN))
+    return None
+
+
+def _origin(attempt: Attempt) -> tuple[str, str]:
+    """The run and the task that spawned this attempt's run."""
+    run = attempt.run
+    above = attempt.family.kin.lives.get(run.parent or "")
+    waiting = above and above.run.graph.tasks.get(run.parent_task or "")
+    return run.parent or "", (waiting and waiting.parent) or ""

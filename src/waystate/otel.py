@@ -1,0 +1,28 @@
+"""OpenTelemetry tracing, with the `otel` extra. It is off until `instrument` is called."""
+
+from typing import TYPE_CHECKING
+
+from waystate.engine.engine import Engine
+from waystate.values.errors import WaystateError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+__all__ = ["instrument", "uninstrument"]
+
+
+def instrument(tracer_provider: "TracerProvider | None" = None, content: bool = False) -> None:
+    """Trace every runtime in this process, through that provider or the global one.
+
+    Prompts, replies and error messages are left out, unless `content` is true.
+    """
+    try:
+        from waystate.engine.tracing import Spans
+    except ImportError as error:
+        raise WaystateError("MISSING_EXTRA", 'Tracing needs the otel extra: pip install "waystate[otel]".') from error
+    Engine.tracer = Spans(tracer_provider, content)
+
+
+def uninstrument() -> None:
+    """Make no more spans."""
+    Engine.tracer = None
