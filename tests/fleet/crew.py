@@ -1,0 +1,106 @@
+"""Worker processes for a fleet's tests, and the workflows that they run."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.services import ROOT, wait_until
+from waystate import Runtime, Step, Transition, Workflow
+
+LEASE = 2
+
+order, parcel, gated = Workflow("order"), Workflow("parcel"), Workflow("gated")
+workflows = [order, parcel, gated]
+
+
+def effect(step):
+    """Note in the folder's ledger that this ran, and return what tells this time from any other."""
+    token = os.urandom(6).hex()
+    with (step.deps / "ledger").open("a") as ledger:
+        ledger.write(f"{step.run_id} {step.key} {token}\n")
+    time.sleep(0.05)
+    return token
+
+
+@order.task()
+def pick(step: Step, item: int) -> None:
+    step.context["results"].append([f"pick {item}", effect(step)])
+
+
+@order.step(to="split")
+def accept(step: Step) -> None:
+    step.context["results"] = [["accept", effect(step)]]
+
+
+@order.step(to="cooling")
+def split(step: Step) -> None:
+    step.context["results"].append(["split", effect(step)])
+    step.spawn(parcel, {}, after=[step.spawn(pick, item) for item in (1, 2)])
+
+
+order.state("cooling", to={"cooled": Transition("bill", after=0.3)})
+
+
+@order.step(to="done")
+def bill(step: Step) -> None:
+    step.context["results"].append(["bill", effect(step)])
+
+
+@parcel.step(to="done")
+def pack(step: Step) -> None:
+    step.context["results"] = [["pack", effect(step)]]
+
+
+@gated.step(to="done")
+def pass_gate(step: Step) -> None:
+    effect(step)
+    wait_until((step.deps / "gate").exists)
+    step.context["by"] = os.getpid()
+
+
+for workflow in workflows:
+    workflow.state("done", terminal=True)
+
+
+def ledger(folder):
+    """The (run, key, token) of each time that something ran."""
+    path = folder / "ledger"
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class Crew(ExitStack):
+    """Starts workers, and ends those that are left."""
+
+    def __init__(self, folder, store, dispatch=""):
+        super().__init__()
+        self.folder = folder
+        self.command = [sys.executable, "-m", "tests.fleet.crew", folder, store, dispatch]
+
+    def hire(self, count=1):
+        """New workers, once they have opened the store."""
+        hired = []
+        for _ in range(count):
+            hired.append(self.enter_context(subprocess.Popen(self.command, cwd=ROOT, stdout=subprocess.PIPE)))
+            self.callback(hired[-1].kill)
+        assert [worker.stdout.readline().strip() for worker in hired] == [b"ready"] * count
+        return hired
+
+
+def busy(store, worker):
+    """Whether that process holds a lease."""
+    return any(holder.split(":")[1] == str(worker.pid) for holder in store.holders())
+
+
+def pause(worker):
+    worker.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(worker.pid, os.WUNTRACED)[1])
+
+
+if __name__ == "__main__":
+    with Runtime(sys.argv[2], workflows, Path(sys.argv[1]), lease=LEASE, dispatch=sys.argv[3] or None) as rt:
+        print("ready", flush=True)
+        rt.work()
