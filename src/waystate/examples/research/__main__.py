@@ -1,0 +1,5 @@
+import sys
+
+from . import main
+
+sys.exit(main(sys.argv[1:], "waystate.db"))

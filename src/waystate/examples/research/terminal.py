@@ -1,0 +1,39 @@
+"""Showing a run to the person at the keyboard."""
+
+import os
+import shlex
+import shutil
+import sys
+from threading import Thread
+
+from waystate import Run, Runtime
+
+
+def show(text: str) -> None:
+    """Print words from a document or a model, without what a terminal would obey."""
+    print("".join(each if each.isprintable() or each in "\n\t" else " " for each in text), flush=True)
+
+
+def watch(rt: Runtime, run: Run) -> Run:
+    """Drive the run until it waits or ends, while another thread prints what its steps emit."""
+
+    def narrate() -> None:
+        for entry in rt.follow(run.id, after=run.seq):
+            for news in entry.data["items"] if entry.kind == "emitted" else ():
+                show(f"  {news}")
+
+    narrator = Thread(target=narrate, daemon=True)
+    narrator.start()
+    rested = rt.resume(run.id)
+    narrator.join()
+    return rested
+
+
+def command(store: str) -> str:
+    """How to call `waystate` on this store from the user's shell. A URL may hold a password, so it is not shown."""
+    words = ["waystate"] if shutil.which("waystate") else [os.path.relpath(sys.executable), "-m", "waystate"]
+    if store != os.environ.get("WAYSTATE_STORE", "waystate.db"):
+        words += ["--store", "URL" if "://" in store else store]
+    if __package__ and not __package__.startswith("waystate."):
+        words += ["--app", __package__]
+    return shlex.join(words)
