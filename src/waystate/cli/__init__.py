@@ -7,7 +7,6 @@ the others are typer's; its docstring is its help; and it returns an exit code, 
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 
 from waystate.cli.invocation import Invocation
@@ -66,6 +65,10 @@ _OPTIONS = """Options, before or after the command:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, 1 for a refusal or a failed run or check, or 2 for wrong usage."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # A supervisor may start us with it closed.
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
     cli = Invocation(owns_process=argv is None)
     cli.json = "--json" in arguments
     try:
@@ -75,14 +78,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         except WaystateError as error:
             cli.fail(error)
             return 2 if isinstance(error, Misuse) else 1
-        finally:
-            cli.out.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # Python flushes again as it exits, and would complain.
-        with suppress(OSError, ValueError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), cli.out.fileno())
         return 141
 
 
@@ -99,7 +97,8 @@ def _dispatch(cli: Invocation, arguments: list[str]) -> int:
     if name is None:
         if leading and not {"-h", "--help"} & {*leading}:
             raise Misuse("Name a command. `waystate --help` lists them.")
-        print(_help(), file=cli.out)
+        cli.json = False
+        cli.say(_help())
         return 0
     if name not in _MODULES:
         from waystate.machine.checks import suggest

@@ -140,7 +140,7 @@ def _for_people(cli: Invocation, run: Run) -> list[str]:
 
 def _ask(cli: Invocation, run: Run, names: list[str]) -> str:
     choices = ", ".join(names)
-    while sys.stdin is not None and sys.stdin.isatty() and not cli.json:
+    while sys.stdin.isatty() and not cli.json:
         cli.note(f"Run {run.id} is in {run.state!r}. Which transition? ({choices})")
         answer = sys.stdin.readline()
         if answer.strip() in names:

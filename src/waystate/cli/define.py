@@ -9,12 +9,13 @@ import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.runs import count
-from waystate.cli.terminal import Misuse
+from waystate.cli.terminal import Misuse, line
 from waystate.journal.replay import history
 from waystate.machine import diagram
 from waystate.machine.definition import Definition
 from waystate.machine.fit import moves
 from waystate.machine.prover import Move, describe, prove, spell_path
+from waystate.machine.run import Task
 from waystate.machine.workflow import compiled
 from waystate.values.errors import DefinitionError, Refused
 from waystate.values.text import write_atomically
@@ -112,8 +113,7 @@ def draw(
             _, taken = moves(history(cli.reader._engine.store, view.id, 0, ("started", "migrated", "transition")))
             text = picture(view._facts.definition, taken=taken, current=view.state)
         elif view.tasks:
-            nodes = [diagram.Node(each.id, each.name, each.status, each.after, each.parent) for each in view.tasks]
-            text = (diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot)(nodes)
+            text = (diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot)(map(_node, view.tasks))
         else:
             raise Refused("NO_TASKS", f"Run {view.id} has spawned no tasks. Without --tasks, its path is drawn.")
     if format == "svg":
@@ -124,6 +124,11 @@ def draw(
     if output is not None:
         write_atomically(output, f"{text}\n".encode())
     cli.answer({"format": format, "output": output, "text": text}, text if output is None else f"Wrote {output}.")
+
+
+def _node(task: Task) -> diagram.Node:
+    about = f": {line(task.description, 40)}" if task.description else ""
+    return diagram.Node(task.id, f"{task.id} {task.name}{about}", task.status, task.after, task.parent)
 
 
 def _chosen(cli: Invocation, name: str | None) -> Definition:

@@ -125,7 +125,7 @@ def diff(
 
 def verify(
     cli: Invocation,
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="By default, every run.")] = None,
 ) -> int:
     """Check each journal's hash chain, and name the first entry that is not as it was written."""
     reader = cli.reader

@@ -13,7 +13,7 @@ import typer
 from waystate.cli.act import driven
 from waystate.cli.invocation import Invocation
 from waystate.cli.look import OfWorkflow, every
-from waystate.cli.options import Bounds, Human, RunId, limits, person, read_json
+from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_json
 from waystate.cli.progress import ticking
 from waystate.cli.runs import count, headline, next_steps, run_json
 from waystate.cli.terminal import Misuse
@@ -39,12 +39,7 @@ def _operator(human: str | None) -> Actor:
         return OPERATOR
 
 
-def fork(
-    cli: Invocation,
-    run: RunId,
-    at: Annotated[int | None, typer.Option("--at", metavar="VERSION", help="By default, the latest.")] = None,
-    human: Human = None,
-) -> None:
+def fork(cli: Invocation, run: RunId, at: At = None, human: Human = None) -> None:
     """Make a new run from a version of another, with its past. Nothing drives it until resume or submit."""
     copy = cli.reader.fork(cli.run_id(run), at, actor=_operator(human))
     cli.answer(run_json(copy))
@@ -85,7 +80,13 @@ def resolve(
     id = cli.run_id(run)
     standing = cli.reader.get(id)
     state = standing._facts.definition.states.get(standing.state)
-    given = output if state and output in state.own else read_json(output, "output")
+    own = state.own if state and all(each.id != task for each in standing.tasks) else ()
+    try:
+        given = output if output in own else read_json(output, "output")
+    except Misuse:
+        if not own:
+            raise
+        raise Misuse(f"The step has no transition {output!r}. It has: {', '.join(own)}.") from None
     runtime = cli.runtime(cli.app_for(id))
     return driven(cli, runtime, id, lambda: runtime.resolve(id, task, given, actor=_operator(human)))
 
@@ -120,7 +121,7 @@ def migrate(
 
 def delete(
     cli: Invocation,
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="A run's id, or the start of it.")] = None,
     age: Annotated[
         str | None,
         typer.Option("--ended-before", metavar="AGE", help="All that ended longer ago than this: 30d, 12h, 15m."),
@@ -178,7 +179,7 @@ def copy(
     cli: Invocation,
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A path or a postgresql:// URL.")],
     target: Annotated[str, typer.Argument(metavar="TARGET", help="The same. It is made if it is not there.")],
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="By default, every run.")] = None,
 ) -> int:
     """Copy runs with their families, timers and hash chains to another store, verified. It is safe to run again."""
     cli.store_option = source

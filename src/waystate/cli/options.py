@@ -20,6 +20,7 @@ from waystate.values.errors import WaystateError
 from waystate.values.text import decode, read_text
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
+At = Annotated[int | None, typer.Option("--at", "--version", metavar="N", help="This version, not the latest.")]
 Human = Annotated[str | None, typer.Option("--human", metavar="NAME", help="Act as this person.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that you hold. Repeatable.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label. Repeatable.")]

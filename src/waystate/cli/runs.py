@@ -10,6 +10,8 @@ from waystate.machine.run import Failure, Offer, Run, Task
 
 # How many of a run's waiting children are named.
 _PENDING = 10
+# How much of a value is shown where there is no screen to fit it to.
+_LINE = 300
 
 
 def run_json(run: Run) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def fields(cli: Invocation, values: Any, full: bool = False) -> None:
         if full:
             cli.wrap(encoded(value, ascii=False), f"  {name}: ")
         else:
-            cli.say(line(f"  {name}: {encoded(value, ascii=False)[:2000]}", cli.width))
+            cli.say(line(f"  {name}: {encoded(value, ascii=False)[:_LINE]}", min(cli.width, _LINE)))
 
 
 def next_steps(cli: Invocation, run: Run) -> None:
@@ -88,16 +90,24 @@ def next_steps(cli: Invocation, run: Run) -> None:
     for child in run.pending[:_PENDING]:
         cli.say(line(f"  {child}  {names.get(child, '')}".rstrip(), cli.width))
     if len(run.pending) > _PENDING:
-        cli.say(f"  and {len(run.pending) - _PENDING} more: {cli.command('list', '--parent', run.id)}")
+        cli.say(f"  and {len(run.pending) - _PENDING} more")
     if run.status == "failed":
         limit = ["--limit", "NAME=N"] if run.error and run.error.code == "LIMIT_REACHED" else []
         cli.say(f"Next: {cli.command('retry', run.id, *limit)}")
     elif run.transitions:
-        name, offer = min(run.transitions.items(), key=lambda each: each[1].actor != "human")
-        words = ["approve" if offer.actor == "human" else "submit", run.id]
-        words += [name if len(run.transitions) == 1 else "TRANSITION"]
-        words += ["ARGUMENTS"] if len(run.transitions) == 1 and (offer.schema or {}).get("required") else []
-        cli.say(f"Next: {cli.command(*words)}")
+        cli.say(f"Next: {cli.command(*_likeliest(run))}")
+    elif run.pending:
+        cli.say(f"Next: {cli.command('list', '--parent', run.id)}")
+
+
+def _likeliest(run: Run) -> list[str]:
+    """The words of the command that moves a run on. What is for a person comes first."""
+    for_people = {name: offer for name, offer in run.transitions.items() if offer.actor == "human"}
+    verb, ((name, offer), *others) = "approve" if for_people else "submit", (for_people or run.transitions).items()
+    if others:
+        return [verb, run.id, "TRANSITION"]
+    words = [verb, run.id, name] + ["ARGUMENTS"] * bool((offer.schema or {}).get("required"))
+    return words + (["--role", offer.role] if offer.role else [])
 
 
 def _offer(offer: Offer) -> str:

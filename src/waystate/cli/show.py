@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.options import RunId
+from waystate.cli.options import At, RunId
 from waystate.cli.runs import ago, fields, headline, next_steps, run_json, span
 from waystate.cli.terminal import STATUS_STYLES, columns, line
 from waystate.engine import reading
@@ -25,7 +25,7 @@ _FAR = 3e10
 def show(
     cli: Invocation,
     run: RunId,
-    at: Annotated[int | None, typer.Option("--at", metavar="VERSION", help="As it stood at this version.")] = None,
+    at: At = None,
     full: Annotated[bool, typer.Option("--full", help="Whole values, and every task and its traceback.")] = False,
 ) -> None:
     """Show where a run stands: its context, tasks, timers, spend and error, and what it can take.
@@ -95,13 +95,18 @@ def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
         stack += [(each, depth + 1) for each in reversed(below[task.id])]
         lead = f"  {task.id:>{digits}}  {task.status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
         cli.say(lead + line(_about(task), cli.width - columns(lead)), STATUS_STYLES.get(task.status))
-        if task.error and task.status != "completed":
+        if task.error and task.status != "completed" and not any(_same(task, each) for each in below[task.id]):
             message = f"{task.error.code}: {task.error.message}"
             cli.wrap(message if full else line(message, 200), " " * (digits + 6), "red")
             for text in (task.error.traceback or "").splitlines() if full else ():
                 cli.say(f"{' ' * (digits + 6)}{text}", "dim")
     if len(tasks) >= len(kept):
         cli.say(f"  and {len(tasks) - len(kept) + 1:,} more; --full shows all.", "dim")
+
+
+def _same(task: Task, spawned: Task) -> bool:
+    """Whether a task only failed because one that it spawned did."""
+    return bool(task.error and spawned.error and task.error.message == spawned.error.message)
 
 
 def _took(task: Task) -> str:

@@ -7,14 +7,14 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Any, Self, TextIO
 
 from waystate.values.errors import WaystateError
 
 # Controls, line separators, lone surrogates, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S+(?=@)|(\bpassword=)[^\s&]+", re.IGNORECASE)
+_PASSWORD = re.compile(r"(:/+[^\s:/]*:)(?:\S+|(?!\d+\b)[^\n]+?\S*)(?=@)|(\bpassword=)[^\s&]+", re.IGNORECASE)
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 STATUS_STYLES = {"completed": "green", "failed": "red", "waiting": "yellow", "running": "cyan"}
 
@@ -88,7 +88,9 @@ class Terminal:
 
     @property
     def width(self) -> int:
-        """The columns that there are to print in."""
+        """The columns that there are to print in. A file or a pipe has no edge, unless COLUMNS gives it one."""
+        if not self.out.isatty() and not os.environ.get("COLUMNS"):
+            return sys.maxsize
         return max(shutil.get_terminal_size().columns, 40)
 
     def reserve_stdout(self) -> None:
@@ -173,5 +175,13 @@ def _styled(stream: TextIO, text: str, style: str | None) -> str:
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    stream.flush()
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.flush()
+    except OSError as error:
+        # What is left in its buffer would fail again as Python exits.
+        with suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise WaystateError("UNWRITABLE_FILE", f"Cannot write the output: {error.strerror}.") from error

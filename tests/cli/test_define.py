@@ -1,0 +1,145 @@
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+BLOG = """version: "1.0"
+workflows:
+  blog:
+    initialState: draft
+    rules:
+      - {reach: published, after: approve, by: human}
+    states:
+      draft:
+        transitions:
+          approve: {target: published, actor: human}
+      published: {terminal: true}
+"""
+LEAKY = BLOG.replace("          approve:", "          sneak: {target: published}\n          approve:")
+APP = """from waystate import Workflow
+
+café = Workflow("café")
+café.state("open", to=["shut"])
+café.state("shut", terminal=True)
+"""
+
+
+def test_check_proves_the_rules_and_touches_no_store(waystate):
+    checked = waystate("check").out
+    assert "proved  every path to 'ship' passes 'release', taken by a human" in checked
+    assert checked.endswith("OK: 6 workflows, 1 of 1 rule proved.\n")
+    assert not Path("waystate.db").exists()
+
+
+def test_a_broken_rule_fails_the_check_with_its_shortest_path_and_is_drawn(waystate, refusal):
+    Path("blog.yaml").write_text(BLOG)
+    sound = waystate("draw", "blog.yaml").out
+    Path("blog.yaml").write_text(LEAKY)
+    assert "draft --sneak (agent)--> published" in waystate("check", "blog.yaml", exits=1).out
+    checked = waystate("check", "-c", "blog.yaml", "--json", exits=1).json
+    assert not checked["ok"] and [rule["holds"] for rule in checked["workflows"][0]["rules"]] == [False]
+    drawn = waystate("draw", "blog.yaml")
+    assert "broken" in drawn.out and "broken" not in sound and "breaks the rule" in drawn.err
+    assert refusal("start", "blog", "-c", "blog.yaml") == "INVALID_DEFINITION"
+
+
+def test_check_names_every_wrong_state_at_once(waystate):
+    Path("app.py").write_text(APP.replace('["shut"]', '["shut", "hold"]') + 'café.state("hold")\ncafé.state("audit")')
+    problems = waystate("check", "app.py", exits=1).out
+    assert "'audit'" in problems and "'hold'" in problems
+
+
+def test_a_warning_does_not_fail_the_check(waystate):
+    Path("app.py").write_text(APP.replace('["shut"]', '["shut", "loop"]') + 'café.state("loop", to=["loop"])', "utf-8")
+    (warning,) = waystate("check", "app.py", "--json").json["warnings"]
+    assert "'loop'" in warning["message"]
+
+
+def test_a_mistake_in_yaml_has_its_line_and_a_suggestion(waystate):
+    Path("blog.yaml").write_text(BLOG.replace("actor:", "actr:"))
+    told = waystate("check", "blog.yaml", exits=1).err
+    assert "blog.yaml:10" in told and "'actor'" in told
+
+
+def test_a_yaml_file_names_its_store_unless_an_option_does(waystate):
+    Path("blog.yaml").write_text(BLOG + "store: {kind: sqlite, path: blog.db}\n")
+    waystate("-c", "blog.yaml", "start", "blog", "--id", "a")
+    waystate("-c", "blog.yaml", "start", "blog", "--id", "b", "--store", "other.db")
+    assert [each["id"] for each in waystate("-c", "blog.yaml", "inbox", "--json").json] == ["a"]
+    assert {each.name for each in Path().glob("*.db")} == {"blog.db", "other.db"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("suffix", "text"), [(".py", APP), (".yaml", BLOG)], ids=["python", "yaml"])
+def test_an_app_reads_the_same_however_it_was_saved(waystate, suffix, text, encoding):
+    Path(f"clean{suffix}").write_text(text, "utf-8")
+    Path(f"saved{suffix}").write_text(text, encoding, newline="\r\n")
+    assert waystate("draw", f"saved{suffix}") == waystate("draw", f"clean{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("file", "given"),
+    [("flows.py", "flows"), ("queue.py", "queue.py"), ("my app.v2.py", "my app.v2.py"), ("kit/__init__.py", "kit")],
+)
+def test_an_app_is_a_file_a_module_or_a_package(waystate, file, given):
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text(APP, "utf-8")
+    assert waystate("start", "café", "--app", given, "--json").json["state"] == "open"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x = 1\ndef (", "app.py:2: SyntaxError"),
+        ("\nimport absent_module", "app.py:2: ModuleNotFoundError"),
+        ("import json\njson.loads('')", "app.py:2: JSONDecodeError"),
+        ("raise SystemExit(0)", "__main__"),
+        ("x = 1", "has no workflows"),
+        ("workflows = [1]", "only Workflow objects"),
+    ],
+)
+def test_an_app_that_cannot_be_loaded_says_where_and_why(waystate, text, cause):
+    Path("app.py").write_text(text)
+    assert cause in waystate("check", "app.py", exits=1).err
+
+
+def test_the_format_of_a_drawing_follows_its_file_name(waystate):
+    assert "order, batch" in waystate("draw", exits=2).err
+    for name in ("a.mmd", "a.dot", "a.svg"):
+        waystate("draw", "--workflow", "order", "-o", name)
+    assert Path("a.mmd").read_text() == waystate("draw", "--workflow", "order").out
+    assert Path("a.dot").read_text().startswith("digraph")
+    assert {"review", "release", "(human)"} <= {*map(str.strip, ElementTree.parse("a.svg").getroot().itertext())}
+    assert "--format" in waystate("draw", "--workflow", "order", "-o", "a.png", exits=2).err
+    assert "UNWRITABLE_FILE" in waystate("draw", "--workflow", "order", "-o", "absent/a.dot", exits=1).err
+
+
+def test_a_run_and_its_tasks_are_drawn_without_the_code(waystate, refusal, order, monkeypatch):
+    order()
+    waystate("start", "batch", {"numbers": [1, 2]}, "--id", "b", exits=1)
+    unmarked = waystate("draw", "--workflow", "order").out
+    monkeypatch.delenv("WAYSTATE_APP")
+    assert "current" in waystate("draw", "--run", "o1").out and "current" not in unmarked
+    tasks = waystate("draw", "--run", "b", "--tasks").out
+    assert all(each in tasks for each in ("3 fetch<br>completed", "4 fetch<br>failed", "5 total<br>skipped"))
+    assert refusal("draw", "--run", "o1", "--tasks") == "NO_TASKS"
+
+
+def test_a_demo_run_is_carried_on_without_naming_its_code(waystate, monkeypatch):
+    monkeypatch.delenv("WAYSTATE_APP")
+    assert all(each["summary"] for each in waystate("demo", "--json").json)
+    assert "--wait" in waystate("demo", "publish", "--help").out
+    assert waystate("demo", "publish", "--wait", "--store", "d.db", "--json").json == {"demo": "publish", "exit": 0}
+    (waiting,) = waystate("inbox", "--store", "d.db", "--json").json
+    assert waystate("approve", waiting["id"], "approve", "--store", "d.db", "--json").json["state"] == "approved"
+
+
+def test_a_copied_demo_runs_and_is_never_written_over(waystate, refusal):
+    assert "python -m mine" in waystate("demo", "publish", "--copy", "mine").out
+    subprocess.run([sys.executable, "-m", "mine"], check=True, capture_output=True)
+    assert Path("site/otters.html").exists()
+    Path("mine/desk.py").write_text("# mine")
+    assert refusal("demo", "publish", "--copy", "mine") == "FOLDER_EXISTS"
+    assert Path("mine/desk.py").read_text() == "# mine"

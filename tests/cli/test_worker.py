@@ -1,0 +1,79 @@
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.services import wait_until
+
+
+@pytest.fixture
+def busy(waystate, process, marks):
+    """Start a worker, and wait until it is in the middle of a task of the run `s`."""
+
+    def start(*options):
+        waystate("start", "slow", "--id", "s", "--no-wait")
+        worker = process("worker", *options)
+        wait_until(lambda: "held" in marks())
+        return worker
+
+    return start
+
+
+def stop(worker):
+    worker.terminate()
+    assert any(line.startswith("Stopping.") for line in worker.stderr)
+
+
+def test_a_worker_tells_of_each_run_that_comes_to_rest(waystate, order, on_each_store):
+    order("o1", "--no-wait")
+    waystate("start", "wire", "--id", "w", "--no-wait")
+    told = [json.loads(line) for line in waystate("worker", "--until-idle", "--json").out.splitlines()]
+    assert sorted((each["id"], each["status"]) for each in told) == [("o1", "waiting"), ("w", "failed")]
+
+
+def test_a_worker_finds_a_store_that_is_made_after_it_began(process, order):
+    worker = process("worker")
+    assert "does not exist yet" in worker.stderr.readline()
+    order("o1", "--no-wait")
+    assert worker.stdout.readline() == "o1  order  waiting in 'review'\n"
+
+
+def test_on_sigterm_running_work_finishes_and_is_kept(waystate, busy, marks, on_each_store):
+    worker = busy()
+    stop(worker)
+    Path("go").touch()
+    assert worker.wait() == 0
+    waystate("resume", "s")
+    assert marks() == ["fan", "held", "after"]
+
+
+def test_work_that_outlasts_the_grace_is_handed_back(waystate, busy):
+    worker = busy("--grace", 0)
+    stop(worker)
+    assert worker.wait() == 0
+    Path("go").touch()
+    assert waystate("resume", "s", "--json").json["status"] == "completed"
+    assert "cut short by a shutdown" in waystate("history", "s").out
+
+
+def test_a_second_signal_stops_it_at_once(busy):
+    worker = busy("--grace", 3600)
+    stop(worker)
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(60) == 130
+    assert "Traceback" not in worker.stderr.read()
+
+
+def test_another_worker_finishes_what_a_killed_one_began(waystate, busy, process, marks):
+    killed = busy()
+    killed.kill()
+    killed.wait()
+    Path("go").touch()
+    assert process("worker").stdout.readline() == "s  slow  completed in 'done'\n"
+    assert marks() == ["fan", "held", "held", "after"]
+    assert "cut short by a crash" in waystate("history", "s").out
+
+
+def test_a_wrong_dispatch_url_is_refused(waystate):
+    assert "temporal://" in waystate("worker", "--until-idle", "--dispatch", "nonsense", exits=1).err
