@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from waystate.engine.drive import Drive
 from waystate.engine.engine import Engine
@@ -11,11 +11,12 @@ from waystate.engine.live import Live
 from waystate.journal.chain import verified
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Query
-from waystate.machine.actor import Actor
+from waystate.machine.actor import SYSTEM, Actor
 from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
 from waystate.machine.decide import decide
 from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
+from waystate.machine.moves import unyielding
 from waystate.machine.policy import Limits
 from waystate.machine.progress import next_timer
 from waystate.machine.run import Explanation, Migrated, Run
@@ -45,8 +46,8 @@ def start(
     name = id or new_id()
     row = engine.store.row(name) if id else None
     family = engine.family(row.root if row else name)
-    command = Start(given, actor, engine.nonce(), labels, limits)
     with Drive(engine, family, name) as drive:
+        command = Start(given, actor, engine.nonce(), labels, limits, trace=drive.trace)
         drive.going = wait
         kin = family.kin
         drive.turn(lambda: kin.start(kin.find(name) if id else kin.blank(name), definition, command))
@@ -76,21 +77,30 @@ def _fire_timers(kin: Kin, live: Live) -> bool:
     return fired
 
 
-def _obstacle(live: Live, name: str) -> str | None:
-    """The claimed action that a submit waits for: a timer's, or any if the submit interrupts."""
+def _obstructed(live: Live, name: str) -> bool:
+    """Whether a submit waits for a claimed action: a timer's, or any if the submit interrupts."""
     run, state = live.run, live.definition.states.get(live.run.state)
     move, edge = run.move, state.edges.get(name) if state else None
-    if move is None or run.error is not None or run.fatal is not None or move.status == "waiting":
-        return None
-    return move.id if move.claim["via"] == "timer" or (edge is not None and edge.interrupts) else None
+    if move is None or run.error is not None or run.fatal is not None:
+        return False
+    if edge is not None and edge.interrupts:
+        return unyielding(run)
+    return move.claim["via"] == "timer" and move.status != "waiting"
+
+
+def _ending(engine: Engine, id: str, claim: int) -> Entry | None:
+    """The transition or the refusal that a claim led to."""
+    endings = history(engine.store, id, claim, ("refused", "transition"))
+    return next((each for each in endings if each.data.get("claim") == claim), None)
 
 
 def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
     """Fire due timers, take one transition, and drive on."""
     with engine.drive(id) as drive:
-        kin, waited = drive.family.kin, set[str]()
+        kin, waited, stuck, beside_work = drive.family.kin, False, False, False
 
-        def act(live: Live) -> Entry | int | str | None:
+        def act(live: Live) -> Entry | int | Literal["wait"] | None:
+            nonlocal beside_work
             move = live.run.move
             if command.key is not None:
                 if move is not None and move.claim.get("key") == command.key and live.run.error is None:
@@ -99,22 +109,30 @@ def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
                     return None
             _prepare(drive, live)
             fired = _fire_timers(kin, live)
-            obstacle = _obstacle(live, command.name)
-            if obstacle is not None and obstacle not in waited:
+            if not stuck and _obstructed(live, command.name):
                 drive.going = True
-                return obstacle
+                return "wait"
             (entry,) = kin.do(live, command)
+            beside_work = live.run.work is not None
             if entry.kind == "refused":
-                drive.going = wait and (fired or bool(waited))
+                drive.going = wait and (fired or waited)
             return entry.seq if entry.kind == "claimed" else entry
 
+        def clear(live: Live) -> bool:
+            nonlocal stuck
+            stuck = _obstructed(live, command.name)
+            return not stuck
+
         while isinstance(outcome := drive.act(act, wait), str):
-            waited.add(outcome)
-            drive.finish(lambda run: run.id == id and (run.move is None or run.move.id not in waited))
+            waited = True
+            drive.finish(clear)
+        if isinstance(outcome, int) and beside_work:  # If it is refused, the work goes on without this caller.
+            drive.finish(lambda live: live.run.move is None or live.run.move.claim["seq"] != outcome)
+            if drive.family.host is not drive and (ending := _ending(engine, id, outcome)) and ending.kind == "refused":
+                drive.going = False
         run = drive.finish()
     if isinstance(outcome, int):
-        endings = history(engine.store, id, outcome, ("refused", "transition"))
-        outcome = next((each for each in endings if each.data.get("claim") == outcome), None)
+        outcome = _ending(engine, id, outcome)
     if isinstance(outcome, Entry) and outcome.kind == "refused":
         error = Refused(outcome.data["code"], outcome.data["message"], run.transitions)
         error._recorded = outcome.data
@@ -131,7 +149,7 @@ def explain(engine: Engine, id: str, command: Submit) -> Explanation:
         live = kin.get(id)
         kin.fit(live)
         _fire_timers(kin, live)
-        while live.run.move is not None and _obstacle(live, command.name):  # Suppose that it ends well.
+        while live.run.move is not None and _obstructed(live, command.name):  # Suppose that it ends well.
             move = live.run.move
             kin.record(live, [live.run.entry(live.now, "completed", {"task": move.id})] if not move.returned else [])
             if not kin.do(live, Advance(begin=False)):
@@ -163,7 +181,13 @@ def cancel(engine: Engine, id: str, actor: Actor) -> Run:
     with engine.drive(id) as drive:
 
         def act(live: Live) -> None:
-            drive.family.kin.do(live, Cancel(actor))
+            kin = drive.family.kin
+            kin.do(live, Cancel(actor))
+            # No task leads any more to a child that failed in an earlier state.
+            failed = {row.id for row in engine.store.rows(Query(root=kin.root, statuses=("failed",)))} - {id}
+            for below in descendants(engine, id) if failed else ():
+                if below in failed and (left := kin.find(below)).run.seq and not left.run.ended:
+                    kin.do(left, Cancel(SYSTEM))
             drive.going = live.parent is not None and live.parent.run.workflow in engine.workflows
 
         drive.act(act)

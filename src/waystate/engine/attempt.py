@@ -18,7 +18,7 @@ from waystate.machine.moves import asker
 from waystate.machine.policy import seconds
 from waystate.machine.run import Task, task_views
 from waystate.machine.work import Work
-from waystate.values.errors import WorkError
+from waystate.values.errors import Objection, WorkError
 from waystate.values.patch import Patch
 from waystate.values.strict import MAX_BYTES, SCALARS, Json, dumps, printable
 
@@ -107,6 +107,8 @@ class Attempt:
                 return "A guard is a plain function, and this one returned something to await."
             reason = None if verdict else ""
         except Exception as error:
+            if isinstance(error, Objection) and edge.by == "caller" and guard is edge.guard:
+                raise
             return printable(error.message if isinstance(error, WorkError) else f"It raised {error!r}.")[:2000]
         with suppress(WorkError):
             self._changes()
@@ -213,10 +215,14 @@ class Attempt:
 
     def call(self, interruptible: bool = False) -> Finish | Fail:
         """Run a `def` on this thread. If `interruptible`, Ctrl-C and the like reach the caller."""
+        if self.cancelled:
+            return self._fail(InterruptedError("it was cancelled before it could start"))
         try:
             with self._traced():
                 output = self.work.function(Step(self), *self._arguments())
-                if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
+                if type(output) not in SCALARS and isawaitable(
+                    output
+                ):  # A lambda or a wrapper around an async function.
                     import asyncio
 
                     output = asyncio.run_coroutine_threadsafe(self._awaited(output), self.engine.loop.get()).result()

@@ -1,7 +1,7 @@
 """One caller's stay with a run: it acts, runs lone steps on its own thread, and waits until the run rests."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from contextvars import copy_context
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
@@ -33,9 +33,9 @@ class Drive(AbstractContextManager["Drive"]):
         # Whether the next turn should take the lease and go on, and whether it waits only for the family to rest.
         self.going = True
         self.dozing = False
-        self._trace = None if engine.tracer is None else ExitStack()
-        if self._trace is not None and engine.tracer is not None:
-            self._trace.enter_context(engine.tracer.drive(self))
+        self._trace = None if engine.tracer is None else engine.tracer.drive(self)
+        # What a new run stores, so that the spans of later drives can link to this one.
+        self.trace = None if self._trace is None else self._trace.__enter__()
         self.variables = copy_context()
 
     def act(self, act: Callable[[Live], Result], going: bool = True) -> Result:
@@ -55,14 +55,16 @@ class Drive(AbstractContextManager["Drive"]):
             raise Refused(error.code, error.message) from None
         return result
 
-    def finish(self, until: Callable[[RunState], bool] | None = None) -> Run:
+    def finish(self, until: Callable[[Live], bool] | None = None) -> Run:
         """Stay while there is work, or `until` something holds of the run, and return how the run stands."""
         family, poll = self.family, _FIRST_POLL
         interruptible = self.patient and self.engine.interruptible
         while True:
             while family.host is self and (attempt := family.handed) is not None:
-                if until is not None and until(attempt.run):
-                    break
+                if until is not None:
+                    with family.lock:
+                        if until(family.kin.get(self.id)):
+                            break
                 family.handed = None
                 family.bring(self, (attempt, attempt.call(interruptible)))
             with family.lock:
@@ -70,7 +72,7 @@ class Drive(AbstractContextManager["Drive"]):
                 if family.fault is not None:
                     raise family.fault
                 live = family.kin.get(self.id)
-                over = not self.going or (until is not None and until(live.run))
+                over = not self.going or (until is not None and until(live))
                 pause = None if over else self._pause(live.run, poll)
                 if pause is None:
                     run = self.engine.view(live)

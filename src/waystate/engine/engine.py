@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet, WeakValueDictionary
@@ -25,6 +26,7 @@ from waystate.machine.run import Run, view
 from waystate.machine.state import RunState
 from waystate.machine.workflow import Workflow, compiled
 from waystate.values.errors import DefinitionError, Refused, StoreError, WaystateError
+from waystate.values.patch import patched
 from waystate.values.strict import loads, printable
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class Clock(Protocol):
 class Tracer(Protocol):
     """Wraps each drive and each attempt, on the thread or in the coroutine that runs it."""
 
-    def drive(self, drive: Drive) -> AbstractContextManager[object]: ...
+    def drive(self, drive: Drive) -> AbstractContextManager[str | None]: ...
 
     def attempt(self, attempt: "Attempt") -> AbstractContextManager[object]: ...
 
@@ -67,12 +69,13 @@ def definitions(workflows: Iterable[Workflow]) -> dict[str, tuple[Workflow, Defi
 class Engine:
     """`listeners` hear of each run's entries after their commit, under its family's lock, so they must be quick."""
 
+    tracer: Tracer | None = None
+
     def __init__(self, store: Store, deps: Any, clock: Clock | None, lease: float) -> None:
         self.store, self.deps, self.clock, self.lease = store, deps, clock, lease
         self.now: Callable[[], float] = time.time if clock is None else clock.now
         self.workflows: dict[str, Definition] = {}
         self.listeners: tuple[Callable[[Live, list[Entry]], None], ...] = ()
-        self.tracer: Tracer | None = None
         self.dispatch: Dispatch | None = None
         self.stored_shapes: set[str] = set()
         # Whether callers' threads are their own, so that Ctrl-C in a lone step is theirs to handle.
@@ -120,7 +123,7 @@ class Engine:
         found = self.workflows.get(name) if isinstance(name, str) else None
         if found is None:
             hint = suggest(name, self.workflows) or " Give it to the Runtime, or name its file with --app."
-            raise Refused("UNKNOWN_WORKFLOW", printable(f"The workflow {name!r} is not loaded.{hint}"))
+            raise Refused("UNKNOWN_WORKFLOW", printable(f"The workflow {name!r:.300} is not loaded.{hint}"))
         if workflow is not name and self._sources[name] is not workflow and compiled(workflow).digest != found.digest:  # type: ignore[arg-type]
             raise Refused("UNKNOWN_WORKFLOW", f"The runtime has another workflow that is named {name!r}.")
         return found
@@ -152,7 +155,10 @@ class Engine:
         state = run.state
         for entry in entries:
             state = entry.data.get("states", {}).get(state, state)
-        return view(run, code, self.workflows, None, state)
+        shown = view(run, code, self.workflows, None, state)
+        if code.refit is None or not entries:
+            return shown
+        return replace(shown, _context=patched(shown._context, [op for each in entries for op in each.data["patch"]]))
 
     def unknown(self, id: object) -> Refused:
         """The error for a run that is not there."""

@@ -165,6 +165,8 @@ class Family:
                         kin.agenda[self.root] = self.problem = None
                         if drive is not None:
                             kin.agenda[drive.id] = None
+                        for id, _ in self.attempts:  # Another process may have ended a child that is running here.
+                            kin.agenda[id] = None
                     self._advance()
                 self._commit(driving)
                 break
@@ -248,7 +250,7 @@ class Family:
 
     def _advance_run(self, live: Live, command: Advance) -> None:
         kin, run = self.kin, live.run
-        if live.reconciled != kin.epoch and run.seq:
+        if live.reconciled != kin.epoch:
             self._reconcile(live)
         if live.fitted is not None and run.seq:
             while entries := live.decide(command):
@@ -268,7 +270,7 @@ class Family:
             if id == run.id and (number not in graph.active or graph.active[number].attempts != attempt.number):
                 attempt.cancel()
                 del self.attempts[id, number]
-        if not run.ended and not (live.fitted and graph.active) and (problem := kin.problem(live)):
+        if run.seq and not run.ended and not (live.fitted and graph.active) and (problem := kin.problem(live)):
             self.problem, live.fitted = problem, None
         if live.fitted is not None:
             begun = {task.id for other, task in kin.starting if other is live}

@@ -14,10 +14,17 @@ from waystate.values.errors import Refused
 _POLL = 0.05
 
 
+def known(engine: Engine, id: object) -> str:
+    """The id of a run that exists."""
+    if not isinstance(id, str) or engine.store.row(id) is None:
+        raise engine.unknown(id)
+    return id
+
+
 def load(engine: Engine, id: str, version: int | None = None) -> Live:
     """A private copy of a run, now or at a version."""
     if version is not None and type(version) is not int:
-        raise Refused("INVALID_ARGUMENT", f"A version is a whole number, not {version!r}.")
+        raise Refused("INVALID_ARGUMENT", f"A version is a whole number, not {version!r:.200}.")
     journal = Journal(engine.store, id).load(version) if isinstance(id, str) else None
     if version is not None and journal is not None and (not journal.run.seq or journal.run.version != version):
         latest = load(engine, id).run.version
@@ -73,7 +80,7 @@ def follow(engine: Engine, id: str, after: int, children: bool) -> Generator[Ent
             yield from news(id)
             for child in _running_below(engine, id, seen) if children else ():
                 yield from news(child)
-            if run.status != "running" or engine.closing:
+            if run.status != "running" or run.parked or engine.closing:
                 return
             if not stirred.wait(_POLL):
                 yield None

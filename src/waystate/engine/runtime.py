@@ -116,13 +116,11 @@ class Runtime:
     def history(self, id: str, after: int | None = None) -> builtins.list[Entry]:
         """A run's entries, or those after that `seq`."""
         start = counted("after", after) or 0
-        if not isinstance(id, str) or self._engine.store.row(id) is None:
-            raise self._engine.unknown(id)
-        return [*replay.history(self._engine.store, id, start)]
+        return [*replay.history(self._engine.store, reading.known(self._engine, id), start)]
 
     def follow(self, id: str, after: int | None = None, children: bool = False) -> Iterator[Entry]:
         """The same entries as they land, until the run waits or ends. With `children`, those of descendants too."""
-        entries = reading.follow(self._engine, id, counted("after", after) or 0, children)
+        entries = reading.follow(self._engine, reading.known(self._engine, id), counted("after", after) or 0, children)
         return (entry for entry in entries if entry is not None)
 
     def diff(self, id: str, a: int, b: int) -> dict[str, tuple[Any, Any]]:
@@ -132,9 +130,7 @@ class Runtime:
 
     def verify(self, id: str) -> str:
         """The head of the run's hash chain, or a `StoreError` that names the first bad entry."""
-        if not isinstance(id, str) or self._engine.store.row(id) is None:
-            raise self._engine.unknown(id)
-        return replay.verify(self._engine.store, id)
+        return replay.verify(self._engine.store, reading.known(self._engine, id))
 
     def fork(self, id: str, version: int | None = None, *, actor: Actor = OPERATOR) -> Run:
         """A new run from that version, with its past. Nothing drives it until `resume` or `submit`."""

@@ -44,7 +44,7 @@ def _checked(name: str, roles: Iterable[str]) -> tuple[str, tuple[str, ...]]:
     held = (roles,) if isinstance(roles, str) or not isinstance(roles, Iterable) else tuple(roles)
     for text in (name, *held):
         if not is_name(text):
-            raise Refused("INVALID_ARGUMENT", f"An actor's name and roles are short lines of text, not {text!r}.")
+            raise Refused("INVALID_ARGUMENT", f"An actor's name and roles are short lines of text, not {text!r:.200}.")
     return name, held
 
 

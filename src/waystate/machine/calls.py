@@ -12,7 +12,7 @@ from waystate.machine.commands import Cancel, Fork, Resolve, Resume, Revive, Sco
 from waystate.machine.definition import Definition, Edge
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED
-from waystate.machine.moves import entering, offered, refusal, refuse, take
+from waystate.machine.moves import entering, offered, refusal, refuse, take, unyielding
 from waystate.machine.results import chosen
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, WorkError
@@ -61,6 +61,8 @@ def start(workflow: Definition, run: RunState, command: Start, scope: Scope) -> 
         data["input"] = kept
     if command.labels:
         data["labels"] = dict(command.labels)
+    if command.trace:
+        data["trace"] = command.trace
     if command.limits is not None:
         data["limits"] = asdict(command.limits)
     if command.parent is not None:
@@ -112,9 +114,7 @@ def _permitted(workflow: Definition, run: RunState, command: Submit) -> Edge:
         what = "is not a transition" if edge is None else f"is taken only by the {edge.by}"
         legal = ", ".join(each.name for each in offered(state, run)) or "nothing"
         raise WorkError("INVALID_TRANSITION", f"{name} {what} of {run.state!r}. Legal now: {legal}.")
-    # An interruption displaces a claim only once its action has returned and merely waits for its spawns.
-    claimed = run.move is not None and not (edge.interrupts and run.move.status == "waiting")
-    if claimed or run.fatal or (not edge.interrupts and (run.work is not None or run.chaining)):
+    if run.fatal or (unyielding(run) if edge.interrupts else run.move or run.work or run.chaining):
         raise WorkError("BUSY", f"The work of {run.state!r} is not finished. Wait for it, or resume the run.")
     if not may_take(command.actor, edge):
         who = ("a human" if edge.human else "a caller") + (f" with the role {edge.role!r}" if edge.role else "")

@@ -1,7 +1,7 @@
 """What makes a definition unusable, found before anything runs."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from waystate.machine.actor import is_name
 from waystate.machine.definition import Definition, Migration, State
@@ -51,6 +51,12 @@ def _settings(workflow: Definition) -> Iterator[str]:
             yield f"A migration's key is the version that it leaves, below {workflow.version}, not {old!r}."
         elif not isinstance(migration, Migration):
             yield f"Migration {old} must be a Migration, not {migration!r}."
+        elif not isinstance(migration.states, Mapping) or not all(
+            map(is_name, (*migration.states, *migration.states.values()))
+        ):
+            yield f"The states of migration {old} must be {{old name: new name}}, not {migration.states!r}."
+        elif migration.context is not None and not callable(migration.context):
+            yield f"The context of migration {old} must be a function of the stored dict, not {migration.context!r}."
         elif old == workflow.version - 1:
             for target in set(migration.states.values()) - workflow.states.keys():
                 yield f"Migration {old} leads to {target!r}, which is not a state.{suggest(target, workflow.states)}"

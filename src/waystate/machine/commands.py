@@ -44,6 +44,7 @@ class Start(NamedTuple):
     parent: tuple[RunState, str] | None = None
     # Seconds after which a child is cancelled.
     timeout: float | None = None
+    trace: str | None = None
 
 
 class Submit(NamedTuple):

@@ -248,6 +248,7 @@ class Graph:
                 task.failures = task.fallbacks = task.crashes = 0
                 task.counted = False
             if task.status == "waiting":
+                task.error = None  # It shared that with a spawn, and does so again if that one stays failed.
                 queue += [self.tasks[id] for id in task.spawned]
 
     def rebuild(self, time: float) -> None:

@@ -21,6 +21,16 @@ def offered(state: State | None, run: RunState) -> list[Edge]:
     return [edge for edge in state.edges.values() if edge.by == "caller"]
 
 
+def unyielding(run: RunState) -> bool:
+    """Whether a claim must finish before an interruption. One that merely waits for repeatable spawns gives way."""
+    if run.move is None or run.move.status != "waiting":
+        return run.move is not None
+    attempts, children = run.graph.active.values(), run.graph.children.values()
+    return any(each.moving and each.fragile for each in attempts) or any(
+        each.moving and each.report["fragile"] for each in children
+    )
+
+
 def entering(state: State, now: float, data: Json) -> Json:
     """`data`, with all that `apply` must know of the state that it enters."""
     if state.step is not None:

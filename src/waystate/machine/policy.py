@@ -44,13 +44,13 @@ class Retry:
             raise DefinitionError(problems, "Retry")
 
 
-def pause(retry: Retry, failures: int) -> float:
-    """The seconds to wait after that many failures."""
+def pause(retry: Retry, failures: int, asked: float = 0) -> float:
+    """The seconds to wait after that many failures, or as long as the failed service `asked`, up to `max_delay`."""
     delay, longest = seconds(retry.delay) or 0.0, seconds(retry.max_delay) or 0.0
     try:
-        return min(delay * float(retry.backoff) ** (failures - 1), longest)
+        return min(max(delay * float(retry.backoff) ** (failures - 1), asked), longest)
     except OverflowError:
-        return longest if delay else 0.0
+        return longest if delay else min(asked, longest)
 
 
 @dataclass(frozen=True, slots=True)

@@ -116,7 +116,7 @@ def _move_failed(workflow: Definition, run: RunState, move: Node, scope: Scope) 
 
 def _release(workflow: Definition, run: RunState, state: State, name: str, scope: Scope) -> list[Entry]:
     edge = state.edges[name]
-    if short := shortfall(scope, False, False, True, None):
+    if not workflow.soft_limits and (short := shortfall(scope, False, False, True, None)):
         return _fail(run, short.error, scope)
     if message := refusal(run, edge, "step", None, SYSTEM, scope):
         return _state_failed(workflow, run, {"code": "GUARD_REJECTED", "message": message}, scope, {})
@@ -168,7 +168,9 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
         return []
     is_step = task is run.work
     new = not task.counted
-    if short := shortfall(scope, is_step and new, new and bool(task.parent), is_step and bool(state.own), work):
+    short = shortfall(scope, is_step and new, new and bool(task.parent), is_step and bool(state.own), work)
+    # Under soft limits the steps only keep the books, and must be able to record that a limit was reached.
+    if short and not (is_step and workflow.soft_limits):
         error = {**short.error, "task": task.id}
         if short.may_pass:
             return []

@@ -8,7 +8,7 @@ from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED, Node
 from waystate.machine.moves import land, refused_by_guard, transition
 from waystate.machine.overlap import merged
-from waystate.machine.policy import pause
+from waystate.machine.policy import pause, seconds
 from waystate.machine.progress import due, work_of
 from waystate.machine.spawns import cancelled, numbered
 from waystate.machine.state import RunState
@@ -102,7 +102,7 @@ def fail(workflow: Definition, run: RunState, failure: Fail, scope: Scope) -> li
     elif error["code"] == "OUTCOME_UNKNOWN" or (failure.timed_out and not work.repeatable):
         data |= _unknown(workflow, task, error)
     elif isinstance(raised, work.retry.on) and task.failures + task.crashes + 1 < work.retry.attempts:
-        if wait := pause(work.retry, task.failures + 1):
+        if wait := pause(work.retry, task.failures + 1, seconds(error.get("details", {}).get("retryAfter")) or 0):
             data["retry_at"] = scope.now + wait
     elif work.fallback is not None:
         data["fallback"] = work.fallback.name
@@ -167,7 +167,8 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
         "busy": child.busy,
         "due": due(command.definition, child),
         "running": child.graph.running,
-        "fragile": child.graph.fragile,
+        # An unknown outcome must reach the parent before anything there can interrupt the child.
+        "fragile": child.graph.fragile + (child.fatal is not None),
     } | {name: getattr(child, name) for name in ("steps", "tasks", "transitions", "spent", "resets")}
     data: Json = {"task": task.id, "name": task.name, "child": child.id}
     if standing != task.report:

@@ -63,14 +63,16 @@ class Workflow:
     ) -> None:
         self.name = name
         self.context = context
-        self.rules = (rules,) if isinstance(rules, Rule) else tuple(rules)
+        self.rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
         self.limits = limits
         self.version = version
-        self.migrations = dict(migrations or {})
+        self.migrations = dict(migrations) if isinstance(migrations, Mapping) else {}
         self.internal = internal
         self._states: dict[str, State] = {}
         self._tasks: dict[str, Work] = {}
         self._problems: list[str] = []
+        if not isinstance(migrations, Mapping | None):
+            self._problems.append(f"migrations must be {{old version: Migration}}, not {migrations!r}.")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -239,7 +241,7 @@ def caller_names() -> Mapping[str, Any]:
 def compiled(workflow: Workflow, proved: bool = True) -> Definition:
     """The checked definition, or a `DefinitionError` with all its problems. `proved=False` lets broken rules by."""
     if not isinstance(workflow, Workflow):
-        raise DefinitionError([f"{workflow!r} is not a Workflow."])
+        raise DefinitionError([f"{workflow!r:.200} is not a Workflow."])
     definition = workflow._compile()
     found = [*dict.fromkeys(workflow._problems), *problems(definition, proved)]
     if found:

@@ -47,3 +47,7 @@ class WorkError(WaystateError):
     def __init__(self, code: str, message: str, details: Mapping[str, Any] | None = None) -> None:
         super().__init__(code, message)
         self.details = details
+
+
+class Objection(WorkError):
+    """Raised by the guard of a caller's transition, to refuse with its own code in place of `GUARD_REJECTED`."""
