@@ -1,0 +1,107 @@
+"""Who is asking, and whether the request came from one of the console's own pages."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from hmac import compare_digest
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from waystate.machine.actor import Actor
+from waystate.values.errors import Refused
+
+OPERATOR = "operator"
+TOKEN = re.compile(r"[!-~]{16,}")
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_MONTH = 30 * 86400
+
+
+def _digest(purpose: str, secret: str) -> str:
+    return sha256(f"waystate console {purpose} {secret}".encode(errors="replace")).hexdigest()
+
+
+def _hostname(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+class Access:
+    """A session is a cookie that is derived from a token. So it needs no storage, and ends with its token."""
+
+    def __init__(
+        self, tokens: Mapping[str, Actor], identify: Callable[[Request], Actor | None] | None, hosts: Iterable[str]
+    ) -> None:
+        if not tokens and identify is None:
+            raise Refused("INVALID_ARGUMENT", "Nobody could enter this console. Give it tokens, or identify.")
+        for token, person in tokens.items():
+            if not isinstance(token, str) or not TOKEN.fullmatch(token):
+                raise Refused("INVALID_ARGUMENT", "A token is at least 16 ASCII characters, with no space.")
+            if not _is_human(person):
+                raise Refused("INVALID_ARGUMENT", "The console is for people. Give each token an Actor.human(...).")
+        # Only digests are kept, so a look-up takes no longer for a near miss.
+        self._people = {_digest("person", _digest("session", token)): person for token, person in tokens.items()}
+        self._identify = identify
+        self._hosts = {*_LOOPBACK, *(_hostname(host) or host for host in ([hosts] if type(hosts) is str else hosts))}
+        self.takes_tokens = bool(tokens)
+
+    def check(self, request: Request) -> None:
+        """Refuse a name that another site has pointed here, and a form that another site has sent."""
+        host = request.headers.get("host", "")
+        if _hostname(host) not in self._hosts:
+            advice = "Whoever runs it can add the name with --host, or with hosts= in Python."
+            raise Refused("UNKNOWN_HOST", f"This console does not answer to the name {host!r}. {advice}")
+        origin = request.headers.get("origin")
+        if (origin is not None or request.method == "POST") and origin not in (f"http://{host}", f"https://{host}"):
+            raise Refused("FORBIDDEN", "This request did not come from a page of the console, so nothing was done.")
+
+    def signed_in(self, request: Request) -> Actor | None:
+        """The person whose token the browser has shown."""
+        return self._people.get(_digest("person", request.cookies.get(_cookie(request), "")))
+
+    def person(self, request: Request) -> Actor | None:
+        """The human who asks, if it is one."""
+        named = self._identify(request) if self._identify else None
+        return named if _is_human(named) else self.signed_in(request)
+
+    def session_for(self, token: str) -> str | None:
+        """The session that a token opens."""
+        session = _digest("session", token.strip())
+        return session if _digest("person", session) in self._people else None
+
+
+def _is_human(actor: object) -> bool:
+    return isinstance(actor, Actor) and actor.kind == "human"
+
+
+def _cookie(request: Request) -> str:
+    # Browsers share cookies between the ports of a host, and two consoles must not sign each other out.
+    return "waystate" + "".join(re.findall(r":(\d+)$", request.headers.get("host", "")))
+
+
+def session(request: Request) -> tuple[str, bool]:
+    """The browser's session, and whether it is new. One that no token opened names nobody, and only guards forms."""
+    known = request.cookies.get(_cookie(request))
+    return known or secrets.token_hex(32), not known
+
+
+def keep_session(request: Request, response: Response, value: str | None) -> None:
+    """Give the browser a session, or take it away. Without a path, the cookie keeps to the console's prefix."""
+    secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+    response.set_cookie(_cookie(request), value or "", _MONTH if value else 0, path=None, secure=secure, httponly=True)
+
+
+def form_key(session: str) -> str:
+    """What a form carries to show that it was served to this session."""
+    return _digest("form", session)
+
+
+def check_form(session: str, given: str) -> None:
+    """Refuse a form that was not."""
+    if not compare_digest(given.encode(errors="replace"), form_key(session).encode()):
+        raise Refused("FORBIDDEN", "This form is from another session, so nothing was done. Reload it and try again.")

@@ -1,0 +1,153 @@
+"""The console as an ASGI app. Its pages lie side by side and link relatively, so it works under any prefix."""
+
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from urllib.parse import parse_qsl
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from waystate.console import access, lists, owners, run_pages, verbs
+from waystate.console.display import STATIC, link
+from waystate.console.journals import Journals
+from waystate.console.visit import Visit, redirect
+from waystate.engine.arguments import wrong
+from waystate.engine.async_runtime import AsyncRuntime
+from waystate.engine.runtime import Runtime
+from waystate.machine.actor import Actor
+from waystate.values.errors import Refused, StoreError, WaystateError
+from waystate.values.strict import MAX_BYTES
+
+_PAGES: Mapping[tuple[str, str], Callable[[Visit], Response]] = {
+    ("GET", ""): lambda visit: redirect("inbox" if visit.waiting else "runs"),
+    ("GET", "inbox"): lists.inbox,
+    ("GET", "runs"): lists.runs,
+    ("GET", "workflows"): lists.workflows,
+    ("GET", "workflow"): lists.workflow,
+    ("GET", "run"): run_pages.run,
+    ("GET", "version"): run_pages.version,
+    ("GET", "value"): run_pages.value,
+    ("GET", "owner"): owners.owner,
+    ("GET", "decide"): verbs.ask,
+    ("POST", "decide"): verbs.decide,
+    ("GET", "operate"): verbs.confirm,
+    ("POST", "operate"): verbs.operate,
+}
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+_TROUBLES = {
+    "FORBIDDEN": (403, "Not allowed"),
+    "UNKNOWN_HOST": (400, "Wrong address"),
+    "TOO_LARGE": (413, "Too large"),
+    "UNKNOWN_OWNER": (404, "No such owner"),
+    "UNKNOWN_PAGE": (404, "No such page"),
+    "UNKNOWN_RUN": (404, "No such run"),
+    "UNKNOWN_VALUE": (404, "No such value"),
+    "UNKNOWN_VERSION": (404, "No such version"),
+    "UNKNOWN_WORKFLOW": (404, "No such workflow"),
+}
+
+
+class Console:
+    """Serves a runtime's store. People can act on the runs of the workflows that the runtime has.
+
+    `tokens` maps each secret to its `Actor.human`, who enters by `?token=SECRET`. `identify` names the person of a
+    request by your own sign-in instead. `hosts` are the names that it answers to, beside loopback's.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime | AsyncRuntime,
+        *,
+        tokens: Mapping[str, Actor] | None = None,
+        identify: Callable[[Request], Actor | None] | None = None,
+        hosts: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(runtime, Runtime | AsyncRuntime):
+            raise wrong("runtime", "a Runtime or an AsyncRuntime", type(runtime).__name__)
+        self._runtime = runtime._runtime if isinstance(runtime, AsyncRuntime) else runtime
+        self._access = access.Access(tokens or {}, identify, hosts)
+        self._journals = Journals(self._runtime._engine)
+        self._router = Router([Route("/{page:path}", self._respond, methods=["GET", "POST"])])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a request."""
+        await self._router(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        visit = Visit(request, self._runtime, self._journals)
+        try:
+            self._access.check(request)
+            if (found := STATIC.get(visit.page)) is not None:
+                headers = {**_HEADERS, "cache-control": "max-age=31536000, immutable"}
+                return Response(found.content, media_type=found.type, headers=headers)
+            visit.person = await run_in_threadpool(self._access.person, request)
+            visit.form = await _form(request, MAX_BYTES if visit.person else 4096)
+            response = await run_in_threadpool(self._answer, visit)
+        except WaystateError as error:
+            usual = (503, "The store has a problem") if isinstance(error, StoreError) else (400, "That did not work")
+            status, title = _TROUBLES.get(error.code, usual)
+            response = await run_in_threadpool(visit.render, "trouble", status, title=title, error=error)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        if response.status_code == 200:  # A live page asks again and again, and seldom needs the whole answer.
+            tag = f'"{sha256(response.body).hexdigest()[:32]}"'
+            response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
+            response.headers["etag"] = tag
+        response.headers.update({**_HEADERS, "cache-control": "no-store"})
+        return response
+
+    def _answer(self, visit: Visit) -> Response:
+        request, method = visit.request, "POST" if visit.request.method == "POST" else "GET"
+        if "/" in visit.page:
+            return redirect("../" * visit.page.count("/") + "missing")
+        if (token := visit.form.get("token", visit.query.get("token"))) is not None:
+            return self._enter(visit, token)
+        if visit.person is None:
+            return visit.render("enter", 401, takes_tokens=self._access.takes_tokens)
+        session, new = access.session(request)
+        visit.form_key, visit.may_leave = access.form_key(session), self._access.signed_in(request) is visit.person
+        if method == "POST":
+            access.check_form(session, visit.form.get("form_key", ""))
+        if (method, visit.page) == ("POST", "leave"):
+            response = redirect("./")
+            access.keep_session(request, response, None)
+            return response
+        if (method, visit.page) not in _PAGES:
+            raise Refused("UNKNOWN_PAGE", "The console has no page at this address.")
+        response = _PAGES[method, visit.page](visit)
+        if new:
+            access.keep_session(request, response, session)
+        return response
+
+    def _enter(self, visit: Visit, token: str) -> Response:
+        """Trade a token for a session, and get it out of the address bar."""
+        session = self._access.session_for(token)
+        if session is None:
+            visit.person = None
+            return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=True)
+        page = visit.page if ("GET", visit.page) in _PAGES else ""
+        response = redirect(link(f"./{page}", **{**visit.query, "token": None}))
+        access.keep_session(visit.request, response, session)
+        return response
+
+
+async def _form(request: Request, most: int) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most:
+            raise Refused("TOO_LARGE", "This form is too large, so nothing was done. Go back, and shorten it.")
+    pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}

@@ -1,0 +1,169 @@
+"""A transition's JSON Schema as fields, and what was typed in them as arguments. The engine does the validating."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from waystate.values.strict import Json, dumps, loads
+
+_HINTS = {"date": "As 2030-01-31.", "date-time": "As 2030-01-31T09:00:00Z.", "time": "As 09:00."}
+
+
+@dataclass
+class Field:
+    """One input. A `name` of None stands for all the arguments. `choices` maps JSON text to its caption."""
+
+    name: str | None
+    kind: Literal["line", "text", "integer", "number", "choice", "lines", "json"]
+    label: str
+    help: str = ""
+    required: bool = False
+    nullable: bool = False
+    choices: Mapping[str, str] = field(default_factory=dict)
+    default: str = ""
+    typed: str = ""
+    error: str = ""
+
+    def value(self) -> Json:
+        """What was typed, as JSON. A `ValueError` says why it is not."""
+        text = self.typed.strip()
+        match self.kind:
+            case "line" | "text":
+                return self.typed
+            case "lines":
+                return [line.strip() for line in text.split("\n") if line.strip()]
+            case "choice" if self.typed not in self.choices:
+                raise ValueError("Choose one of these.")
+            case "integer" if not re.fullmatch(r"[+-]?[0-9]{1,4000}", text):
+                raise ValueError("Enter a whole number.")
+            case "integer" | "number":
+                if not re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text):
+                    raise ValueError("Enter a number, such as 12.5.")
+                if text.lstrip("+-").isdigit() and len(text) <= 4000:
+                    return int(text)
+                if not math.isfinite(float(text)):
+                    raise ValueError("Enter a smaller number.")
+                return float(text)
+        try:
+            return loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"This is not JSON: {error}.") from None
+
+
+class Form:
+    """The fields of a schema. `error` is what is wrong and belongs to no field."""
+
+    def __init__(self, schema: Json) -> None:
+        top, _ = _plain(schema, schema)
+        properties, required = top.get("properties"), top.get("required")
+        required = required if isinstance(required, list) else []
+        self.error = ""
+        if isinstance(properties, dict) and not top.keys() & {"oneOf", "anyOf", "allOf"}:
+            named = {**properties, **{name: {} for name in required if name not in properties}}
+            self.fields = [_field(name, part, schema, name in required) for name, part in named.items()]
+        elif top.keys() - {"type", "title", "description"}:
+            self.fields = [Field(None, "json", "Arguments", "As a JSON object.")]
+        else:
+            self.fields = []
+
+    def fill(self, posted: Mapping[str, str]) -> Json:
+        """The arguments in a posted form. A field that cannot be read gets its error."""
+        arguments: Json = {}
+        for each in self.fields:
+            each.typed = posted.get(f".{each.name or ''}", "")
+            try:
+                if each.name is None:
+                    return each.value() if each.typed.strip() else {}
+                if each.typed.strip():
+                    arguments[each.name] = each.value()
+                elif each.nullable and (each.required or each.default):
+                    arguments[each.name] = None
+                elif each.kind == "lines" and (each.required or each.default):
+                    arguments[each.name] = []
+                elif each.required:
+                    raise ValueError("This is required.")
+                elif each.default and each.kind in ("line", "text"):
+                    arguments[each.name] = ""
+            except ValueError as error:
+                each.error = str(error)
+        return arguments
+
+    @property
+    def faulty(self) -> bool:
+        """Whether it has any error."""
+        return bool(self.error) or any(each.error for each in self.fields)
+
+    def blame(self, message: str) -> None:
+        """Share out the reasons of an `INPUT_SCHEMA_VIOLATION`, each of which starts with the path that it is about."""
+        for reason in re.split(r"; (?='[^\n]*?': )", message.removesuffix(".")):
+            for each in self.fields:
+                if found := re.fullmatch(rf"'({re.escape(each.name or '')}([.\[].*?)?)': (.*)", reason, re.DOTALL):
+                    said = found[3].removeprefix("Value error, ").removesuffix(".")
+                    said = f"{found[1]}: {said}" if found[2] else said[:1].upper() + said[1:]
+                    each.error = f"{each.error} {said}.".strip()
+                    break
+            else:
+                said = reason.removeprefix("'the value': ").removeprefix("Value error, ").removesuffix(".")
+                self.error = f"{self.error} {said}.".strip()
+
+
+def _plain(schema: Json, root: Json) -> tuple[dict[str, Json], bool]:
+    """A schema without its references and its null, and whether it had a null."""
+    nullable = False
+    for _ in range(10):
+        if not isinstance(schema, dict):
+            break
+        schema = dict(schema)
+        options, kinds = schema.get("anyOf"), schema.get("type")
+        if isinstance(reference := schema.pop("$ref", None), str):
+            target = root
+            for key in reference.split("/")[1:]:
+                target = target.get(key) if isinstance(target, dict) else None
+            schema = {**target, "title": None, **schema} if isinstance(target, dict) else schema
+        elif isinstance(options, list) and len(options) == 2 and {"type": "null"} in options:
+            other, nullable = options[options[0] == {"type": "null"}], True
+            del schema["anyOf"]
+            schema = other | schema if isinstance(other, dict) else schema
+        elif isinstance(kinds, list) and len(kinds) == 2 and "null" in kinds:
+            schema["type"], nullable = kinds[kinds[0] == "null"], True
+        else:
+            return schema, nullable
+    return {}, nullable
+
+
+def _field(name: str, given: Json, root: Json, required: bool) -> Field:
+    schema, nullable = _plain(given, root)
+    label = str(schema.get("title") or name.replace("_", " ").capitalize())
+    made = Field(name, "json", label, str(schema.get("description") or ""), required, nullable)
+    kind, default, hint = schema.get("type"), schema.get("default"), ""
+    options = [True, False] if kind == "boolean" else [schema["const"]] if "const" in schema else schema.get("enum")
+    items, _ = _plain(schema.get("items"), root)
+    made.default = "" if default is None else dumps(default)
+    if isinstance(options, list):
+        made.kind, made.choices = "choice", {dumps(each): _caption(each) for each in options}
+    elif kind == "string":
+        short = schema.keys() & {"format", "pattern"} or _at_most(schema.get("maxLength"), 120)
+        made.kind, made.default = "line" if short else "text", default if isinstance(default, str) else ""
+        hint = _HINTS.get(str(schema.get("format")), "")
+    elif kind in ("integer", "number"):
+        made.kind = kind
+    elif kind == "array" and items.get("type") == "string":
+        made.kind, hint = "lines", "One on each line."
+        made.default = "\n".join(map(str, default)) if isinstance(default, list) else ""
+    else:
+        inner = schema.get("properties")
+        hint = f"As JSON, with {', '.join(inner)}." if isinstance(inner, dict) and inner else "As JSON."
+    made.help, made.typed = f"{made.help} {hint}".strip(), made.default
+    return made
+
+
+def _at_most(limit: Json, most: int) -> bool:
+    return isinstance(limit, int) and limit <= most
+
+
+def _caption(option: Json) -> str:
+    if isinstance(option, bool):
+        return "Yes" if option else "No"
+    return option if isinstance(option, str) else dumps(option)

@@ -1,0 +1,98 @@
+"""The pages about many runs: the inbox, the list, and the workflows."""
+
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from waystate.console.asks import asked
+from waystate.console.visit import Visit
+from waystate.engine.arguments import STATUSES, checked_name, query
+from waystate.journal.store import Query, Row
+from waystate.machine.actor import is_name
+from waystate.machine.definition import Definition
+from waystate.machine.diagram import dot
+from waystate.machine.prover import describe, prove, spell_path
+from waystate.values.errors import Refused
+
+# Counting stops here, so that a page costs the same in any store.
+_COUNTED = 10_000
+
+
+def _page(visit: Visit, size: int, *, inbox: bool) -> tuple[list[Row], str | None]:
+    """The rows that the address asks for, and the address of the next page."""
+    given = visit.query.get
+    label, prefix = given("label", "").strip(), given("q", "").strip()
+    name, equals, value = label.partition("=")
+    if label and not equals:
+        raise Refused("INVALID_ARGUMENT", f"A label is written NAME=VALUE, not {label[:255]!r}.")
+    labels = {name: value} if label else None
+    wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
+    search = checked_name("An id", prefix) if prefix else None
+    rows = visit.store.rows(replace(wanted, prefix=search, awaiting=inbox, newest_first=not inbox, limit=size + 1))
+    return rows[:size], visit.here(after=rows[size - 1].id) if len(rows) > size else None
+
+
+def inbox(visit: Visit) -> Response:
+    """What waits for a person, oldest first."""
+    rows, more = _page(visit, 20, inbox=True)
+    found = (visit.journals.read(row.id) for row in rows)
+    asks = [asked(visit, seen) for seen in found if seen and seen.run.status in ("waiting", "running")]
+    done = visit.query.get("done")
+    return visit.render("inbox", asks=asks, more=more, done=visit.store.row(done) if done and is_name(done) else None)
+
+
+def runs(visit: Visit) -> Response:
+    """Runs, newest first."""
+    problem = None
+    try:
+        rows, more = _page(visit, 50, inbox=False)
+    except Refused as error:
+        rows, more, problem = [], None, error.message
+    known = _definitions(visit)
+    chosen = [each for name, each in known.items() if visit.query.get("workflow", name) == name]
+    return visit.render(
+        "runs",
+        400 if problem else 200,
+        rows=[(row, visit.store.labels(row.id)) for row in rows],
+        more=more,
+        problem=problem,
+        workflows=known,
+        states=sorted({state for each in chosen for state in each.states}),
+        statuses=STATUSES,
+    )
+
+
+def _definitions(visit: Visit) -> dict[str, Definition]:
+    """Those that are loaded, and the latest stored shape of every other."""
+    loaded, shapes = visit.engine.workflows, visit.store.shapes()
+    return {name: loaded.get(name) or visit.engine.stored_shape(shapes[name]) for name in sorted({*loaded, *shapes})}
+
+
+def _counted(visit: Visit, wanted: Query) -> str:
+    number = visit.store.count(replace(wanted, limit=_COUNTED + 1))
+    return f"{_COUNTED:,}+" if number > _COUNTED else f"{number:,}"
+
+
+def workflows(visit: Visit) -> Response:
+    """Every workflow, with how its runs stand."""
+    rows = [
+        (each, {status: _counted(visit, Query(name, statuses=[status])) for status in STATUSES})
+        for name, each in _definitions(visit).items()
+    ]
+    return visit.render("workflows", rows=rows, statuses=STATUSES)
+
+
+def workflow(visit: Visit) -> Response:
+    """A workflow's diagram, its rules, and how many runs stand in each state."""
+    name = visit.query.get("name", "")
+    definition = _definitions(visit).get(name)
+    if definition is None:
+        raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {name!r:.300}, loaded or in the store.")
+    proofs = prove(definition)
+    return visit.render(
+        "workflow",
+        definition=definition,
+        dot=dot(definition, broken=next((path for _, path in proofs if path), ())),
+        proofs=[(describe(rule), None if path is None else spell_path(path)) for rule, path in proofs],
+        states=[(state, _counted(visit, Query(name, state.name))) for state in definition.states.values()],
+    )

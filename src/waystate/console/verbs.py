@@ -1,0 +1,150 @@
+"""What people do to runs: decisions, and the operator's verbs. All of it goes through the `Runtime`."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import asdict, replace
+from threading import Thread
+
+from starlette.responses import Response
+
+from waystate.console.asks import asked
+from waystate.console.display import link
+from waystate.console.forms import Form
+from waystate.console.journals import Seen
+from waystate.console.visit import Visit, redirect
+from waystate.engine.threads import log
+from waystate.journal.replay import unseal
+from waystate.machine.policy import Limits
+from waystate.machine.run import Run
+from waystate.values.errors import Refused, StoreError, WaystateError
+from waystate.values.strict import Json
+
+# How long an answer waits for the work that it set off. After that the run's page shows it live.
+_PATIENCE = 1.0
+_VERBS = ("retry", "resolve", "cancel", "fork", "resume")
+
+
+def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
+    """The run after a call, or None if the call is in the journal and its work goes on."""
+    outcome: Future[Run] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def report(late: Future[Run]) -> None:
+        if (error := late.exception()) is not None and not visit.engine.closing:
+            log().error("Run %s: %s", run.id, error)
+
+    Thread(target=work, name="waystate console", daemon=True).start()
+    while not wait([outcome], _PATIENCE).done:
+        entries = visit.store.entries(run.id, run.seq, 20, ("claimed", "transition", "retried", "cancelled"))
+        mine = (each for each in entries if each.actor and unseal(run.id, each).actor == visit.person)
+        if any(mine) or (visit.query.get("verb") == "resume" and visit.store.entries(run.id, run.seq, 1)):
+            outcome.add_done_callback(report)
+            return None
+    return outcome.result()
+
+
+def ask(visit: Visit) -> Response:
+    """One run's question, on a page of its own."""
+    return visit.render("decide", ask=asked(visit, visit.run()), problem=None, moved=None)
+
+
+def decide(visit: Visit) -> Response:
+    """Take a transition, at the version that the person saw."""
+    seen, name, version = visit.run(), visit.form.get("transition", ""), visit.number("version")
+    run, person = seen.run, visit.person
+    assert person is not None
+    if (hindrance := visit.hindrance(run.workflow, None)) is not None:
+        raise Refused("FORBIDDEN", hindrance)
+    if version is None:
+        raise Refused("INVALID_ARGUMENT", "A decision carries the version that it was made on, and this has none.")
+    choice = asked(visit, seen).choice(name)
+    form = choice.form if choice else Form(None)
+    arguments, refusal = form.fill(visit.form), None
+    if not form.faulty:
+        try:
+            after = _carry_out(visit, run, lambda: visit.runtime.submit(run.id, name, arguments, person, version))
+        except Refused as error:
+            refusal = error
+        else:
+            if visit.form.get("back") == "inbox" and after is not None:
+                return redirect(link("inbox", done=run.id))
+            owner = visit.form.get("owner")
+            return redirect(link("owner", id=run.id, name=owner) if owner else link("run", id=run.id))
+    return _again(visit, name, version, refusal)
+
+
+def _again(visit: Visit, name: str, version: int, refusal: Refused | None) -> Response:
+    """The question as it now stands, with what was typed and what was wrong."""
+    now = asked(visit, visit.run())
+    run, choice, problem, moved = now.seen.run, now.choice(name), refusal, None
+    if choice is not None:
+        choice.form.fill(visit.form)
+        if refusal is not None and refusal.code == "INPUT_SCHEMA_VIOLATION":
+            choice.form.blame(refusal.message)
+            problem = None
+    if run.version != version:
+        moved, _ = visit.journals.latest(run.id, run.seq + 1, ("transition",), 3)
+        moved = [entry for entry in reversed(moved) if entry.version > version]
+    typed = [] if choice else [value for key, value in visit.form.items() if key.startswith(".") and value.strip()]
+    status = 409 if problem or moved is not None else 422
+    return visit.render("decide", status, ask=now, problem=problem, moved=moved, typed=typed)
+
+
+def _prepared(visit: Visit) -> tuple[Seen, str, Form]:
+    """The run and the verb that the address names, if this person may use it, and the verb's form."""
+    verb = visit.query.get("verb", "")
+    if verb not in _VERBS:
+        raise Refused("UNKNOWN_PAGE", f"An operator can {', '.join(_VERBS)}, and not {verb!r:.40}.")
+    seen = visit.run(visit.number("version") if verb == "fork" else None)
+    if (hindrance := visit.hindrance(seen.run.workflow)) is not None:
+        raise Refused("FORBIDDEN", hindrance)
+    fields: dict[str, Json] = {}
+    if verb == "retry" and seen.run.error and seen.run.error.code == "LIMIT_REACHED":
+        for name, limit in asdict(seen.run.limits).items():
+            fields[name] = {"type": ["number" if name == "cost" else "integer", "null"], "default": limit}
+    elif verb == "resolve" and visit.query.get("task") != seen.step:
+        fields["output"] = {"description": "What the task would have returned."}
+    elif verb == "resolve" and len(own := seen.definition.states[seen.run.state].own) > 1:
+        fields["output"] = {"title": "The transition that the step would have taken", "enum": list(own)}
+    return seen, verb, Form({"properties": fields, "required": ["output"] * ("enum" in fields.get("output", ()))})
+
+
+def confirm(visit: Visit) -> Response:
+    """What a verb would do, and its button."""
+    seen, verb, form = _prepared(visit)
+    return visit.render("operate", seen=seen, run=seen.run, verb=verb, form=form)
+
+
+def operate(visit: Visit) -> Response:
+    """Use a verb that was confirmed."""
+    seen, verb, form = _prepared(visit)
+    run, runtime, person = seen.run, visit.runtime, visit.person
+    assert person is not None
+    given = form.fill(visit.form)
+    calls: dict[str, Callable[[], Run]] = {
+        "retry": lambda: runtime.retry(run.id, _limits(run, given), actor=person),
+        "resolve": lambda: runtime.resolve(run.id, visit.query.get("task", ""), given.get("output"), actor=person),
+        "cancel": lambda: runtime.cancel(run.id, actor=person),
+        "fork": lambda: runtime.fork(run.id, run.version, actor=person),
+        "resume": lambda: runtime.resume(run.id),
+    }
+    # Somebody else's retry may have failed anew, and an unknown outcome must not be repeated unseen.
+    if verb in ("retry", "resolve") and visit.number("seq") != run.seq:
+        form.error = "The run has changed since you opened this page, so nothing was done. Look at it again."
+    if not form.faulty:
+        try:
+            return redirect(link("run", id=(_carry_out(visit, run, calls[verb]) or run).id))
+        except StoreError:
+            raise
+        except WaystateError as error:
+            form.error = " ".join(getattr(error, "problems", [error.message]))
+    return visit.render("operate", 409 if form.error else 422, seen=seen, run=run, verb=verb, form=form)
+
+
+def _limits(run: Run, given: Json) -> Limits | None:
+    return replace(run.limits, **given) if given else None

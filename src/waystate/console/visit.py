@@ -1,0 +1,73 @@
+"""One request: who asks, for what, and what they may do."""
+
+from functools import cached_property
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from waystate.console.access import OPERATOR
+from waystate.console.display import TEMPLATES, link
+from waystate.console.journals import Journals, Seen
+from waystate.engine.runtime import Runtime
+from waystate.journal.store import Query
+from waystate.machine.actor import Actor, is_name
+from waystate.values.errors import Refused, StoreError
+
+
+def redirect(to: str) -> Response:
+    """Send the browser to another page."""
+    return RedirectResponse(to, 303)
+
+
+class Visit:
+    """What each page is given, and each template as `visit`."""
+
+    def __init__(self, request: Request, runtime: Runtime, journals: Journals) -> None:
+        self.request, self.runtime, self.journals = request, runtime, journals
+        self.engine, self.store = runtime._engine, runtime._engine.store
+        self.page: str = request.path_params["page"]
+        self.query = {name: value for name, value in request.query_params.items() if value}
+        self.form: dict[str, str] = {}
+        self.person: Actor | None = None
+        self.form_key = ""
+        self.may_leave = False
+
+    def number(self, name: str) -> int | None:
+        """A whole number from the form or the address, if it is there."""
+        text = self.form.get(name, self.query.get(name))
+        if text is not None and not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise Refused("INVALID_ARGUMENT", f"{name!r} takes a whole number, not {text[:40]!r}.")
+        return None if text is None else int(text)
+
+    def run(self, version: int | None = None) -> Seen:
+        """The run that the address names."""
+        id = self.query.get("id", "")
+        seen = self.journals.read(id, version) if is_name(id) else None
+        if seen is None:
+            raise Refused("UNKNOWN_RUN", f"There is no run {id!r:.300}. It may have been deleted.")
+        return seen
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with some changes."""
+        return link(self.page, **{**self.query, "done": None, **changes})
+
+    @cached_property
+    def waiting(self) -> int:
+        """How many runs wait for a person, up to 100."""
+        try:
+            return self.store.count(Query(awaiting=True, limit=100))
+        except StoreError:  # The page that reports this has the count too.
+            return 0
+
+    def hindrance(self, workflow: str, role: str | None = OPERATOR) -> str | None:
+        """Why this person cannot do, to a run of that workflow, what needs that role."""
+        if workflow not in self.engine.workflows:
+            return f"This console only reads runs of {workflow!r}. To act on them, start it with --app."
+        if role is not None and (self.person is None or role not in self.person.roles):
+            return f"This needs the role {role!r}."
+        return None
+
+    def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        """A page."""
+        return HTMLResponse(TEMPLATES.get_template(f"{template}.html").render(visit=self, **values), status)
