@@ -29,9 +29,9 @@ def soak(folder, url, dispatch, outage):
     def start(count):
         ids.extend(rt.start(order, wait=False).id for _ in range(count))
 
-    def caught_busy(among):
+    def caught_busy():
         """A worker that was paused while it held a lease."""
-        for worker in among:
+        for worker in workers:
             if busy(store, worker):
                 pause(worker)
                 if busy(store, worker):
@@ -52,11 +52,11 @@ def soak(folder, url, dispatch, outage):
         workers = crew.hire(4)
         for _ in range(WAVES):
             start(RUNS // WAVES // 2)
-            killed = wait_until(lambda: caught_busy(workers), "a busy worker")
+            killed = wait_until(caught_busy, "a busy worker")
             killed.kill()
             workers.remove(killed)
             start(RUNS // WAVES // 2)
-            paused = wait_until(lambda: caught_busy(workers), "another busy worker")
+            paused = wait_until(caught_busy, "another busy worker")
             outage()
             workers += crew.hire()
             wait_until(lambda worker=paused: not busy(store, worker), "the paused worker's leases to pass", PATIENCE)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from temporalio.client import Client
@@ -31,17 +31,29 @@ def unswept(monkeypatch):
 
 
 @pytest.fixture
-def seen(temporal_address, queue):
-    """Temporal's status and events for a run; None if it knows of none."""
+def ask(temporal_address, queue):
+    """Calls a method of the handle of a run's workflow; None if Temporal knows of none."""
 
-    async def fetch(id):
+    async def call(id, method):
         handle = (await Client.connect(temporal_address)).get_workflow_handle(f"{queue}/{id}")
-        try:
-            return (await handle.describe()).status.name, (await handle.fetch_history()).events
-        except RPCError:
-            return None, []
+        with suppress(RPCError):
+            return await getattr(handle, method)()
 
-    return lambda id: asyncio.run(fetch(id))
+    return lambda id, method: asyncio.run(call(id, method))
+
+
+@pytest.fixture
+def seen(ask):
+    """Temporal's status and events for a run."""
+    return lambda id: (
+        (found.status.name, ask(id, "fetch_history").events) if (found := ask(id, "describe")) else (None, [])
+    )
+
+
+@pytest.fixture
+def pending(ask):
+    """The activities of a run that Temporal is waiting for."""
+    return lambda id: found.raw_description.pending_activities if (found := ask(id, "describe")) else []
 
 
 @contextmanager
@@ -162,19 +174,30 @@ def test_a_crash_before_temporal_is_told_strands_nothing(path, tmp_path, dispatc
             assert count(seen(id)[1], "activity_task_scheduled")
 
 
-def test_a_slow_step_keeps_its_activity_and_a_killed_workers_step_goes_to_another(path, tmp_path, dispatch, seen):
-    async def beats():
-        client = await Client.connect(dispatch.split("/")[2])
-        described = await client.get_workflow_handle(f"{dispatch.split('/')[3]}/{id}").describe()
-        return [each.last_heartbeat_time.ToNanoseconds() for each in described.raw_description.pending_activities]
+def test_the_sweep_gets_past_runs_that_no_worker_can_continue(path, dispatch, monkeypatch):
+    for name, value in (("_FRONT", 1), ("_SWEEP_EVERY", 0), ("_SWEEPS_UNTIL_PASSED", 3)):
+        monkeypatch.setattr(temporal_worker, name, value)
+    before, after = Workflow("flow"), Workflow("flow")
+    for flow, name in ((before, "old"), (after, "new")):
+        flow.state(name, to={"woken": Transition("done", after=0.2)})
+        flow.state("done", terminal=True)
+    with Runtime(path, [before]) as rt:
+        stuck = rt.start(before, wait=False).id
+    with Runtime(path, [after]) as rt:
+        id = rt.start(after, wait=False).id
+    with working(path, [after], dispatch=dispatch) as rt:
+        reaches(rt, id)
+        assert rt.get(stuck).version == 0
 
+
+def test_a_slow_step_keeps_its_activity_and_a_killed_workers_step_goes_to_another(path, tmp_path, dispatch, pending):
     with Runtime(path, [gated], lease=crew.LEASE, dispatch=dispatch) as rt, Crew(tmp_path, path, dispatch) as workers:
         (first,) = workers.hire()
         id = rt.start(gated, wait=False).id
         wait_until(lambda: ledger(tmp_path))
         (second,) = workers.hire()
         times = set()
-        wait_until(lambda: times.update(asyncio.run(beats())) or len(times) > 3, "heartbeats")
+        wait_until(lambda: times.update(each.last_heartbeat_time.nanos for each in pending(id)) or len(times) > 3)
         first.kill()
         (tmp_path / "gate").touch()
         assert reaches(rt, id).context["by"] == second.pid
@@ -193,7 +216,7 @@ def test_closing_hands_running_work_to_another_worker(path, tmp_path, dispatch, 
     assert len(ledger(tmp_path)) == 2
 
 
-def test_a_run_that_a_worker_cannot_continue_waits_for_one_that_can(path, dispatch, seen, unswept, caplog):
+def test_a_run_that_a_worker_cannot_continue_waits_for_one_that_can(path, dispatch, pending, unswept, caplog):
     def version(number, first):
         flow = Workflow("flow", version=number)
         flow.step(to="done", name=first)(lambda step: step.context.update(by=number))
@@ -202,9 +225,11 @@ def test_a_run_that_a_worker_cannot_continue_waits_for_one_that_can(path, dispat
 
     old, new, other = version(1, "work"), version(2, "work"), version(2, "renamed")
     with Runtime(path, [new], dispatch=dispatch) as caller:
-        with working(path, [old], dispatch=dispatch), working(path, [other], dispatch=dispatch):
-            id = caller.start(new, wait=False).id
-            wait_until(lambda: id in caplog.text)
+        id = caller.start(new, wait=False).id
+        for unfit, why in ((old, "DEFINITION_CHANGED"), (other, "CANNOT_CONTINUE")):
+            with working(path, [unfit], dispatch=dispatch):
+                wait_until(lambda why=why: [each.last_failure.message for each in pending(id)] == [why])
+        assert "Its state 'work' is gone" in caplog.text
         assert caller.get(id).version == 0
         with working(path, [new], dispatch=dispatch):
             assert reaches(caller, id).context == {"by": 2}
@@ -233,7 +258,7 @@ def test_an_async_runtime_works_until_idle_on_its_own_loop(path, dispatch):
         async with AsyncRuntime(path, [flow], asyncio.get_running_loop(), dispatch=dispatch) as rt:
             for _ in range(3):
                 await rt.start(flow, wait=False)
-            await rt.work(until_idle=True)
+            await asyncio.gather(rt.work(until_idle=True), rt.work(until_idle=True))
             return [run.context for run in await rt.list()]
 
     assert asyncio.run(main()) == [{"same": True}] * 3

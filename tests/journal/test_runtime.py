@@ -13,7 +13,6 @@ from tests.journal.proxy import proxied
 from tests.services import wait_until
 from waystate import Runtime, Step, Transition, Workflow
 from waystate.journal.copy import copy
-from waystate.journal.store import open_store
 from waystate.testing import Clock
 
 pausing = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="this system cannot pause a process")
@@ -33,10 +32,10 @@ counter.state("done", terminal=True)
 
 
 @contextmanager
-def worker(store, each_step, until_idle=False):
+def worker(store, each_step):
     code = (
         "import sys, time; from tests.journal.test_runtime import Runtime, counter\n"
-        f"with Runtime(sys.argv[1], [counter], deps=lambda n: {each_step}, lease=1) as rt: rt.work({until_idle=})"
+        f"with Runtime(sys.argv[1], [counter], deps=lambda n: {each_step}, lease=1) as rt: rt.work(until_idle=True)"
     )
     with subprocess.Popen([sys.executable, "-c", code, store], stdin=subprocess.PIPE) as process:
         try:
@@ -67,7 +66,7 @@ def test_a_nul_character_is_kept_and_does_not_hide_its_run_from_a_listing(store)
 def test_a_worker_that_was_paused_past_its_lease_commits_nothing(store):
     with Runtime(store, [counter], deps=lambda n: "second") as rt:
         id = rt.start(counter, wait=False).id
-        with worker(store, "n == 5 and sys.stdin.read() or 'first'", until_idle=True) as first:
+        with worker(store, "n == 5 and sys.stdin.read() or 'first'") as first:
             wait_until(lambda: rt.get(id).version == 5)
             with ExitStack() as stack:
                 if "://" not in store:  # Paused while it renews its lease, it would keep the file's one write lock.
@@ -93,37 +92,6 @@ def test_no_step_runs_twice_when_the_connection_is_cut_in_each_commit(postgres_s
     with proxied(postgres_url, postgres_server.port) as proxy, Runtime(proxy.url, [counter], deps=each_step) as rt:
         assert_counted_once(rt, rt.start(counter).id)
     assert (ran, proxy.cuts) == ([0, 1, 2, 3, 4, 5], 6)
-
-
-@pausing
-def test_every_run_completes_once_though_workers_die_or_pause_and_the_database_crashes(postgres_server, postgres_url):
-    runs = int(os.environ.get("WAYSTATE_TEST_RUNS", 150))
-
-    def completed(at_least):
-        wait_until(lambda: sum(n for *_, status, n in store.counts() if status == "completed") >= at_least, timeout=150)
-
-    def start(share):
-        return [rt.start(counter, wait=False).id for _ in range(runs // share)]
-
-    with Runtime(postgres_url, [counter]) as rt, closing(open_store(postgres_url)) as store, ExitStack() as stack:
-        ids = start(2)
-        workers = [stack.enter_context(worker(postgres_url, "time.sleep(0.05)")) for _ in range(4)]
-        # A worker that is still starting up would not wait for the database.
-        listening = "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
-        wait_until(lambda: len(store._read(listening)) >= 4)
-        ids += start(2)
-        wait_until(store.holders)
-        workers[0].kill()
-        workers[1].send_signal(signal.SIGSTOP)
-        postgres_server.crash()
-        postgres_server.start()
-        completed(len(ids))
-        workers[1].send_signal(signal.SIGCONT)
-        ids += start(10)
-        completed(len(ids))
-        assert [process.poll() for process in workers[1:]] == [None] * 3
-        for id in ids:
-            assert_counted_once(rt, id)
 
 
 def test_a_family_goes_on_in_the_store_that_it_was_copied_to(store, tmp_path, opened):

@@ -46,6 +46,7 @@ class Dispatch:
                 "one. An API key goes in TEMPORAL_API_KEY.",
             )
         self.engine, self.name, self.queue = engine, url, unquote(found[2])
+        self._address, self._namespace = found[1], unquote(found[3] or "")
         # The roots whose activities are running here. Those report for themselves.
         self.advancing: set[str] = set()
         self._untold: set[str] = set()
@@ -56,7 +57,7 @@ class Dispatch:
         self._thread = Loop()
         self.loop = self._thread.get()
         try:
-            self.client: Client = self.spawn(self._connect(found[1], found[3] and unquote(found[3]))).result()
+            self._client: Client = self.spawn(self.connect()).result()
         except BaseException:
             self._thread.close()
             raise
@@ -103,10 +104,12 @@ class Dispatch:
         if summary and (summary.ready or summary.due is not None) and not busy_here:
             self.tell(id)
 
-    async def _connect(self, address: str, namespace: str | None) -> Client:
+    async def connect(self) -> Client:
+        """A new client, for a namespace that exists."""
         try:
             options = ClientConfig.load_client_connect_config(disable_file=True)
-            options["target_host"], options["namespace"] = address, namespace or options.get("namespace", "default")
+            options["target_host"] = self._address
+            options["namespace"] = self._namespace or options.get("namespace", "default")
             async with asyncio.timeout(PATIENCE):
                 client = await Client.connect(**options)
                 await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
@@ -117,15 +120,16 @@ class Dispatch:
         raise problem
 
     async def _tell(self, root: str) -> None:
-        id = f"{self.queue}/{root}"
+        id, lease = f"{self.queue}/{root}", max(self.engine.lease, 1)
         async with self._room:
             self._untold.discard(root)
             try:
-                await self.client.start_workflow(
+                await self._client.start_workflow(
                     WORKFLOW,
-                    args=[root, max(self.engine.lease, 1)],
+                    args=[root, lease],
                     id=id if len(id.encode()) <= _LONGEST_ID else sha256(id.encode()).hexdigest(),
                     task_queue=self.queue,
+                    task_timeout=timedelta(seconds=min(lease, 10)),
                     start_signal=SIGNAL,
                     rpc_timeout=timedelta(seconds=PATIENCE),
                 )

@@ -60,7 +60,8 @@ class TemporalWorker(Worker):
         """Take nothing, since that is for Temporal to say. True if there is more to wait for before being idle."""
         self._serving = self._serving or self._dispatch.spawn(self._serve())
         if self._serving.done():
-            raise self._dispatch.explain(self._serving.exception() or RuntimeError("its worker stopped"))
+            error = self._serving.exception() or RuntimeError("its worker stopped")
+            raise error if isinstance(error, WaystateError) else self._dispatch.explain(error)
         now = monotonic()
         if now - self._swept >= _SWEEP_EVERY:
             self._sweep(now)
@@ -88,7 +89,7 @@ class TemporalWorker(Worker):
 
     async def _serve(self) -> None:
         worker = temporalio.worker.Worker(
-            self._dispatch.client,
+            await self._dispatch.connect(),  # Its own, since a client can serve a queue only once.
             task_queue=self._dispatch.queue,
             workflows=[Errand],
             activities=[self._activity],

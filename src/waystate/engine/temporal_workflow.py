@@ -15,7 +15,7 @@ WORKFLOW, ACTIVITY, SIGNAL = "waystate", "advance", "wake"
 # The history starts afresh once it is this long, which is far inside Temporal's limits and quick to replay.
 HISTORY_EVENTS = 200
 
-_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=30))
+_RETRY = RetryPolicy(timedelta(seconds=0.2), backoff_coefficient=1.3, maximum_interval=timedelta(seconds=30))
 # Temporal wants a limit. It is the heartbeats that tell a lost worker from a slow step.
 _AS_LONG_AS_IT_TAKES = timedelta(days=3650)
 
