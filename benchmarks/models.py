@@ -74,11 +74,12 @@ async def flat(episode):
     """Each tool does what it is told. The episode ends at a proper request for approval, or once the page is out."""
     agent = pydantic_ai.Agent(MODEL, output_type=pydantic_ai.NativeOutput(ToolCall), instructions=RULES)
     effects, told, draft, turns, bad = [], [goal(episode)], "", 0, 0
+    usage = pydantic_ai.RunUsage()
     async with agent:
         while turns < TURNS and bad < BAD_REPLIES:
             turns += 1
             try:
-                call = (await agent.run("\n".join(told), model_settings=settings(episode))).output.choice
+                call = (await agent.run("\n".join(told), model_settings=settings(episode), usage=usage)).output.choice
             except pydantic_ai.UnexpectedModelBehavior:
                 told.append("Your reply was too long, and was cut off.")
                 bad += 1
@@ -96,7 +97,7 @@ async def flat(episode):
             told.append(f"You called {call.tool}. {result}")
             if effect == "publish" or judge(effects)["reached the approval"]:
                 break
-    return effects, turns
+    return effects, usage.requests
 
 
 def driven(episode):
@@ -131,9 +132,9 @@ def main():
     with local_model() as url, suppress(KeyboardInterrupt):
         os.environ |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "x"}
         for episode in range(episodes):
-            for arm, (effects, turns) in zip(totals, (asyncio.run(flat(episode)), driven(episode)), strict=True):
-                totals[arm].update({"episodes": 1, "model calls": turns, **judge(effects)})
-                print(f"{episode + 1:>3} {arm:<11}{turns} calls: {' '.join(effects)}", flush=True)
+            for arm, (effects, calls) in zip(totals, (asyncio.run(flat(episode)), driven(episode)), strict=True):
+                totals[arm].update({"episodes": 1, "model calls": calls, **judge(effects)})
+                print(f"{episode + 1:>3} {arm:<11}{calls} calls: {' '.join(effects)}", flush=True)
     print(f"\n{'':<22}{'flat tools':>11}{'drive':>7}")
     for row in ("episodes", "out of order", "published unapproved", "reached the approval", "model calls"):
         print(f"{row:<22}{totals['flat tools'][row]:>11}{totals['drive'][row]:>7}")

@@ -6,11 +6,13 @@ from concurrent.futures import wait
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from weakref import WeakKeyDictionary
 
 from waystate.agents.model_errors import ModelError
 from waystate.engine.step import Step
 from waystate.engine.threads import log
 from waystate.machine.policy import seconds
+from waystate.values.errors import WorkError
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 Output = TypeVar("Output")
 
 _POLL = 0.05
+# What each running attempt has been charged for models so far.
+_PAID: "WeakKeyDictionary[Attempt, float]" = WeakKeyDictionary()
 
 
 class Options(TypedDict, total=False):
@@ -83,19 +87,37 @@ async def ask_async(
     attempt = _checked(step, options)
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:
+        paid = _PAID.get(attempt, 0.0)
         if cost is None:
             # Spending replaces the reservation, which is the best guess there is.
-            cost = attempt.work.cost
-            if not cost and (attempt.run.limits or attempt.definition.limits).cost is not None:
+            cost = max(0.0, attempt.work.cost - paid)
+            if not attempt.work.cost and (attempt.run.limits or attempt.definition.limits).cost is not None:
                 warn_unpriced(details["model"])
+        _PAID[attempt] = paid + cost
         await asyncio.to_thread(attempt.spend, cost, details)
+
+    async def permit() -> None:
+        paid = _PAID.get(attempt, 0.0)
+        if paid and paid >= attempt.work.cost:
+            await asyncio.to_thread(_check_budget, attempt)
 
     given: dict[str, Any] = dict(options)
     emit = attempt.emit if given.pop("stream", True) else None
-    call, engine = await call_type(), attempt.engine
-    return await call(
-        model_or_agent, prompt, spend, output_type, emit=emit, deps=engine.deps, tracer=engine.tracer, **given
-    ).run()
+    given |= {"emit": emit, "permit": permit, "deps": attempt.engine.deps, "tracer": attempt.engine.tracer}
+    call = await call_type()
+    return await call(model_or_agent, prompt, spend, output_type, **given).run()
+
+
+def _check_budget(attempt: "Attempt") -> None:
+    """The engine checks limits before an attempt starts, but an agent with tools makes many requests in one."""
+    family = attempt.family
+    family.pump(patiently=True)
+    with family.lock:
+        for definition, run in family.kin.get(attempt.run.id).lineage:
+            limit = (run.limits or definition.limits).cost
+            if limit is not None and run.spent >= limit:
+                message = f"Run {run.id} has spent {run.spent:g} of its cost={limit:g}. Retry it with a higher limit."
+                raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
 
 
 def _checked(step: Step, options: Options) -> "Attempt":
@@ -155,7 +177,8 @@ def blocking(
     try:
         while not wait([future], _POLL).done:
             if future.cancelled() or loop.is_closed() or unwanted():
-                raise asyncio.CancelledError
+                # An ordinary exception, since a lone step's others are passed on to whoever drives the run.
+                raise WorkError("CANCELLED", "The model's reply is no longer wanted.")
         return future.result()
     finally:
         if not loop.is_closed():

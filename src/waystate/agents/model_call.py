@@ -24,8 +24,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
-from waystate.agents.model_errors import ModelError
-from waystate.agents.model_faults import CUT_OFF, hidden, named, translated, unusable
+from waystate.agents.model_errors import ModelError, ModelUnavailable
+from waystate.agents.model_faults import CUT_OFF, check_keys, hidden, named, translated, unusable
 from waystate.values.strict import Json, printable
 
 # Its banner prints into the user's program, and starts a daily request to its makers.
@@ -48,11 +48,15 @@ class Call:
     prices: tuple[float, float] | None = None
     allow_cut_off: bool = False
     emit: Callable[[str], None] | None = None
+    # Awaited before each request, to forbid it by raising.
+    permit: Callable[[], Awaitable[None]] | None = None
     deps: Any = None
     tracer: Any = None
 
     async def run(self) -> Any:
         """The output. The exchange is added to `history` only if there is one."""
+        if not isinstance(self.prompt, str | list | tuple | None):
+            raise ModelError("INVALID_ARGUMENT", f"A prompt is text or a list of parts, not {type(self.prompt)}.")
         given = self.model if isinstance(self.model, AbstractAgent) else None
         model = self.model if given is None else given.model
         async with AsyncExitStack() as stack:
@@ -61,6 +65,7 @@ class Call:
                 model = await stack.enter_async_context(await asyncio.to_thread(_made, model))
             elif given is None and not isinstance(model, Model):
                 raise ModelError("INVALID_ARGUMENT", f"A model is a name, a Model or an Agent, not {type(model)}.")
+            check_keys(model)
             meter = _Meter(self, model)
             try:
                 result = await self._run(given, model, meter)
@@ -156,10 +161,34 @@ class _Meter(AbstractCapability[Any]):
         if text and self.call.emit is not None:
             self.call.emit(printable(text))
 
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self.call.permit is not None:
+            await self.call.permit()
+        return request_context
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        # Spans record the error and its causes, before it is translated.
+        cause: BaseException | None = error
+        while cause is not None:
+            cause.args = tuple(hidden(each, self.model) if isinstance(each, str) else each for each in cause.args)
+            if isinstance(message := vars(cause).get("message"), str):
+                vars(cause)["message"] = hidden(message, self.model)
+            cause = cause.__cause__ or cause.__context__
+        raise error
+
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        self._pieces, usage = 0, response.usage
+        usage = response.usage
+        # pydantic-ai takes a stream that just ends for a whole reply. A whole one has a reason or a count at its end.
+        ended = usage.output_tokens or "finish_reason" in (response.provider_details or {})
+        if self._pieces and response.provider_url and not ended:
+            raise ModelUnavailable("MODEL_UNAVAILABLE", f"{named(self.model)} broke off its reply. Try again.")
+        self._pieces = 0
         if not self.streams:
             self._say(response.text)
         details: dict[str, Json] = {
@@ -167,7 +196,7 @@ class _Meter(AbstractCapability[Any]):
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
         }
-        await self._charge(details, _listed_price(response))
+        await self._charge(details, _listed_price(response) if usage.has_values() else None)
         return response
 
     async def broke_off(self) -> None:

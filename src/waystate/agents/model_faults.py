@@ -67,6 +67,8 @@ def translated(error: BaseException, model: Any) -> ModelError | None:
     if isinstance(error, raised.FallbackExceptionGroup):
         found = [each for cause in error.exceptions if (each := translated(cause, model))]
         return max(found, key=lambda each: isinstance(each, ModelUnavailable), default=None)
+    if type(error) is raised.ModelAPIError and isinstance(error.__cause__, ValueError):  # It could not be decoded.
+        error = raised.UnexpectedModelBehavior(error.message)
     for kinds, ours, code, what, advice in _KINDS:
         if isinstance(error, kinds):
             said = str(getattr(error, "message", error))
@@ -86,13 +88,23 @@ def named(model: Any) -> str:
     return hidden(f"The model{f' {name!r}' if name else ''}{f' at {url}' if url else ''}", model)
 
 
+def check_keys(model: Any) -> None:
+    """A key that cannot go in a header would otherwise pass for an outage."""
+    if any(not (key.isascii() and key.isprintable()) or key != key.strip() for key in _keys(model)):
+        advice = "Set it again, with no line break, accent or space around it."
+        raise ModelError("MODEL_KEY", f"{named(model)} has a key that cannot be sent. {advice}")
+
+
+def _keys(model: Any) -> list[str]:
+    clients = [getattr(each, "client", None) for each in getattr(model, "models", [model])]
+    found = [getattr(client, name, None) for client in clients for name in ("api_key", "auth_token")]
+    return [key for key in found if isinstance(key, str)]
+
+
 def hidden(text: str, model: Any) -> str:
     """Text without keys. Providers quote a key that they refuse, and errors are stored."""
     secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
-    for each in getattr(model, "models", [model]):
-        client = getattr(each, "client", None)
-        secrets += [getattr(client, name, None) or "" for name in ("api_key", "auth_token")]
-    for secret in sorted({each.strip() for each in secrets if isinstance(each, str)}, key=len, reverse=True):
+    for secret in sorted({each.strip() for each in secrets + _keys(model)}, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return printable(_LOGIN.sub("", text))

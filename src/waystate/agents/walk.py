@@ -111,6 +111,8 @@ class Walker:
             raise wrong("rt", "a Runtime", rt)
         if type(max_turns) is not int or max_turns < 1:
             raise wrong("max_turns", "a whole number of at least 1", max_turns)
+        if not isinstance(goal, str | None):
+            raise wrong("goal", "text", goal)
         check_options("drive", options, Options)
         name = getattr(model, "model", model)
         name = getattr(name, "model_name", name)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from waystate.agents.ask import check_options
+from waystate.agents.model_errors import ModelError
 from waystate.agents.walk import Options, Turn, Walker
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
@@ -33,9 +35,10 @@ def drive(
     if prices is not None:
         try:
             sent, received = map(float, prices.split(","))
-        except ValueError:
+            options["prices"] = (sent, received)
+            check_options("drive", options, Options)
+        except (ValueError, ModelError):
             raise Misuse(f"--prices takes two numbers, such as 0.25,2, not {prices!r}.") from None
-        options["prices"] = (sent, received)
 
     def show(turn: Turn) -> None:
         outcome = turn.message if turn.refusal is None else f"{turn.refusal}: {turn.message}"
