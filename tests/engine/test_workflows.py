@@ -354,7 +354,10 @@ def test_steps_and_tasks_see_the_callers_context_variables(plain):
     async def awaited(step):
         seen.append(who.get())
 
-    one_step(lambda step: seen.append(who.get()) or (step.spawn(threaded), step.spawn(awaited)) and None, workflow=flow)
+    one_step(
+        lambda step: seen.append(who.get()) or ([step.spawn(each) for each in (threaded, awaited)] and None),
+        workflow=flow,
+    )
     who.set("ana")
     plain(flow).start(flow)
     assert seen == ["ana"] * 3

@@ -131,8 +131,8 @@ def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
             if drive.family.host is not drive and (ending := _ending(engine, id, outcome)) and ending.kind == "refused":
                 drive.going = False
         run = drive.finish()
-    if isinstance(outcome, int):
-        outcome = _ending(engine, id, outcome)
+        if isinstance(outcome, int):
+            outcome = _ending(engine, id, outcome)
     if isinstance(outcome, Entry) and outcome.kind == "refused":
         error = Refused(outcome.data["code"], outcome.data["message"], run.transitions)
         error._recorded = outcome.data
@@ -194,7 +194,7 @@ def cancel(engine: Engine, id: str, actor: Actor) -> Run:
         return drive.finish()
 
 
-def revive(engine: Engine, id: str, command: Revive | Resolve) -> Run:
+def revive(engine: Engine, id: str, command: Revive | Resolve, wait: bool = True) -> Run:
     """Retry or resolve, reopen the ancestors that it failed, and drive on."""
     with engine.drive(id) as drive:
         kin = drive.family.kin
@@ -205,7 +205,7 @@ def revive(engine: Engine, id: str, command: Revive | Resolve) -> Run:
             kin.do(live, command)
             kin.revive_ancestors(live, Revive(command.actor))
 
-        drive.act(act)
+        drive.act(act, wait)
         return drive.finish()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import copy_context
+from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
@@ -33,10 +34,16 @@ class Drive(AbstractContextManager["Drive"]):
         # Whether the next turn should take the lease and go on, and whether it waits only for the family to rest.
         self.going = True
         self.dozing = False
+        # Whether its thread is inside a step.
+        self.calling = False
         self._trace = None if engine.tracer is None else engine.tracer.drive(self)
         # What a new run stores, so that the spans of later drives can link to this one.
         self.trace = None if self._trace is None else self._trace.__enter__()
         self.variables = copy_context()
+
+    def __enter__(self) -> "Drive":
+        self.engine.callers[self] = get_ident()
+        return self
 
     def act(self, act: Callable[[Live], Result], going: bool = True) -> Result:
         """Do something to the run, in one commit with all that follows at once. After a conflict it is done again."""
@@ -65,8 +72,10 @@ class Drive(AbstractContextManager["Drive"]):
                     with family.lock:
                         if until(family.kin.get(self.id)):
                             break
-                family.handed = None
-                family.bring(self, (attempt, attempt.call(interruptible)))
+                family.handed, self.calling = None, True
+                result = attempt.call(interruptible)
+                self.calling = False
+                family.bring(self, (attempt, result))
             with family.lock:
                 turns = family.turns
                 if family.fault is not None:
@@ -123,5 +132,6 @@ class Drive(AbstractContextManager["Drive"]):
                 if family.inbox and family.fault is None:
                     self.engine.pool.submit(family.pump)
             self.engine.remember(family)
+            self.engine.callers.pop(self, None)
             if self._trace is not None:
                 self._trace.__exit__(kind, error, _)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from threading import Lock
+from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet, WeakValueDictionary
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from waystate.engine.temporal import Dispatch
 
 _REMEMBERED = 256
+_LAST_CALL = 10.0
 
 
 class Clock(Protocol):
@@ -90,6 +91,8 @@ class Engine:
         self.holder = new_holder()
         self.pool, self.loop, self.keeper = Pool(), Loop(), Keeper(self)
         self.keep = self.keeper.keep
+        # Each call that is under way, with its thread.
+        self.callers: dict[Drive, int] = {}
         # The root whose twice-crashed task is running, and those that wait to run theirs.
         self.risking: str | None = None
         self._wanting: set[str] = set()
@@ -249,11 +252,20 @@ class Engine:
                 with family.lock:  # A turn that began before `closing` may be about to take its lease.
                     pass
             self.drain(lambda: list(self.keeper.families.values()), grace)
+            self._see_callers_out()
         finally:
             self.closed = True
             self._recent.clear()
             self.loop.close()
             self.store.close()
+
+    def _see_callers_out(self) -> None:
+        """They need the store for a moment longer, to learn how their runs stand."""
+        end, me = time.monotonic() + _LAST_CALL, get_ident()
+        while time.monotonic() < end and any(
+            not (each.calling or by == me) for each, by in self.callers.copy().items()
+        ):
+            time.sleep(0.005)
             if self.dispatch is not None:
                 self.dispatch.close()
 

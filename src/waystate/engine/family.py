@@ -65,6 +65,8 @@ class Family:
         self._closed: list[Attempt] = []
         self._holder: str | None = None
         self._crashed = True
+        # The last turn failed, so the next must look afresh: its commit may even have landed.
+        self._undone = False
 
     def turn(self, act: Callable[[], Any] | None = None, drive: "Drive | None" = None, refresh: bool = True) -> Any:
         """Do `act` and all that follows, in one commit. For a `drive` that goes on, take the lease too."""
@@ -154,6 +156,7 @@ class Family:
         kin = self.kin
         while True:
             try:
+                refresh = refresh or self._undone
                 if refresh:
                     kin.refresh()
                 result = None if act is None else act()
@@ -169,17 +172,17 @@ class Family:
                             kin.agenda[id] = None
                     self._advance()
                 self._commit(driving)
+                self._undone = False
                 break
             except BaseException as error:
                 self.inbox.extendleft(reversed(self._taken))
                 self.attempts.update((_key(attempt), attempt) for attempt in self._closed)
-                self._taken, self._closed = [], []
+                self._taken, self._closed, self._undone = [], [], True
                 kin.forget()
                 if isinstance(error, LeaseLost):
                     self._lose()
                 elif not isinstance(error, Conflict):
                     raise
-                refresh = True
         if driving and drive is not None and drive.going and self.host is None:
             self.host, self.host_free, self.variables = drive, True, drive.variables
         self._follow_through()
@@ -214,7 +217,7 @@ class Family:
     def _note(self, attempt: Attempt, note: Note) -> None:
         live = self.kin.find(attempt.run.id)
         if live.run.nonce == attempt.run.nonce and not attempt.fenced:
-            self.kin.do(live, note)
+            self.kin.note(live, note)
 
     def _result(self, attempt: Attempt, result: Any) -> None:
         kin = self.kin

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal
 from waystate.machine.actor import SYSTEM
-from waystate.machine.commands import Cancel, Command, Fail, Refit, Report, Revive, Start
+from waystate.machine.commands import Cancel, Command, Fail, Note, Refit, Report, Revive, Start
 from waystate.machine.decide import decide
 from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.graph import Node
+from waystate.machine.results import awaiting
 from waystate.values.errors import Refused, WaystateError, WorkError
 
 if TYPE_CHECKING:
@@ -126,6 +127,17 @@ class Kin:
                 self._drop(live, run.graph.dropped.pop())
         if entries and live.parent is not None:
             self._report(live)
+
+    def note(self, live: Live, note: Note) -> None:
+        """Record it. What a child spends counts for its ancestors, even those that have gone on without it."""
+        before = live.run.spent
+        self.do(live, note)
+        cost = round(live.run.spent - before, 12)
+        while cost and (parent := live.parent) is not None and parent.run.seq:
+            if awaiting(parent.run, live.run) is None:
+                data = {"task": live.run.parent_task, "name": live.run.workflow, "attempt": 0, "cost": cost}
+                self.do(parent, Note("spent", data | {"work": live.run.workflow}))
+            live = parent
 
     def _report(self, child: Live) -> None:
         parent, task = child.parent, child.run.parent_task or ""

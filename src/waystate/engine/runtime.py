@@ -145,9 +145,11 @@ class Runtime:
         """Remove a completed or cancelled run and its descendants, for good."""
         acting.delete(self._engine, id)
 
-    def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR) -> Run:
+    def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR, wait: bool = True) -> Run:
         """Revive a failed run, and run again only what did not complete."""
-        return acting.revive(self._engine, id, Revive(checked_actor(actor, OPERATOR), checked_limits(limits)))
+        return acting.revive(
+            self._engine, id, Revive(checked_actor(actor, OPERATOR), checked_limits(limits)), bool(wait)
+        )
 
     def resolve(self, id: str, task_id: str, output: Any = None, *, actor: Actor = OPERATOR) -> Run:
         """Revive a failed run by recording what really happened. A step's `output` is the name of its transition."""

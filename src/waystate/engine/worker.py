@@ -23,6 +23,7 @@ _LOOK_EVERY = 0.8
 _TURN = 1.0
 # How long a run that this code cannot continue is left to other workers.
 _SHUN = 60.0
+_PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL")
 
 
 class Worker:
@@ -85,7 +86,7 @@ class Worker:
             except StoreError as error:
                 if engine.closing:
                     return
-                if until_idle or error.code not in ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL"):
+                if until_idle or error.code not in _PASSING:
                     raise
                 if not failing:
                     log().error("The worker will keep trying. %s", error)
@@ -126,7 +127,7 @@ class Worker:
         except Exception as error:
             if not self.engine.closing:
                 log().error("Run %s: %s", family.root, error, exc_info=not isinstance(error, WaystateError))
-            shun = _LOOK_EVERY if getattr(error, "code", "") in ("STORE_UNAVAILABLE", "STORE_LOCKED") else _SHUN
+            shun = _LOOK_EVERY if getattr(error, "code", "") in _PASSING else _SHUN
         finally:
             if shun:
                 self._shunned[family.root] = monotonic() + shun

@@ -156,11 +156,17 @@ def note(workflow: Definition, run: RunState, command: Note, scope: Scope) -> li
     return [run.entry(scope.now, command.kind, command.data)] if heard else []
 
 
+def awaiting(run: RunState, child: RunState) -> Node | None:
+    """The task that hears of that child, unless the run has gone on without it."""
+    task = run.graph.tasks.get(child.parent_task or "")
+    return None if task is None or task.child != child.id or task.status == "cancelled" else task
+
+
 def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -> list[Entry]:
     """First how the child stands and what it has used; when asked again, the end of the task that waits for it."""
     child, now = command.child, scope.now
-    task = run.graph.tasks.get(child.parent_task or "")
-    if task is None or task.child != child.id or task.status == "cancelled":
+    task = awaiting(run, child)
+    if task is None:
         return []
     standing = {
         "status": child.status,
