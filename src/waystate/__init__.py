@@ -4,6 +4,10 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from waystate.agents.team import Team as Team
+    from waystate.agents.team_state import MultiAgentState as MultiAgentState
+    from waystate.agents.workspace import Workspace as Workspace
+    from waystate.agents.workspace_state import Change as Change
     from waystate.config import load as load
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
@@ -30,10 +34,12 @@ _HOMES = {
     "Adds": "values.merge",
     "AsJson": "machine.codec",
     "AsyncRuntime": "engine.async_runtime",
+    "Change": "agents.workspace_state",
     "DefinitionError": "values.errors",
     "Entry": "machine.entry",
     "Limits": "machine.policy",
     "Migration": "machine.definition",
+    "MultiAgentState": "agents.team_state",
     "Refused": "values.errors",
     "Retry": "machine.policy",
     "Rule": "machine.definition",
@@ -42,9 +48,11 @@ _HOMES = {
     "StateBag": "values.bag",
     "Step": "engine.step",
     "StoreError": "values.errors",
+    "Team": "agents.team",
     "Transition": "machine.workflow",
     "WaystateError": "values.errors",
     "Workflow": "machine.workflow",
+    "Workspace": "agents.workspace",
     "load": "config",
 }
 

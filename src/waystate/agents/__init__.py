@@ -1,0 +1,1 @@
+"""Teams and workspaces of agents, and calls to models."""

@@ -1,0 +1,89 @@
+"""The files of a workspace. Nothing outside its root is ever read or written."""
+
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from waystate.values.errors import WaystateError
+from waystate.values.text import SCRATCH_PREFIX, FilePath, Form, decode_with_form, named, read_bytes, write_atomically
+
+# An owner's entry holds the old text, the new and its output, and must stay within the journal's limit.
+_LARGEST = 4 * 2**20
+
+
+class Folder:
+    """Items are named by their path under `root`, with forward slashes."""
+
+    def __init__(self, root: FilePath) -> None:
+        self.root = os.path.realpath(os.path.expanduser(root))
+
+    @staticmethod
+    def name(given: str) -> str:
+        """The one spelling of an item's name."""
+        name = posixpath.normpath(given)
+        foreign = "\\" in name or re.match(r"[A-Za-z]:", name) or (os.name == "nt" and ":" in name)
+        if foreign or name.split("/")[0] in ("", ".", ".."):
+            message = f"{given!r} is not a file under the root. Name it by its path from there, with forward slashes."
+            raise WaystateError("OUTSIDE_ROOT", message)
+        return name
+
+    def path(self, name: str) -> str:
+        """Where an item is. A link is refused even if it stays inside, or one file would have two owners."""
+        path = os.path.join(self.root, *name.split("/"))
+        if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
+            raise WaystateError("OUTSIDE_ROOT", f"{name!r} leads through a symbolic link. Items are real files.")
+        return path
+
+    def read(self, name: str) -> tuple[str | None, Form]:
+        """An item's text, or None if there is no such file, and how it is saved."""
+        path = self.path(name)
+        with suppress(OSError):  # Reading it then says what is wrong.
+            try:
+                found = os.stat(path)
+            except FileNotFoundError:
+                return None, Form()
+            if not stat.S_ISREG(found.st_mode):
+                raise WaystateError("NOT_TEXT", f"{name!r} is a folder or a device. Items are text files.")
+            if found.st_size > _LARGEST:
+                raise _too_large(name)
+        text, form = decode_with_form(read_bytes(path), name)
+        return self.text(name, text), form
+
+    @staticmethod
+    def text(name: str, content: str) -> str:
+        """`content` as it will be read back from its file."""
+        if "\0" in content:
+            raise WaystateError("NOT_TEXT", f"The content of {name!r} is binary: it holds NUL characters.")
+        if len(content) > _LARGEST // 4 and len(content.encode()) > _LARGEST:
+            raise _too_large(name)
+        if "\r" in content:
+            *lines, last = content.split("\n")
+            content = "\n".join([*(line.rstrip("\r") for line in lines), last]) if lines else last.replace("\r", "\n")
+        return content.lstrip("\ufeff")
+
+    def write(self, name: str, text: str, form: Form) -> None:
+        """Replace or create an item's file, atomically."""
+        path = self.path(name)
+        with suppress(OSError):  # Writing then says what is wrong.
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_atomically(path, form.encode(text))
+
+    def names(self, below: str = "") -> Iterator[str]:
+        """The files under the root, or under one of its folders, except those in hidden folders."""
+        if not os.path.isdir(self.root):
+            raise WaystateError("UNREADABLE_FILE", f"The workspace's root {named(self.root)} is not a folder.")
+        for folder, folders, files in os.walk(os.path.join(self.root, below)):
+            folders[:] = sorted(each for each in folders if not each.startswith("."))
+            for file in sorted(each for each in files if not each.startswith(SCRATCH_PREFIX)):
+                yield self.relative(os.path.join(folder, file))
+
+    def relative(self, path: str) -> str:
+        """The name for a path."""
+        return os.path.relpath(path, self.root).replace(os.sep, "/")
+
+
+def _too_large(name: str) -> WaystateError:
+    return WaystateError("TOO_LARGE", f"{name!r} is over {_LARGEST // 2**20} MB, which is the most that an item holds.")

@@ -1,0 +1,149 @@
+"""`waystate watch`: carry edits to a workspace's files to their owners."""
+
+import os
+import signal
+from collections.abc import Iterable
+from threading import Event, current_thread, main_thread
+from typing import Annotated
+
+import typer
+
+from waystate.agents.folder import Folder
+from waystate.agents.items import Layout, digest
+from waystate.agents.workspace import Workspace
+from waystate.cli.invocation import Invocation
+from waystate.cli.options import Human, RunId, person
+from waystate.cli.runs import report
+from waystate.cli.terminal import Misuse, line
+from waystate.engine.runtime import Runtime
+from waystate.machine.actor import Actor
+from waystate.machine.run import Run
+from waystate.values.errors import Refused, WaystateError
+
+
+def watch(
+    cli: Invocation,
+    run: RunId,
+    once: Annotated[bool, typer.Option("--once", help="Catch up with the files, and stop.")] = False,
+    human: Human = None,
+) -> int:
+    """Tell a workspace of each file that is edited, created or deleted, starting with what it has missed.
+
+    It goes on until Ctrl-C, or until the run ends or fails. With --once it exits 1 if anything is refused or stale.
+    """
+    id = cli.run_id(run)
+    runtime = cli.runtime(cli.app_for(id))
+    name = runtime.get(id).workflow
+    runtime._engine.definition(name)
+    workspace = runtime._engine._sources[name]
+    layout = workspace._layout() if isinstance(workspace, Workspace) else None
+    if layout is None or layout.folder is None:
+        raise Misuse(f"Run {id} is of {name!r}, which is not a Workspace with a root, so it has no files to watch.")
+    cli.reports_failures = True
+    watcher = _Watcher(cli, runtime, id, layout, layout.folder, person(human))
+    if once:
+        watcher.catch_up([""])
+    elif watcher.follow():
+        return 0
+    if watcher.run.status != "waiting":
+        return report(cli, watcher.run)
+    return int(bool(watcher.refused or watcher.run._context["stale"]))
+
+
+class _Watcher:
+    """It compares files with what the run knows them to hold, so an owner's own write is no news."""
+
+    def __init__(
+        self, cli: Invocation, runtime: Runtime, id: str, layout: Layout, folder: Folder, actor: Actor
+    ) -> None:
+        self.cli, self.runtime, self.id, self.layout, self.folder, self.actor = cli, runtime, id, layout, folder, actor
+        self.refused: dict[str, str] = {}
+        self.run: Run = runtime.resume(id)
+
+    def follow(self) -> bool:
+        """Catch up after each burst of edits. True means that it was asked to stop."""
+        import watchfiles
+
+        next(self.folder.names(), None)  # Says so if there is no such folder.
+        stop, store, begun = Event(), self.runtime._engine.store, False
+        if current_thread() is main_thread():
+            self.cli.held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: stop.set()))
+        bursts = watchfiles.watch(
+            self.folder.root,
+            watch_filter=None,
+            stop_event=stop,
+            rust_timeout=500,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        # The full look comes after the watch has begun, so that no edit falls between the two.
+        for burst in bursts:
+            row = store.row(self.id)
+            if burst or not begun or row is None or row.seq != self.run.seq:
+                self.catch_up({self.folder.relative(path) for _, path in burst} if begun else [""])
+            if self.run.status != "waiting":
+                return False
+            if not begun:
+                self.cli.note(f"Watching {self.folder.root}. Ctrl-C stops.", "dim")
+                begun = True
+        return True
+
+    def catch_up(self, places: Iterable[str]) -> None:
+        """Look at these files and folders. The root's name is empty."""
+        self.run = self.runtime.resume(self.id)
+        items, names = self.run._context["items"], set[str]()
+        for place in ("" if each == "." else each for each in places):
+            names.update(self.folder.names(place), [place] * bool(place))
+            if place not in items and not os.path.isfile(os.path.join(self.folder.root, place)):
+                names.update(name for name in items if name.startswith(f"{place}/" if place else ""))
+        owned = [name for name in names if name in items or self.layout.owner(name)]
+        # What was deleted or created comes first, so that owners who hear of an edit find the rest as it is.
+        for name in sorted(owned, key=lambda name: (os.path.lexists(self._path(name)), name in items, name)):
+            while self.run.status == "waiting" and not self._submit(name):
+                self.run = self.runtime.resume(self.id)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder.root, name)
+
+    def _news(self, name: str) -> str | None:
+        """The transition that brings the run up to date with a file."""
+        record = self.run._context["items"].get(name)
+        if record is None and os.path.isdir(self._path(name)):
+            return None
+        text = self.folder.read(self.layout.name(name))[0]
+        if record is None:
+            return None if text is None else "add"
+        if text is None:
+            return "remove" if record["ledger"]["saved"] else None
+        overtaken = (record["stale"] or "").startswith(f"OUTSIDE_EDIT: {name!r}")
+        return "changed" if overtaken or digest(text) != record["ledger"]["saved"] else None
+
+    def _submit(self, name: str) -> bool:
+        """False if somebody else moved the run first."""
+        before = self.run
+        try:
+            if transition := self._news(name):
+                self.run = self.runtime.submit(self.id, transition, {"item": name}, self.actor, before.version)
+                self._tell(transition, name, before)
+            self.refused.pop(name, None)
+        except WaystateError as error:
+            if isinstance(error, Refused) and error.code in ("BUSY", "STALE_WORKFLOW_VERSION"):
+                return False
+            if type(error) not in (WaystateError, Refused) or error.code == "DEFINITION_CHANGED":
+                raise
+            if self.refused.get(name) != error.message:
+                self.cli.answer({"item": name, "refused": {"code": error.code, "message": error.message}}, indent=None)
+                self.cli.note(f"{error.code}: {error.message}", "red")
+            self.refused[name] = error.message
+        return True
+
+    def _tell(self, transition: str, name: str, before: Run) -> None:
+        old, now = before._context["items"], self.run._context["items"]
+        ran = [each for each, record in now.items() if each in old and record["runs"] != old[each]["runs"]]
+        stale = self.run._context["stale"]
+        did = {"add": "added", "remove": "removed"}.get(transition, transition)
+        said = f"{name} {did}" + (f"; ran {', '.join(ran)}" if ran else "")
+        self.cli.answer({"item": name, "transition": transition, "ran": ran, "stale": stale}, line(said), indent=None)
+        for each, reason in stale.items():
+            if before._context["stale"].get(each) != reason:
+                self.cli.say(line(f"  {each} is stale. {reason}"), "yellow")
