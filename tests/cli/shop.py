@@ -1,5 +1,6 @@
 """The app that the command's tests use. Its steps leave marks in the folder that it is run from."""
 
+import os
 import subprocess
 import sys
 import time
@@ -151,3 +152,47 @@ def send(step):
 
 wire.state("sent", terminal=True)
 wire.state("lost", terminal=True)
+
+errand = Workflow("errand")
+
+
+@errand.task
+def walk(step):
+    pass
+
+
+@errand.task(retry=Retry(attempts=2), fallback=walk)
+def drive(step):
+    step.spend(1.5)
+    step.emit("starting up")
+    raise OSError("no fuel")
+
+
+@errand.step(to="knock")
+def set_out(step):
+    step.spawn(drive)
+
+
+@errand.step(to="home", on_error="door")
+def knock(step):
+    raise LookupError("nobody in")
+
+
+def leave_note(step):
+    step.context["note"] = step.arguments["text"]
+
+
+errand.state("door", to={"write": Transition("lingering", action=leave_note)})
+errand.state("lingering", to={"give_up": Transition("home", after=3600)})
+errand.state("home", terminal=True)
+
+payment = Workflow("payment")
+
+
+@payment.step(to="paid", repeatable=False)
+def pay(step):
+    mark("pay")
+    os._exit(9)
+
+
+payment.state("paid", terminal=True)

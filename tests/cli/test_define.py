@@ -29,7 +29,7 @@ café.state("shut", terminal=True)
 def test_check_proves_the_rules_and_touches_no_store(waystate):
     checked = waystate("check").out
     assert "proved  every path to 'ship' passes 'release', taken by a human" in checked
-    assert checked.endswith("OK: 6 workflows, 1 of 1 rule proved.\n")
+    assert checked.endswith("OK: 8 workflows, 1 of 1 rule proved.\n")
     assert not Path("waystate.db").exists()
 
 
@@ -134,6 +134,12 @@ def test_a_demo_run_is_carried_on_without_naming_its_code(waystate, monkeypatch)
     assert waystate("demo", "publish", "--wait", "--store", "d.db", "--json").json == {"demo": "publish", "exit": 0}
     (waiting,) = waystate("inbox", "--store", "d.db", "--json").json
     assert waystate("approve", waiting["id"], "approve", "--store", "d.db", "--json").json["state"] == "approved"
+
+
+def test_each_copied_demo_stands_alone(waystate):
+    for demo in waystate("demo", "--json").json:
+        waystate("demo", demo["name"], "--copy", f"my_{demo['name']}")
+        assert waystate("check", f"my_{demo['name']}", "--json").json["workflows"]
 
 
 def test_a_copied_demo_runs_and_is_never_written_over(waystate, refusal):

@@ -55,6 +55,25 @@ def test_in_a_pipe_each_entry_of_a_history_is_one_line(waystate, order):
     assert "was refused" in refused and refused.endswith("Legal now: release, export, poke.")
 
 
+def test_a_history_tells_of_retries_fallbacks_errors_and_actions(waystate):
+    waystate("start", "errand", "--id", "e")
+    assert "waits for a timer" in waystate("submit", "e", "write", {"text": "hi"}).out
+    assert [line.split(maxsplit=3)[3] for line in waystate("history", "e").out.splitlines()[1:]] == [
+        "agent started errand in set_out",
+        "set_out (task 1) spawned drive",
+        "drive (task 2) failed, and will be tried again. STEP_FAILED: 'drive' failed with OSError: no fuel",
+        "drive (task 2) failed, and falls back to walk. STEP_FAILED: 'drive' failed with OSError: no fuel",
+        "drive (task 2) completed",
+        "set_out -> knock: the step took 'knock'",
+        "knock (task 3) failed. STEP_FAILED: 'knock' failed with LookupError: nobody in",
+        "knock -> door on the error STEP_FAILED: 'knock' failed with LookupError: nobody in",
+        """agent asked for 'write' with {"text": "hi"}""",
+        """door -> lingering: agent took 'write' with {"text": "hi"}; changed note""",
+    ]
+    full = waystate("history", "e", "--full").out
+    assert all(text in full for text in ("began, attempt 2", "spent 1.5", "emitted: starting up"))
+
+
 def test_show_draws_the_task_tree_with_the_error_where_it_arose(waystate):
     waystate("start", "batch", {"numbers": [1, 2]}, "--id", "b", exits=1)
     shown = waystate("show", "b").out

@@ -60,6 +60,14 @@ def test_resolve_records_what_a_task_or_a_step_really_did(waystate):
     assert waystate("resolve", "w", 1, "sent", "--json").json["state"] == "sent"
 
 
+def test_after_a_crash_in_unrepeatable_work_the_advice_is_to_find_out_first(waystate, process, marks):
+    assert process("start", "payment", "--id", "p").wait() == 9
+    told = waystate("resume", "p", exits=1).out
+    assert "OUTCOME_UNKNOWN" in told and "If it did: waystate resolve p 1 OUTPUT" in told
+    assert waystate("resolve", "p", 1, "paid", "--json").json["status"] == "completed"
+    assert marks() == ["pay"]
+
+
 def test_a_dry_run_says_what_a_deploy_would_strand_and_changes_nothing(waystate, refusal, order, on_each_store):
     Path("old.py").write_text(DEPLOY.format(field="customer", options=""))
     Path("careless.py").write_text(DEPLOY.format(field="customer_id", options=""))

@@ -67,8 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # A supervisor may start us with it closed.
-            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
-            os.set_inheritable(getattr(sys, name).fileno(), True)
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(nowhere, True)
+            setattr(sys, name, os.fdopen(nowhere, "r+", encoding="utf-8", closefd=False))
     cli = Invocation(owns_process=argv is None)
     cli.json = "--json" in arguments
     try:

@@ -108,14 +108,12 @@ def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run]) 
     try:
         with progress(cli, runtime):
             run = call()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
         if runtime._engine.store.row(id) is not None:
-            cli.note(f"\nStopped. Carry on with: {cli.command('resume', id)}")
+            why = "A step called exit()" if isinstance(stop, SystemExit) else "\nStopped"
+            cli.note(f"{why}. Carry on with: {cli.command('resume', id)}")
         raise
-    code = report(cli, run)
-    if run.status == "running":
-        cli.say(f"A worker will drive it, or: {cli.command('resume', id)}")
-    return code
+    return report(cli, run)
 
 
 def _caller(agent: str | None, human: str | None, roles: list[str] | None) -> Actor:

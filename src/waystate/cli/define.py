@@ -127,7 +127,7 @@ def draw(
 
 
 def _node(task: Task) -> diagram.Node:
-    about = f": {line(task.description, 40)}" if task.description else ""
+    about = f" - {line(task.description, 40)}" if task.description else ""
     return diagram.Node(task.id, f"{task.id} {task.name}{about}", task.status, task.after, task.parent)
 
 

@@ -3,7 +3,6 @@
 import ast
 import os
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -65,19 +64,25 @@ def _summary(name: str) -> str:
 
 def _copy(cli: Invocation, name: str, folder: Path) -> None:
     source = EXAMPLES / name
-    files = sorted(each for each in source.rglob("*") if each.is_file() and "__pycache__" not in each.parts)
+    found = (each for each in source.rglob("*") if each.is_file() and "__pycache__" not in each.parts)
+    files = {each.relative_to(source).as_posix(): each.read_bytes() for each in sorted(found)}
+    # What the demos share goes with each one that uses it, so that a copy stands alone.
+    for shared in EXAMPLES.glob("[!_]*.py"):
+        outside, inside = (f"from {dots}{shared.stem} import".encode() for dots in ("..", "."))
+        if any(outside in data for data in files.values()):
+            files = {file: data.replace(outside, inside) for file, data in files.items()}
+            files[shared.name] = shared.read_bytes()
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise WaystateError(
                 "FOLDER_EXISTS", f"{folder} is in use. Name a new or empty folder. Nothing was written."
             )
-        for file in files:
-            target = folder / file.relative_to(source)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)  # Not its mode: an installed package may be read-only.
+        for file, data in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(data)
     except OSError as error:
         raise WaystateError("UNWRITABLE_FILE", f"Cannot write to {folder}: {error.strerror}.") from error
-    cli.answer({"demo": name, "folder": str(folder), "files": [each.relative_to(source).as_posix() for each in files]})
+    cli.answer({"demo": name, "folder": str(folder), "files": sorted(files)})
     whole = Path(os.path.abspath(folder))
     place = "" if whole.parent == Path.cwd() else f", from {whole.parent}"
     cli.say(f"Wrote {name} to {folder}.\nRun it{place}: python -m {shlex.quote(whole.name)}")

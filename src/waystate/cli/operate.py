@@ -44,9 +44,10 @@ def fork(cli: Invocation, run: RunId, at: At = None, human: Human = None) -> Non
     copy = cli.reader.fork(cli.run_id(run), at, actor=_operator(human))
     cli.answer(run_json(copy))
     headline(cli, copy)
-    next_steps(cli, copy)
-    if copy.status == "running":
+    if copy.status == "running":  # No worker takes a fork.
         cli.say(f"Next: {cli.command('resume', copy.id)}")
+    else:
+        next_steps(cli, copy)
 
 
 def cancel(cli: Invocation, run: RunId, human: Human = None) -> None:

@@ -91,13 +91,21 @@ def next_steps(cli: Invocation, run: Run) -> None:
         cli.say(line(f"  {child}  {names.get(child, '')}".rstrip(), cli.width))
     if len(run.pending) > _PENDING:
         cli.say(f"  and {len(run.pending) - _PENDING} more")
-    if run.status == "failed":
+    if run.error and run.error.code == "OUTCOME_UNKNOWN" and run.error.task_id:
+        cli.say("Next: find out whether its effect happened.")
+        cli.say(f"  If it did: {cli.command('resolve', run.id, run.error.task_id, 'OUTPUT')}")
+        cli.say(f"  If not:    {cli.command('retry', run.id)}")
+    elif run.status == "failed":
         limit = ["--limit", "NAME=N"] if run.error and run.error.code == "LIMIT_REACHED" else []
         cli.say(f"Next: {cli.command('retry', run.id, *limit)}")
     elif run.transitions:
         cli.say(f"Next: {cli.command(*_likeliest(run))}")
     elif run.pending:
         cli.say(f"Next: {cli.command('list', '--parent', run.id)}")
+    elif run.status == "waiting" and not run.error:
+        cli.say(f"It waits for a timer, which a worker fires: {cli.command('worker')}")
+    if run.status == "running":
+        cli.say(f"If no worker drives it: {cli.command('resume', run.id)}")
 
 
 def _likeliest(run: Run) -> list[str]:

@@ -58,7 +58,7 @@ def show(
     for when, name in timers[: None if full else _TASKS]:
         cli.wrap(f"{name}: due {ago(when)}", "  ")
     _error(cli, view)
-    if view.transitions or view.pending or view.status == "failed":
+    if view.status not in ("completed", "cancelled"):
         cli.say()
         next_steps(cli, view)
 
