@@ -40,6 +40,7 @@ def serve(
         cli.reserve_stdout()  # Before the app is imported, since that may print.
     transport = Stdio(take_stdin(), cli.out) if http is None else _http(http, tokens)
     app, stdout = cli.app, sys.stderr if http is None else cli.out
+    cli.print_logs()
     service = Service(transport, Names(underscores), app.source, app.config, stdout, cli.note)
     asyncio.run(service.run(cli.store, app.workflows, app.deps))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from waystate.config.document import read_document
 from waystate.config.failures import Failure
 from waystate.config.findings import Findings, where
 from waystate.machine.actor import AGENT, Actor, is_name
+from waystate.values.errors import DefinitionError
 from waystate.values.strict import Json
 
 OWNER_LABEL = "mcp.agent"
@@ -35,11 +37,17 @@ class Tokens:
         self.path = os.path.expanduser(path)
         self._agents: dict[bytes, Agent] = {}
         findings = Findings(self.path)
-        document = read_document(self.path, findings)
+        with suppress(DefinitionError):
+            document = read_document(self.path, findings)
+        if findings.errors:
+            # The parser quotes what it stumbles on, which may be a token.
+            unparsed = "This cannot be read as YAML. Put each token in quotes, and name each agent once."
+            findings.errors = [each._replace(message=unparsed) if each.line else each for each in findings.errors]
+            raise findings.refusal()
         for name, spec in document.items():
             if problem := self._add(name, spec):
                 findings.error(where(document, name), problem)
-        if not document and not findings.errors:
+        if not document:
             findings.error((self.path, 0), "It names no agent. Write, for each: NAME: {token: SECRET}")
         if findings.errors:
             raise findings.refusal()

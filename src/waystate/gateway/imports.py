@@ -1,6 +1,7 @@
 """Asking upstreams for the tools that `proxy.import` wants of them."""
 
 import asyncio
+from collections.abc import Collection
 
 from mcp.types import Tool
 
@@ -10,12 +11,15 @@ from waystate.config.upstream import Upstream, reason
 from waystate.engine.threads import log
 from waystate.gateway.audit import Audit
 from waystate.machine.actor import is_name
-from waystate.values.errors import WorkError
+from waystate.values.errors import WaystateError, WorkError
 from waystate.values.strict import Json, plain
 
 
-async def with_imports(config: Config, audit: Audit) -> Config:
-    """`config` with the imported tools, and with its upstreams on this loop. An import that fails is skipped."""
+async def with_imports(config: Config, audit: Audit, working: Collection[str]) -> tuple[Config, set[str]]:
+    """`config` with the imported tools and with its upstreams on this loop, and the connections that answered.
+
+    An import that fails is skipped, unless its connection was `working`, so that runs rely on its tools.
+    """
     loop = asyncio.get_running_loop()
     upstreams = {
         name: connection.keep(lambda it: Upstream(it, loop))
@@ -25,12 +29,16 @@ async def with_imports(config: Config, audit: Audit) -> Config:
     names = list(dict.fromkeys(spec["connection"] for spec in config.imports))
     answers = await asyncio.gather(*(_listed(config.connections[name], upstreams[name], audit) for name in names))
     listed, tools = dict(zip(names, answers, strict=True)), []
+    answered = {name for name in names if listed[name] is not None}
+    if lost := [name for name in names if name in working and name not in answered]:
+        message = f"The tools of {', '.join(map(repr, lost))} would be lost. Mend the connection, or remove its import."
+        raise WaystateError("IMPORT_FAILED", message)
     for spec in config.imports:
         for tool in _wanted(spec, listed[spec["connection"]]):
             tools.append(tool)
             audit.note("capability.discovered", {"capability": tool["name"], **tool["executor"]})
     repeatable = {(name, tool.name) for name in names for tool in listed[name] or () if _is_harmless(tool)}
-    return await asyncio.to_thread(config.with_tools, tools, repeatable)
+    return await asyncio.to_thread(config.with_tools, tools, repeatable), answered
 
 
 async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> list[Tool] | None:

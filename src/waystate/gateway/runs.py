@@ -62,7 +62,7 @@ class Runs:
         self._reach(id)
         run, hidden = self._look(id)
         status = {"waiting": "timed_out" if self._timed_out(run) else "waiting_for_action"}.get(run.status, run.status)
-        return Answer(self._shown(run, hidden, status, _error_of(run)))
+        return Answer(self._shown(run, hidden, status, _error_of(run) or self._unknown_outcome(run)))
 
     def submit(self, id: str, version: int, transition: str, arguments: Json) -> Answer:
         """`workflow.submit`."""
@@ -133,6 +133,17 @@ class Runs:
     def _timed_out(self, run: Run) -> bool:
         latest = self._transitions(run, 1) if run._facts.definition.deadline else ()
         return any(each.data["via"] == "deadline" for each in latest)
+
+    def _unknown_outcome(self, run: Run) -> Json:
+        """The proxy outlives a tool that was cut off. After a crash nobody heard of that, so reading the run tells."""
+        if run.status != "waiting" or not run._facts.definition.survives_unknown:
+            return None
+        stored = self._engine.store.entries(run.id, 0, 100, ("refused", "transition"), run.seq + 1)
+        endings = (unseal(run.id, each).data for each in reversed(stored) if each.version == run.version)
+        last = next((data for data in endings if "claim" in data), {})
+        if last.get("code") != "OUTCOME_UNKNOWN":
+            return None
+        return _error(last["code"], last["message"], last["name"], last.get("details"))
 
     def _moved(self, run: Run, status: str, moves: list[Entry], attempted: str = "") -> Answer:
         """The answer to a call that was taken, with all that it set off."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
@@ -44,6 +45,7 @@ class Service:
         self._transport, self._names, self._source, self._config, self._say = transport, names, source, config, say
         self._audit = Audit(config.audit if config else {}, stdout)
         self._opened: set[Connection] = set()
+        self._imported: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._stopping, self._stale = asyncio.Event(), asyncio.Event()
         self._deadline = float("inf")
@@ -58,7 +60,7 @@ class Service:
                 await asyncio.wait([importing, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
                 if not importing.done():
                     return
-                self._config = importing.result()
+                self._config, self._imported = importing.result()
             runtime = AsyncRuntime(store, self._config.workflows if self._config else workflows, deps)
             try:
                 await self._serve(runtime)
@@ -97,7 +99,9 @@ class Service:
         await self._until(lambda: not self._gateway.calls)
         await asyncio.sleep(MOMENT)
         drained.set()
-        await asyncio.gather(serving, working)
+        await serving
+        if not working.cancel():  # It has no work left, but may be waiting for a store that is down.
+            working.result()
 
     def _stop(self) -> None:
         self._deadline = min(self._deadline, monotonic() + GRACE_SECONDS)
@@ -118,39 +122,48 @@ class Service:
         task.add_done_callback(self._chores.discard)
         return task
 
-    async def _import(self, config: Config) -> Config:
+    async def _import(self, config: Config) -> tuple[Config, set[str]]:
         self._opened.update(config.connections.values())
-        return await with_imports(config, self._audit)
+        return await with_imports(config, self._audit, self._imported)
 
     async def _reloads(self) -> None:
+        """Each file stands alone, so that a mistake in the app cannot keep a revoked token alive."""
         while await self._stale.wait():
             self._stale.clear()
-            try:
-                await self._reload()
-            except Exception as error:
-                log().error("Nothing was reloaded. %s", error, exc_info=not isinstance(error, WaystateError))
-            self._chore(self._retire(self._opened - {*(self._config.connections.values() if self._config else ())}))
+            http = self._transport
+            if not isinstance(http, Stdio) and http.tokens is not None:
+                with self._reloading(http.tokens.path):
+                    http.tokens = await asyncio.to_thread(Tokens, http.tokens.path)
+            if self._config is None:
+                self._say(f"{self._source} was not reloaded: Python workflows need a restart.")
+                continue
+            with self._reloading(self._source):
+                await self._reload(self._config)
+            self._chore(self._retire(self._opened - {*self._config.connections.values()}))
 
-    async def _reload(self) -> None:
+    @contextmanager
+    def _reloading(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log().error("Kept the old %s. %s", path, error, exc_info=not isinstance(error, WaystateError))
+        else:
+            self._audit.note("config.reloaded", {"path": path})
+            self._say(f"Reloaded {path}")
+
+    async def _reload(self, old: Config) -> None:
         """All of it or none. A connection that is declared as before stays open."""
-        http = None if isinstance(self._transport, Stdio) else self._transport
-        tokens = await asyncio.to_thread(Tokens, http.tokens.path) if http and http.tokens else None
-        if (old := self._config) is not None:
-            new = await asyncio.to_thread(load_config, self._source)
-            same = {
-                name: each
-                for name, each in old.connections.items()
-                if name in new.connections and new.connections[name].declared == each.declared
-            }
-            new = await self._import(replace(new, connections={**new.connections, **same}))
-            found = await asyncio.to_thread(definitions, new.workflows)
-            catalog = Catalog((definition for _, definition in found.values()), new, self._names)
-            self._engine.load(found)
-            self._config, self._gateway.catalog = new, catalog
-        if http is not None:
-            http.tokens = tokens
-        self._audit.note("config.reloaded", {"workflows": sorted(self._engine.workflows)})
-        self._say(f"Reloaded {self._source}" if old else "Reloaded any tokens. Python workflows need a restart.")
+        new = await asyncio.to_thread(load_config, self._source)
+        same = {
+            name: each
+            for name, each in old.connections.items()
+            if name in new.connections and new.connections[name].declared == each.declared
+        }
+        new, imported = await self._import(replace(new, connections={**new.connections, **same}))
+        found = await asyncio.to_thread(definitions, new.workflows)
+        catalog = Catalog((definition for _, definition in found.values()), new, self._names)
+        self._engine.load(found)
+        self._config, self._imported, self._gateway.catalog = new, imported, catalog
 
     async def _retire(self, connections: set[Connection]) -> None:
         """Close them once the work that is running now, which may be using them, has ended."""
