@@ -4,14 +4,13 @@ It needs no key and no network. Kill it halfway and run it again: it goes on whe
 """
 
 import argparse
-import getpass
 import os
 import sys
 
 from waystate import Actor, Refused, Run, Runtime
 
+from ..terminal import command, show, watch
 from .report import Brief
-from .terminal import command, show, watch
 from .workflow import research
 
 workflows = [research]
@@ -72,7 +71,9 @@ def decide(rt: Runtime, run: Run) -> bool:
         move, _, number = said.partition(" ")
         try:
             arguments = {"source": number.strip("[] ")} if move == "drop" else None
-            rt.submit(run.id, move or "?", arguments, Actor.human(getpass.getuser()), run.version, wait=False)
+            rt.submit(
+                run.id, move or "?", arguments, Actor.human(os.environ.get("USER") or "you"), run.version, wait=False
+            )
         except Refused as refusal:
             show(refusal.message)
             if refusal.code != "STALE_WORKFLOW_VERSION":  # Else it was answered from elsewhere meanwhile.

@@ -23,6 +23,7 @@ BLOCK = re.compile(
 )
 # What reads better without its markup: bold words, a word that is split over two lines, a footnote's mark.
 MARKUP = re.compile(r"(?<!\S)\*\*(\w[^*]*\S)\*\*(?!\w)|(?<=\w-)\n *(?=\w)|(?<!\S)\[\d+\]_?(?!\S)")
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 ITEM = r" *(?:[-*+] |\d+\. |\|)"
 
 
@@ -94,7 +95,7 @@ class Index:
             if "\0" in text:
                 self.skipped.append(f"{name}: binary")
             else:
-                yield name, re.sub(r"\r\n?", "\n", text)
+                yield name, re.sub(r"\r\n?", "\n", COLOUR.sub("", text))
 
     def search(self, query: str, limit: int = 30) -> list[Passage]:
         """The best matches for an FTS5 query."""

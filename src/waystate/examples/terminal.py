@@ -1,4 +1,4 @@
-"""Showing a run to the person at the keyboard."""
+"""Showing a run to the person at the keyboard. The demos share this, and a copy of one gets its own."""
 
 import os
 import shlex
@@ -11,7 +11,9 @@ from waystate import Run, Runtime
 
 def show(text: str) -> None:
     """Print words from a document or a model, without what a terminal would obey."""
-    print("".join(each if each.isprintable() or each in "\n\t" else " " for each in text), flush=True)
+    plain = "".join(each if each.isprintable() or each in "\n\t" else " " for each in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(plain.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def watch(rt: Runtime, run: Run) -> Run:
