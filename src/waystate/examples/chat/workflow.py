@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from waystate import Limits, Retry, Rule, Step, Transition, Workflow
-from waystate.llm import ModelError, ask
+from waystate.llm import ModelUnavailable, ask
 
 from . import scripted
 from .messages import Chat, Line, Plan
@@ -59,7 +59,7 @@ def declined(step: Step[Chat]) -> None:
 
 
 STOP = Transition("listening", interrupts=True, action=interrupted)
-RETRY = Retry(attempts=3, delay=0.5, on=ModelError)
+RETRY = Retry(attempts=3, delay=0.5, on=ModelUnavailable)
 
 chat.state("listening", to={"say": Transition("plan", input=Said, action=hear), "leave": "over"})
 
