@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -117,8 +118,9 @@ class TemporalWorker(Worker):
         outcome = earlier or self._begin(root)
         beat = (activity.info().heartbeat_timeout or timedelta(seconds=3)).total_seconds() / 4
         ends: list[asyncio.Future[Any]] = [outcome, self._over]
-        while not (await asyncio.wait(ends, timeout=beat, return_when=asyncio.FIRST_COMPLETED))[0]:
-            activity.heartbeat()
+        with suppress(asyncio.CancelledError):  # Temporal gave up on this activity. The work goes on, under its lease.
+            while not (await asyncio.wait(ends, timeout=beat, return_when=asyncio.FIRST_COMPLETED))[0]:
+                activity.heartbeat()
         try:
             pause = outcome.result() if outcome.done() else 0
         except WaystateError as error:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -15,7 +15,7 @@ import psycopg
 from waystate.journal.layout import upgrades
 from waystate.journal.postgres_server import LOCK_TIMEOUT, Cursor, Server
 from waystate.journal.sql import SqlStore, dialect, listed
-from waystate.journal.sql_commit import Execute, as_statement, write
+from waystate.journal.sql_commit import Execute, as_statement, insert_after, write
 from waystate.journal.store import Commit, Conflict
 from waystate.values.errors import StoreError
 
@@ -54,7 +54,8 @@ class PostgresStore(SqlStore):
     def __init__(self, url: str) -> None:
         self._server = Server(url)
         self.name = self._server.name
-        self._spell = lru_cache(1024)(_numbered(dialect({"@": f'"{self._server.schema}".', **_WORDS})))
+        self._spell = spell = lru_cache(1024)(_numbered(dialect({"@": f'"{self._server.schema}".', **_WORDS})))
+        self._statement = cache(lambda count, fence: spell(insert_after(count, fence)))
         self._stop = threading.Event()
         self._created = self._reached = False
         self._start()
@@ -81,7 +82,7 @@ class PostgresStore(SqlStore):
     def commit(self, commit: Commit) -> None:
         if not self._created:
             self._upgrade()
-        statement = as_statement(commit)
+        statement = as_statement(commit, self._statement)
         tries = 0
 
         def work(execute: Execute) -> None:
@@ -96,7 +97,7 @@ class PostgresStore(SqlStore):
         def attempt(cursor: Cursor) -> None:
             nonlocal tries
             tries += 1
-            if not (statement and cursor.inserted(self._spell(statement[0]), statement[1])):
+            if not (statement and cursor.inserted(*statement)):
                 self._transact(cursor, work)
 
         try:

@@ -4,7 +4,6 @@ An entry's `place` is its run's number times 2**32 plus its seq, so that an appe
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Summary
@@ -15,43 +14,54 @@ Execute = Callable[[str, Sequence[Any]], list[Any]]
 SEQ = "(place & 4294967295)"
 OF_RUN = "place BETWEEN (r.n << 32) AND (r.n << 32) + 4294967295"
 SUMMARY = ", ".join(Summary._fields)
+INSERT_ENTRY = "INSERT INTO @entries (version, kind, time, actor, data, hash, place)"
+
+_OWN_LEASE = "AND r.holder = ?"
+_ROOTS_LEASE = "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"
 
 
-def as_statement(commit: Commit) -> tuple[str, list[Any]] | None:
-    """A commit that only adds a few entries, as one statement. If that adds none or fails, `write` finds out why."""
+def as_statement(commit: Commit, statement: Callable[[int, str], str]) -> tuple[str, list[Any]] | None:
+    """A commit that only adds a few entries, as one statement. If that adds none or fails, `write` finds out why.
+
+    `statement` is the back end's spelling of `insert_after`.
+    """
     appends, lease = commit
     if len(appends) != 1:
         return None
     id, after, entries, summary, identity, snapshot, keys, shapes = appends[0]
-    if summary or identity or snapshot is not None or keys or shapes or not 0 < len(entries) <= 16:
+    if summary or identity or snapshot is not None or keys or shapes or not 0 < (count := len(entries)) <= 16:
         return None
     values: list[Any] = []
-    for _, version, kind, time, actor, data, hash in entries:
-        values += (hash, version, kind, time, actor, data)
+    for entry in entries:
+        values += entry[1:]
     values += (entries[0][0] - 1, id, after)
     if lease is None:
-        return _insert_after(len(entries), ""), values
+        return statement(count, ""), values
     root, expect, holder, seconds = lease
     if expect != holder or holder is None or seconds is not None:
         return None
     if root == id:
         values.append(holder)
-        return _insert_after(len(entries), "AND r.holder = ?"), values
+        return statement(count, _OWN_LEASE), values
     values += (root, holder)
-    return _insert_after(len(entries), "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"), values
+    return statement(count, _ROOTS_LEASE), values
 
 
-@cache
-def _insert_after(count: int, fence: str) -> str:
+def insert_after(count: int, fence: str) -> str:
+    """Adds that many entries after the one that `head` finds, and none if it finds none."""
+    rows = "?, ?, ?, ?, ?, ?, place + 1 FROM"
     if count > 1:
-        typed = "CAST(? AS BYTES), CAST(? AS INT64), ?, CAST(? AS FLOAT), ?, ?"
-        listed = ", ".join(f"({i + 1}, {typed})" for i in range(count))
-        rows = f"place + column1, column2, column3, column4, column5, column6, column7 FROM (VALUES {listed}) v,"
-    else:
-        rows = "place + 1, ?, ?, ?, ?, ?, ? FROM"
+        typed = "CAST(? AS INT64), ?, CAST(? AS FLOAT), ?, ?, CAST(? AS BYTES)"
+        listed = ", ".join(f"({typed}, {i + 1})" for i in range(count))
+        rows = f"column1, column2, column3, column4, column5, column6, place + column7 FROM (VALUES {listed}) v,"
+    return f"{INSERT_ENTRY} SELECT {rows} ({head(fence)}) head"
+
+
+def head(fence: str) -> str:
+    """Finds the place of the entry that a commit follows, if that has the hash it expects and the lease is held."""
     return (
-        f"INSERT INTO @entries SELECT {rows} (SELECT place FROM @runs r JOIN @entries ON place = (r.n << 32) + ? "
-        f"WHERE r.id = ? AND hash = ? {fence} LOCKING_R) head"
+        "SELECT place FROM @runs r JOIN @entries ON place = (r.n << 32) + ? "
+        f"WHERE r.id = ? AND hash = ? {fence} LOCKING_R"
     )
 
 
@@ -120,8 +130,8 @@ def _extend(execute: Execute, append: Append) -> tuple[int, int]:
         raise Conflict(id)
     n, *before = found[0]
     # A statement of its own, so that it sees what was committed while the one above waited for its lock.
-    head = f"SELECT {SEQ}, hash FROM @entries WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1"
-    seq, hash = (execute(head, (n << 32, (n + 1 << 32) - 1)) or [(0, None)])[0]
+    last = f"SELECT {SEQ}, hash FROM @entries WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1"
+    seq, hash = (execute(last, (n << 32, (n + 1 << 32) - 1)) or [(0, None)])[0]
     if hash != after or (entries and entries[0].seq != seq + 1):
         raise Conflict(id)
     if summary:

@@ -7,12 +7,12 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from waystate.journal.group import Group
 from waystate.journal.sql import SqlStore
-from waystate.journal.sql_commit import Execute, as_statement, write
+from waystate.journal.sql_commit import INSERT_ENTRY, Execute, as_statement, head, insert_after, write
 from waystate.journal.sqlite_file import MEMORY, connect, explain, spell, writable
 from waystate.journal.store import Commit, Conflict
 from waystate.values.errors import StoreError
@@ -166,10 +166,18 @@ class SqliteStore(SqlStore):
                 deadline = self._bear(error, deadline)
 
 
+@cache
+def _statement(count: int, fence: str) -> str:
+    if count > 1:
+        return spell(insert_after(count, fence))
+    # Selecting from the table that it inserts into would go through a temporary one. A place that is no number fails.
+    return spell(f"{INSERT_ENTRY} VALUES (?, ?, ?, ?, ?, ?, coalesce(({head(fence)}) + 1, 'nowhere'))")
+
+
 def _quickly(cursor: sqlite3.Cursor, job: Job) -> bool:
-    statement = as_statement(job) if isinstance(job, Commit) else None
+    statement = as_statement(job, _statement) if type(job) is Commit else None
     try:
-        return statement is not None and cursor.execute(spell(statement[0]), statement[1]).rowcount > 0
+        return statement is not None and cursor.execute(*statement).rowcount > 0
     except (sqlite3.IntegrityError, ValueError):
         return False
 
