@@ -1,0 +1,72 @@
+"""Kill, pause and starve workers, then check that every promise was kept. It needs Linux."""
+
+import argparse
+import json
+import random
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.chaos.checks import breaches
+from tests.chaos.harness import Harness
+from tests.chaos.victim import POINTS, SABOTAGE
+from waystate import Runtime
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000, help="at least this many")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="it picks faults, not their timing")
+    parser.add_argument("--store", help="an empty store to use, in place of a temporary SQLite file")
+    parser.add_argument("--without", choices=SABOTAGE, help="take out a safeguard, to see the checks fail")
+    given = parser.parse_args()
+    if given.store:
+        with Runtime(given.store) as rt:
+            if rt.list(limit=1):
+                parser.error("That store has runs in it. Give an empty one.")
+    folder = Path(tempfile.mkdtemp(prefix="waystate-chaos-"))
+    store, root = given.store or folder / "runs.db", folder / "site"
+    root.mkdir()
+    print(f"seed: {given.seed}", flush=True)
+    harness = Harness(store, root, given.seed, given.without)
+    harness.run(given.kills)
+    with Runtime(store, harness.workflows) as rt:
+        found = list(dict.fromkeys(breaches(rt, root, harness.ledger)))
+        for name, number in figures(rt, harness).items():
+            print(f"{name}: {number}")
+    print(f"breaches: {len(found)}", *found, sep="\n")
+    if found:
+        (folder / "ledger.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in harness.ledger))
+        print(f"The ledger and the files are kept in {folder}.")
+    else:
+        shutil.rmtree(folder)
+    return bool(found)
+
+
+def figures(rt, harness):
+    """What was done, and how much of it struck work that was under way."""
+    tally, runs = harness.tally, rt.list()
+    entries = [entry for run in runs for entry in rt.history(run.id)]
+    failures = Counter(entry.data["error"]["code"] for entry in entries if entry.kind == "failed")
+    return {
+        "kills": tally["kills"],
+        "kills at named points": tally["point"],
+        f"points struck, of {len(POINTS)}": len({line["point"] for line in harness.ledger if line["event"] == "point"}),
+        "pauses": tally["pauses"],
+        "commits fenced off": tally["fenced"],
+        "full disks": tally["full disks"],
+        "calls that met one": sum(line.get("code") == "STORE_FULL" for line in harness.ledger),
+        "clock jumps": tally["clock jumps"],
+        "runs": len(runs),
+        "commits": tally["committed"],
+        "effects": tally["effect"],
+        "attempts cut short": sum(entry.kind == "interrupted" for entry in entries),
+        "unknown outcomes resolved": failures["OUTCOME_UNKNOWN"],
+        "crash loops retried": failures["CRASH_LOOP"],
+    }
+
+
+if __name__ == "__main__":
+    sys.exit(main())

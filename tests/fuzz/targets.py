@@ -1,0 +1,204 @@
+"""What is fuzzed. A target takes bytes, and may raise a `WaystateError` and nothing else. None runs an executor."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest.mock import patch
+
+from tests.fuzz.damage import damaged
+from waystate import Runtime, StateBag, WaystateError, Workflow
+from waystate.config import document, guards, load_config, mappings
+from waystate.config.findings import Findings, Items, Map
+from waystate.config.loader import checked
+from waystate.config.paths import Scope, Site
+from waystate.journal.chain import link
+from waystate.journal.store import Append, Commit, Sealed
+from waystate.values.patch import diff, differences, patched
+from waystate.values.strict import dumps, loads, plain
+
+EVERYTHING = Path(__file__).parents[1] / "config" / "everything.yaml"
+PLACE = ("fuzzed", 1)
+DATA = {"n": 1, "big": 10**5000, "x": 1e308, "s": "text", "no": None, "on": True, "l": [0, [1], {"a": "b"}], "m": {}}
+STEP = SimpleNamespace(arguments=DATA, context=DATA, _attempt=SimpleNamespace(input=DATA))
+SAMPLE = {"log": [1, 1.0, True, "a", "b", "c", [0, 1], {"a": 0.0, "b": []}], "map": {"a": 1, "b": {"c": None}}, "n": 0}
+PATCH = '[["set",["map","z"],[1]],["del",["n"]],["append",["log"],[2]],["splice",["log"],1,2,[{"a":1}]]]'
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="waystate-fuzz-")
+
+
+def saved(data, name="input"):
+    path = Path(_folder().name, name)
+    path.write_bytes(data)
+    return path
+
+
+def parsed(data):
+    """The JSON in `data`, or else its text."""
+    text = data.decode(errors="replace")
+    try:
+        return plain(loads(text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def placed(value):
+    """A value as the YAML reader gives it."""
+    if isinstance(value, dict):
+        found = Map(PLACE)
+        for key, item in value.items():
+            found.put(key, placed(item), PLACE)
+        return found
+    return Items(PLACE, ((placed(item), PLACE) for item in value)) if isinstance(value, list) else value
+
+
+def expressions(data):
+    site, test = Site(Findings("fuzzed")), {"kind": "expr", "expr": data.decode(errors="replace")}
+    guard = guards.guard(placed([{"kind": "not", "guard": test}]), site)
+    if site.findings.errors:
+        raise site.findings.refusal()
+    guard(STEP)
+
+
+def paths(data):
+    site, spec, scope = Site(Findings("fuzzed")), placed({"value": parsed(data)}), Scope(DATA, DATA, DATA, DATA)
+    mapping = mappings.mapping(spec, site, output=True)
+    if site.findings.errors:
+        raise site.findings.refusal()
+    dumps(mapping(scope))
+    dumps(mappings.template(spec, PLACE, site)(scope))
+
+
+def _confined(path, mode):
+    """An `include` that the fuzzer made up must not read this machine's files."""
+    if not Path(path).resolve().is_relative_to(Path(_folder().name).resolve()):
+        raise FileNotFoundError(2, "It is outside the fuzzer's folder")
+    return open(path, mode)
+
+
+def yaml_text(data):
+    saved(b"capabilities: {other: {executor: {kind: noop}}}", "other.yaml")
+    with patch.object(document, "open", _confined, create=True):
+        _prove(load_config(saved(data)))
+
+
+@cache
+def _everything():
+    return plain(document.read_document(str(EVERYTHING), Findings("")))
+
+
+def yaml_shape(data):
+    _prove(checked(placed(damaged(_everything(), data)), Findings("fuzzed")))
+
+
+def _prove(config):
+    Runtime(":memory:", config.workflows).close()
+
+
+def patches(data):
+    old, new = (damaged(SAMPLE, half) for half in data.partition(b"\xff")[::2])
+    before = dumps(old)
+    assert dumps(patched(old, loads(dumps(diff(old, new))))) == dumps(new)
+    assert dumps(old) == before
+    assert old == new or differences(old, new)
+
+
+@cache
+def _journal():
+    """A run's entries after one transition, and what creates it."""
+    flow = Workflow("flow")
+    flow.state("open", to="done")
+    flow.state("done", terminal=True)
+    with Runtime(":memory:", [flow]) as rt:
+        store = rt._engine.store
+        with patch.object(store, "commit", wraps=store.commit) as commit:
+            rt.submit(rt.start(flow, SAMPLE, id="run").id, "done")
+    return [call.args[0].appends[0] for call in commit.call_args_list]
+
+
+def replay(data):
+    """`data` is the patch of a stored transition: as text, or after a NUL as edits to a sound one."""
+    text = dumps(damaged(loads(PATCH), data[1:])) if data[:1] == b"\0" else data.decode(errors="replace")
+    start, move = _journal()
+    *fields, sound, _ = move.entries[0]
+    fields.append(f'{sound[:-1]},"patch":{text}}}')
+    with Runtime(":memory:") as rt:
+        rt._engine.store.commit(
+            Commit([start, Append("run", move.after, [Sealed(*fields, link(move.after, *fields))])])
+        )
+        for read in (rt.history, rt.verify, lambda id: rt.diff(id, 0, 1)):
+            with suppress(WaystateError):
+                read("run")
+        context = rt.get("run").context
+        assert type(context) is dict and loads(dumps(context).encode().decode()) == context
+
+
+def bag(data):
+    """`data` is a bag's file, or after a NUL edits to a sound one. What loads must save and load again unchanged."""
+    path = saved(dumps(damaged(loads(BAG), data[1:])).encode() if data[:1] == b"\0" else data)
+    loaded = StateBag.load(path)
+    try:
+        for snapshot in loaded.history:
+            loaded.diff(snapshot)
+        loaded.push_turn()
+        with patch("os.fsync"):
+            loaded.save(path)
+        again = StateBag.load(path)
+    except WaystateError as error:
+        raise AssertionError("A bag that loaded cannot be used.") from error
+    assert dumps([again.snapshot(), *again.history]) == dumps([loaded.snapshot(), *loaded.history])
+
+
+TURNS = [diff({}, SAMPLE), json.loads(PATCH)]
+BAG = json.dumps({"format": "waystate.bag", "version": 1, "state": SAMPLE, "turns": TURNS})
+EDITS = "".join(f"{chr(kind)}\1{chr(kind + 32)}\1\2a\n" for kind in (2, 5, 11))
+SMALL_YAML = """%YAML 1.2
+---
+include: [other.yaml]
+x-a: &a {to: !!str 0x1F, "q\\u00e9": [1e3, ~, 'it''s'], ? k : -0o7}
+x-b:
+  <<: *a
+  text: |-
+    line
+workflows: {w: {initialState: a, states: {a: {terminal: true}}}}
+"""
+
+
+class Target(NamedTuple):
+    """`seeds` are sound inputs to start from, and `words` are worth trying anywhere."""
+
+    run: Callable[[bytes], None]
+    seeds: Sequence[str]
+    words: str = ""
+
+
+ROOTS = "$.context. $.arguments. $.input. $.workflow.input. $.output [0] .big .x .l .s .m"
+JSON = 'null true NaN 1e999 -1 [] {} \\ud800 \\u0000 "set" "del" "append" "splice" [[[[[[[[[[ ]]]]]]]]]]'
+TARGETS = {
+    "expressions": Target(
+        expressions,
+        ["$.context.l[1].0 >= 1.5e3", "$.input.s contains 'z'", '$.arguments.big == "a"', "null != $.context.no"],
+        f"{ROOTS} == != <= > starts_with contains true null 1e999",
+    ),
+    "paths": Target(
+        paths,
+        ["$.context.l[2].a", '{"divide":["$.input.big",0.1]}', '{"concat":["$.context.l",{"add":[1,2]},{"set":1}]}'],
+        f'{ROOTS} {JSON} "multiply" "subtract"',
+    ),
+    "yaml-text": Target(
+        yaml_text,
+        [SMALL_YAML, "x-a: [&b {c: d}, *b]\nproxy: {}"],
+        "%YAML %TAG --- ... !! !< <<: &a *a |+ >9 \\U \\x \\ud800 .inf 0x include: !!binary !!set",
+    ),
+    "yaml-shape": Target(yaml_shape, ["", "\6\0\1\1\2a"], f"{ROOTS} {{ }} ${{ # $ref pattern"),
+    "patches": Target(patches, [EDITS]),
+    "replay": Target(replay, [PATCH, "\0"], JSON),
+    "bag": Target(bag, [BAG, "\0", '{"a":[1]}'], JSON),
+}
