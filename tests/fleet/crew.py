@@ -11,7 +11,9 @@ from pathlib import Path
 from tests.services import ROOT, wait_until
 from waystate import Runtime, Step, Transition, Workflow
 
-LEASE = 2
+RUNS = int(os.environ.get("WAYSTATE_TEST_RUNS", 24))
+# A short lease keeps the tests quick. A large fleet gets the usual one.
+LEASE = 2 if RUNS < 100 else 15
 
 order, parcel, gated = Workflow("order"), Workflow("parcel"), Workflow("gated")
 workflows = [order, parcel, gated]

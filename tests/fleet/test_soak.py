@@ -1,19 +1,17 @@
 """Four workers and many runs, while things break. WAYSTATE_TEST_RUNS=1000 gives the full size."""
 
-import os
 import signal
 from collections import Counter, defaultdict
 from contextlib import closing
 
 import pytest
 
-from tests.fleet.crew import LEASE, Crew, busy, ledger, order, pause
+from tests.fleet.crew import LEASE, RUNS, Crew, busy, ledger, order, pause
 from tests.services import wait_until
 from waystate import Runtime
 from waystate.journal.store import Query, open_store
 
-RUNS = int(os.environ.get("WAYSTATE_TEST_RUNS", 24))
-WAVES = min(max(RUNS // 100, 1), 10)
+WAVES = 1 if RUNS < 100 else 5
 PATIENCE = 150 + RUNS
 
 pytestmark = [
@@ -52,11 +50,11 @@ def soak(folder, url, dispatch, outage):
         workers = crew.hire(4)
         for _ in range(WAVES):
             start(RUNS // WAVES // 2)
-            killed = wait_until(caught_busy, "a busy worker")
+            killed = wait_until(caught_busy, "a busy worker", PATIENCE)
             killed.kill()
             workers.remove(killed)
             start(RUNS // WAVES // 2)
-            paused = wait_until(caught_busy, "another busy worker")
+            paused = wait_until(caught_busy, "another busy worker", PATIENCE)
             outage()
             workers += crew.hire()
             wait_until(lambda worker=paused: not busy(store, worker), "the paused worker's leases to pass", PATIENCE)

@@ -174,8 +174,20 @@ def test_a_crash_before_temporal_is_told_strands_nothing(path, tmp_path, dispatc
             assert count(seen(id)[1], "activity_task_scheduled")
 
 
+def test_a_reminder_adds_nothing_to_a_backlog_and_restarts_a_terminated_workflow(path, dispatch, ask, seen):
+    with Runtime(path, [parcel], dispatch=dispatch) as rt:
+        ids = [rt.start(parcel, wait=False).id for _ in range(2)]
+        wait_until(lambda: all(seen(id)[0] for id in ids))
+        ask(ids[1], "terminate")
+        assert seen(ids[1])[0] == "TERMINATED"
+        rt._engine.dispatch.spawn(rt._engine.dispatch.remind(ids)).result()
+    for id in ids:
+        status, events = seen(id)
+        assert (status, count(events, "workflow_execution_signaled")) == ("RUNNING", 1)
+
+
 def test_the_sweep_gets_past_runs_that_no_worker_can_continue(path, dispatch, monkeypatch):
-    for name, value in (("_FRONT", 1), ("_SWEEP_EVERY", 0), ("_SWEEPS_UNTIL_PASSED", 3)):
+    for name, value in (("_FRONT", 1), ("_SWEEP_EVERY", 0), ("_REMINDERS", (2,))):
         monkeypatch.setattr(temporal_worker, name, value)
     before, after = Workflow("flow"), Workflow("flow")
     for flow, name in ((before, "old"), (after, "new")):

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from waystate.engine.live import Live
 from waystate.engine.temporal_workflow import SIGNAL, WORKFLOW
@@ -32,6 +32,9 @@ PATIENCE = 10.0
 _NAME = r"[\w.%-]{1,100}"
 _URL = re.compile(rf"temporal://((?:[\w.-]+|\[[\da-fA-F:]+\]):\d{{1,5}})/({_NAME})(?:\?namespace=({_NAME}))?", re.ASCII)
 _LONGEST_ID = 255
+_RPC_TIMEOUT = timedelta(seconds=30)
+# A busy server that cannot take heartbeats in time would retry every activity, and so grow busier still.
+_SHORTEST_TIMEOUT = 5
 
 
 class Dispatch:
@@ -51,7 +54,7 @@ class Dispatch:
         self.advancing: set[str] = set()
         self._untold: set[str] = set()
         self._open: set[Future[Any]] = set()
-        self._room = asyncio.Semaphore(16)
+        self._room = asyncio.Semaphore(8)
         self._failing = False
         self._pid = os.getpid()
         self._thread = Loop()
@@ -119,24 +122,44 @@ class Dispatch:
             return client
         raise problem
 
+    async def remind(self, roots: list[str]) -> None:
+        """Tell Temporal of those that it is not already busy with. Asking first adds no writes to a backlog."""
+        for root in roots:
+            try:
+                found = await self._client.get_workflow_handle(self._id(root)).describe(rpc_timeout=_RPC_TIMEOUT)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    self._report(error)
+                    return
+            else:
+                raw = found.raw_description
+                if not found.close_time and (raw.pending_activities or raw.HasField("pending_workflow_task")):
+                    continue
+            self.tell(root)
+
+    def _id(self, root: str) -> str:
+        id = f"{self.queue}/{root}"
+        return id if len(id.encode()) <= _LONGEST_ID else sha256(id.encode()).hexdigest()
+
+    def _report(self, error: RPCError) -> None:
+        if not self._failing:
+            log().error("Runs are stored, and wait for Temporal. %s", self.explain(error))
+        self._failing = True
+
     async def _tell(self, root: str) -> None:
-        id, lease = f"{self.queue}/{root}", max(self.engine.lease, 1)
         async with self._room:
             self._untold.discard(root)
             try:
                 await self._client.start_workflow(
                     WORKFLOW,
-                    args=[root, lease],
-                    id=id if len(id.encode()) <= _LONGEST_ID else sha256(id.encode()).hexdigest(),
+                    args=[root, max(self.engine.lease, _SHORTEST_TIMEOUT)],
+                    id=self._id(root),
                     task_queue=self.queue,
-                    task_timeout=timedelta(seconds=min(lease, 10)),
                     start_signal=SIGNAL,
-                    rpc_timeout=timedelta(seconds=PATIENCE),
+                    rpc_timeout=_RPC_TIMEOUT,
                 )
                 self._failing = False
             except RPCError as error:
-                if not self._failing:
-                    log().error("Runs are stored, and wait for Temporal. %s", self.explain(error))
-                self._failing = True
+                self._report(error)
                 await asyncio.sleep(1)
                 self.tell(root)

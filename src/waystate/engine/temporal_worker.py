@@ -18,10 +18,10 @@ from waystate.journal.holder import is_dead
 from waystate.journal.store import Row
 from waystate.values.errors import Refused, WaystateError
 
-# A sweep looks at the front of the store's queue, and tells Temporal of the runs that were there last time too.
-# One that stays there even so is passed over for a while, so that it hides no others.
+# A sweep looks at the front of the store's queue, and reminds Temporal of a run that stays there for this many sweeps.
+# After the last time it is passed over for a while, so that it hides no others.
 _SWEEP_EVERY, _FRONT = 1.0, 64
-_SWEEPS_UNTIL_PASSED, _PASSED_FOR = 15, 300.0
+_REMINDERS, _PASSED_FOR = (2, 4, 8, 16), 300.0
 _LONGEST_PAUSE = 365 * 86400.0
 
 
@@ -38,6 +38,7 @@ class TemporalWorker(Worker):
         self._leaving: Future[None] = Future()
         self._left: Future[None] = Future()
         self._advances: dict[str, asyncio.Future[float | None]] = {}
+        self._reminding: Future[None] | None = None
         self._swept = -_SWEEP_EVERY
         self._seen: dict[str, int] = {}
         self._passed: dict[str, float] = {}
@@ -48,6 +49,8 @@ class TemporalWorker(Worker):
             super().run(until_idle)
         finally:
             self._left.set_result(None)
+            if self._reminding is not None:
+                self._reminding.cancel()
             wait([self._serving] if self._serving else [], PATIENCE)
 
     def _loop(self, until_idle: bool) -> None:
@@ -64,7 +67,7 @@ class TemporalWorker(Worker):
             error = self._serving.exception() or RuntimeError("its worker stopped")
             raise error if isinstance(error, WaystateError) else self._dispatch.explain(error)
         now = monotonic()
-        if now - self._swept >= _SWEEP_EVERY:
+        if now - self._swept >= _SWEEP_EVERY and (self._reminding is None or self._reminding.done()):
             self._sweep(now)
         if self._until_idle and (self._unattended(1, [*self._shunned.copy()]) or self._driving):
             self._woken.wait(0.1)
@@ -82,11 +85,9 @@ class TemporalWorker(Worker):
         self._shunned = {id: until for id, until in self._shunned.copy().items() if until > now}
         self._seen = {id: self._seen.get(id, 0) + 1 for id in self._unattended(_FRONT, [*self._passed])}
         self._swept = now
-        for id, sweeps in self._seen.items():
-            if sweeps == 2:
-                self._dispatch.tell(id)
-            elif sweeps == _SWEEPS_UNTIL_PASSED:
-                self._passed[id] = now + _PASSED_FOR
+        self._passed |= {id: now + _PASSED_FOR for id, sweeps in self._seen.items() if sweeps == _REMINDERS[-1]}
+        if stayed := [id for id, sweeps in self._seen.items() if sweeps in _REMINDERS]:
+            self._reminding = self._dispatch.spawn(self._dispatch.remind(stayed))
 
     async def _serve(self) -> None:
         worker = temporalio.worker.Worker(
@@ -96,8 +97,8 @@ class TemporalWorker(Worker):
             activities=[self._activity],
             max_concurrent_activities=self.concurrency,
             # How long a family waits for the worker that had it last, which may be gone.
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-            max_heartbeat_throttle_interval=timedelta(seconds=self.engine.lease / 3),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=5),
+            max_heartbeat_throttle_interval=timedelta(seconds=max(self.engine.lease / 3, 1)),
             # `run` ends the activities itself, once their work has finished or been handed back.
             graceful_shutdown_timeout=timedelta(seconds=self.grace + PATIENCE),
             # The SDK would otherwise read every loaded module to make one up.
