@@ -146,10 +146,16 @@ def catch_up(store, ledger):
         rt.work(until_idle=True)
 
 
-def start(store, ledger, workflow, id="run"):
+def start(store, ledger, workflow):
     with Runtime(store, WORKFLOWS, ledger) as rt, suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit "ignore".
-        print(rt.start(workflow, id=id).status)
+        print(rt.start(workflow, id="run").status)
+
+
+def work_without_closing(store, ledger, workflow):
+    rt = Runtime(store, WORKFLOWS, ledger)
+    rt.start(workflow, id="run", wait=False)
+    with suppress(KeyboardInterrupt):
+        rt.work()
 
 
 def submit(store, ledger, transition, *ids):
@@ -208,4 +214,5 @@ def die_around_a_commit(store, ledger, tries):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit "ignore".
     globals()[sys.argv[1]](sys.argv[2], Ledger(sys.argv[3]), *sys.argv[4:])

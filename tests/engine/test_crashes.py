@@ -125,8 +125,9 @@ def test_a_healthy_run_that_died_twice_beside_a_killer_is_spared(stored, process
     assert (rt.get("run").error.code, rt.get("healthy").status) == ("CRASH_LOOP", "completed")
 
 
-def test_ctrl_c_reaches_the_caller_and_is_no_crash(stored, process, ledger):
-    caller = process("start", stored.store, "steps")
+@pytest.mark.parametrize("program", ["start", "work_without_closing"])
+def test_ctrl_c_reaches_the_caller_and_is_no_crash(stored, process, ledger, program):
+    caller = process(program, stored.store, "steps")
     ledger.reached("second")
     caller.send_signal(signal.SIGINT)
     assert (caller.communicate()[0], caller.returncode) == ("", 0)

@@ -54,7 +54,7 @@ def test_transitions_count_over_the_runs_life_and_are_checked_before_the_work(pl
 
 
 def test_tasks_that_spawn_for_ever_are_stopped_even_if_optional(plain, ledger):
-    flow = fanning(1, lambda step: mark(step) or [step.spawn("task", optional=True) for _ in range(2)] and None)
+    flow = fanning(1, lambda step: mark(step) or ([step.spawn("task", optional=True) for _ in range(2)] and None))
     run = plain(flow).start(flow, limits=Limits(tasks=25))
     assert (run.error.code, "tasks=25" in run.error.message, ledger.count("ran")) == ("LIMIT_REACHED", True, 25)
 

@@ -128,6 +128,33 @@ def test_a_holder_that_was_replaced_is_told_and_commits_nothing(stored, ledger, 
     )
 
 
+def test_a_worker_that_is_closed_just_as_it_claims_a_run_gives_the_lease_back(stored, background):
+    rt = stored(slow(), lease=3600)
+    rt.start("flow", id="run", wait=False)
+    claim, closing = rt._engine.store.claim, []
+
+    def claim_and_close(*arguments):
+        ids = claim(*arguments)
+        closing.append(background(rt.close))
+        soon(lambda: rt._engine.closing)
+        time.sleep(0.05)
+        return ids
+
+    rt._engine.store.claim = claim_and_close
+    rt.work()
+    closing[0].result(60)
+    assert (holder(stored()), kinds(stored(), "run", "began")) == (None, [])
+
+
+def test_a_run_that_a_stopping_worker_gave_back_can_be_resumed_by_the_same_runtime(plain, background):
+    rt = plain(one_step(idle))
+    rt.start("flow", id="run", wait=False)
+    working, claim = worker.Worker(rt._engine), rt._engine.store.claim
+    rt._engine.store.claim = lambda *arguments: working.stop() or claim(*arguments)
+    working.run(until_idle=False)
+    assert (rt.get("run").version, background(rt.resume, "run").result(60).status) == (0, "completed")
+
+
 def test_close_lets_running_work_finish_and_starts_no_more(stored, ledger, background):
     rt = stored(slow())
     driving = background(rt.start, "flow", id="run")

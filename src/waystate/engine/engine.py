@@ -1,5 +1,6 @@
 """What all the runs of one runtime share: the store, the definitions, the threads and the families in memory."""
 
+import atexit
 import os
 import time
 from collections import OrderedDict
@@ -31,6 +32,7 @@ from waystate.values.strict import loads, printable
 
 if TYPE_CHECKING:
     from waystate.engine.attempt import Attempt
+    from waystate.engine.worker import Worker
     from waystate.engine.temporal import Dispatch
 
 _REMEMBERED = 256
@@ -92,7 +94,7 @@ class Engine:
         self.pool, self.loop, self.keeper = Pool(), Loop(), Keeper(self)
         self.keep = self.keeper.keep
         # Each call that is under way, with its thread.
-        self.callers: dict[Drive, int] = {}
+        self.callers: dict[Drive | Worker, int] = {}
         # The root whose twice-crashed task is running, and those that wait to run theirs.
         self.risking: str | None = None
         self._wanting: set[str] = set()
@@ -277,6 +279,14 @@ def _after_fork() -> None:
     # A forked child has none of the threads, and must not pass for the holder of its parent's leases.
     for engine in _ENGINES:
         engine._begin_life()
+
+
+@atexit.register
+def _before_exit() -> None:
+    # A program that ends without `close`, by Ctrl-C for one, has not crashed.
+    for engine in list(_ENGINES):
+        if engine.keeper.families:
+            engine.close(0)
 
 
 if hasattr(os, "register_at_fork"):

@@ -302,8 +302,9 @@ class Family:
             for append in appends:
                 if append.shapes:
                     engine.stored_shapes.add(append.shapes[0][0])
+        self.yielding = self.yielding and keep
         if keep != self.held:
-            self.held, self.yielding = keep, self.yielding and keep
+            self.held = keep
             engine.keep(self, keep)
 
     def _follow_through(self) -> None:

@@ -4,8 +4,8 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from threading import Event, Thread, current_thread, main_thread
-from time import monotonic
+from threading import Event, Thread, current_thread, get_ident, main_thread
+from time import monotonic, sleep
 
 from waystate.engine.drive import Drive
 from waystate.engine.engine import Engine
@@ -29,9 +29,13 @@ _PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL")
 class Worker:
     """One call of `work`. `stop` may be called from any thread, and from a signal handler."""
 
+    calling = False
+
     def __init__(self, engine: Engine, concurrency: int = CONCURRENCY, grace: float = 30) -> None:
         self.engine, self.concurrency, self.grace = engine, concurrency, grace
         self._driving: dict[str, tuple[Family, float]] = {}
+        # Claimed, and so leased, but not yet looked at.
+        self._unopened: set[str] = set()
         self._shunned: dict[str, float] = {}
         self._woken = Event()
         self._stopped = False
@@ -59,12 +63,16 @@ class Worker:
         if not until_idle:
             engine.store.watch(self.wake)
         try:
+            engine.callers[self] = get_ident()
             with self._draining_on_sigterm():
                 self._loop(until_idle)
+                while self._unopened:
+                    sleep(0.005)
                 engine.drain(self._families, self.grace)
         finally:
             self._stopped = True
             engine.listen(self, on=False)
+            engine.callers.pop(self, None)
             for family in self._families():
                 family.yielding = family.held
 
@@ -109,6 +117,7 @@ class Worker:
         for id in ids:
             family = engine.family(id)
             self._driving[id] = (family, now)
+            self._unopened.add(id)
             engine.pool.submit(partial(self._drive, family))
         return bool(ids)
 
@@ -118,6 +127,7 @@ class Worker:
             with Drive(self.engine, family, family.root, patient=False) as drive:
                 family.yielding = family.yielding or self._stopped
                 drive.act(lambda live: None)
+                self._unopened.discard(family.root)
                 drive.finish()
             if family.problem is not None:
                 log().warning("%s", family.problem)
@@ -131,6 +141,7 @@ class Worker:
         finally:
             if shun:
                 self._shunned[family.root] = monotonic() + shun
+            self._unopened.discard(family.root)
             del self._driving[family.root]
             self.wake()
 

@@ -90,7 +90,7 @@ class Graph:
 
     def plant(self, root: Node) -> None:
         """Add a step or an action."""
-        self.tasks[root.id] = root
+        self.tasks[root.id], root.status = root, "pending"  # As `queue` has it, or a restored snapshot would differ.
         heappush(self._ready, (not root.moving, 0, 0, root.id))
 
     def returned(self, task: Node, spawns: Sequence[Node], cancels: Sequence[str], time: float) -> None:
