@@ -37,9 +37,11 @@ for number in range(int(sys.argv[1])):
 server.run()
 """
 
-# As FastMCP's manual has it, or `tuned` to keep one session with the upstream for all calls.
+# With FastMCP's defaults, or `tuned` to keep one session with the upstream for all calls and make no spans.
 PROXY = """
-import asyncio, sys
+import asyncio, os, sys
+if sys.argv[1] == "tuned":
+    os.environ["FASTMCP_TELEMETRY_MODE"] = "off"
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 from fastmcp.server import create_proxy
@@ -53,7 +55,7 @@ async def main(kind, command, *args):
 
 asyncio.run(main(*sys.argv[1:]))
 """
-QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off", "FASTMCP_LOG_LEVEL": "ERROR"}
+QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_LOG_LEVEL": "ERROR"}
 
 Call = Callable[[], Awaitable[object]]
 
@@ -139,7 +141,7 @@ def measure() -> Iterator[Figure]:
         took = asyncio.run(medians(python, mode))
         for way, name, bound in (
             ("plain", "a plain FastMCP proxy", 1),
-            ("tuned", "FastMCP with one shared session", None),
+            ("tuned", "a tuned FastMCP proxy", None),
             ("direct", "a direct call", None),
         ):
             detail = f"{took['gateway']:,.0f} µs against {took[way]:,.0f} µs"

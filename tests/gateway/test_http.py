@@ -122,6 +122,13 @@ def test_an_address_that_others_can_reach_needs_tokens():
     assert caught.value.code == "TOKENS_REQUIRED"
 
 
+def test_off_loopback_tokens_guard_and_any_host_name_is_served(site):
+    gateway = site(HERE / "shop.py")
+    gateway.serve("--http", "0.0.0.0:0", "--tokens", str(gateway.write("tokens.yaml", TOKENS)))
+    assert [post(gateway, token, {"Host": "shop.example"}).status_code for token in (ANA, None)] == [200, 401]
+    assert post(gateway, headers={"Origin": "http://shop.example"}).status_code == 403
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(WaystateError, match="in use") as caught:
         Http(*taken.getsockname(), None)

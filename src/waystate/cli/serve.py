@@ -24,6 +24,9 @@ def serve(
     underscores: Annotated[
         bool, typer.Option("--underscores", help="List workflow_start, not workflow.start. Both are accepted.")
     ] = False,
+    grace: Annotated[
+        float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
+    ] = 30,
 ) -> None:
     """Offer the app's workflows and tools to agents over MCP, and drive every run that is due.
 
@@ -41,7 +44,7 @@ def serve(
     transport = Stdio(take_stdin(), cli.out) if http is None else _http(http, tokens)
     app, stdout = cli.app, sys.stderr if http is None else cli.out
     cli.print_logs()
-    service = Service(transport, Names(underscores), app.source, app.config, stdout, cli.note)
+    service = Service(transport, Names(underscores), app.source, app.config, stdout, cli.note, grace)
     asyncio.run(service.run(cli.store, app.workflows, app.deps))
 
 

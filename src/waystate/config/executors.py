@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
@@ -156,12 +155,14 @@ class Job:
             else:
                 self.site.findings.warn(place, f"{name!r} is not sent: 'map' takes only paths. Put it in the context.")
 
-        async def mcp(step: Any) -> None:
+        def mcp(step: Any) -> None:
+            from waystate.config.mcp_executor import call
+
             scope, key = self._begin(step), self._key_of(step)
             mapped = {name: value for name, path in paths.items() if (value := path.read(scope)) is not MISSING}
             given = (mapped if "map" in spec else scope.arguments) | ({"_idempotencyKey": key} if key else {})
             with _reporting(connection, repeatable):
-                output = await import_module("waystate.config.mcp_executor").call(connection, tool, given, step)
+                output = call(connection, tool, given, step)
             self._record(step, "mcp", f"{tool!r} on {connection.name!r} answered")
             self._finish(step, connection.hide(output))
 

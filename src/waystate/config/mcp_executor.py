@@ -43,7 +43,7 @@ class Relay:
 RELAY: ContextVar[Relay | None] = ContextVar("relay", default=None)
 
 
-async def call(connection: Connection, tool: str, arguments: dict[str, Json], step: Any) -> Json:
+def call(connection: Connection, tool: str, arguments: dict[str, Json], step: Any) -> Json:
     """The tool's structured content, or else its content. Blocks that the output would hide go in the notes."""
     attempt, relay, name = step._attempt, RELAY.get(), f"{tool!r} on {connection.name!r}"
     stopper = relay if relay is not None and _may_stop(attempt) else None
@@ -67,7 +67,7 @@ async def call(connection: Connection, tool: str, arguments: dict[str, Json], st
         raise TimeoutError
 
     try:
-        result = await connection.keep(Upstream).use(request)
+        result = connection.keep(Upstream).wait_for(request, lambda: step.cancelled)
     except TimeoutError:
         if stopper is not None and stopper.cancelled:
             raise Lost(f"{name} was sent, and then cancelled by its caller.", "permanent_error") from None

@@ -17,13 +17,14 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from mcp.types import PaginatedRequestParams, Tool
 
 from waystate.config.connections import Connection
-from waystate.config.failures import Failure, failure
+from waystate.config.failures import Failure, Lost, failure
 from waystate.config.outputs import MAX_OUTPUT
 
 Result = TypeVar("Result")
 
 OPEN_SECONDS = 30.0
 PROBE_SECONDS = 5.0
+_LOOK_EVERY = 0.05
 _MOST_PAGES = 10_000
 
 
@@ -57,14 +58,21 @@ class Upstream:
         with asyncio.Runner(loop_factory=lambda: self._loop):
             self._loop.run_forever()
 
-    async def use(self, request: Callable[[ClientSession], Awaitable[Result]]) -> Result:
-        """What `request` makes of the open session. It is repeated only if the server says that it did not run."""
-        if asyncio.get_running_loop() is self._loop:
-            return await self._use(request)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._use(request), self._loop))
+    def wait_for(self, request: Callable[[ClientSession], Awaitable[Result]], unwanted: Callable[[], bool]) -> Result:
+        """What `request` makes of the open session, for another thread. It is cancelled once it is `unwanted`."""
+        future = asyncio.run_coroutine_threadsafe(self._use(request), self._loop)
+        try:
+            while not unwanted():
+                with suppress(TimeoutError):
+                    future.exception(_LOOK_EVERY)
+                if future.done():
+                    return future.result()
+        finally:
+            future.cancel()
+        raise Lost(f"{self._name} was not waited for any longer.")
 
     async def tools(self) -> list[Tool]:
-        """The tools of all its pages, once each."""
+        """The tools of all its pages, once each. It runs on the upstream's loop."""
 
         async def pages(session: ClientSession) -> list[Tool]:
             found: dict[str, Tool] = {}
@@ -79,7 +87,7 @@ class Upstream:
                         raise failure("permanent_error", f"{self._name} lists its tools without end.")
                     seen.add(cursor)
 
-        return await self.use(pages)
+        return await self._use(pages)
 
     def close(self) -> None:
         """Stop the server. It blocks, so it must not be called on the upstream's own loop."""
@@ -96,6 +104,7 @@ class Upstream:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _use(self, request: Callable[[ClientSession], Awaitable[Result]], again: bool = True) -> Result:
+        """A request is repeated only if the server says that it did not run."""
         link = self._link = self._open() if self._link is None or self._link.over else self._link
         session = link.ready.result() if link.ready.done() else await asyncio.shield(link.ready)
         if isinstance(session, Failure):

@@ -39,6 +39,8 @@ class Gateway:
             # No argument travels in a header, so the SDK need not list the tools for each request to find that out.
             get_tool_input_schema=lambda name: None,
         )
+        if runtime._engine.tracer is None:  # All that it has is for tracing, which costs even with nobody listening.
+            self.server.middleware.clear()
 
     async def _list(self, context: Any, params: object) -> Any:
         return ListToolsResult.model_validate(self._listing)

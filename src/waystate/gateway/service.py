@@ -27,11 +27,9 @@ from waystate.values.errors import WaystateError
 if TYPE_CHECKING:
     from waystate.gateway.http import Http
 
-GRACE_SECONDS = 30.0
-
 
 class Service:
-    """`source` is the file of `config`. `say` tells the operator what is going on."""
+    """`source` is the file of `config`. `say` tells the operator what is going on. A stop waits `grace` for work."""
 
     def __init__(
         self,
@@ -41,6 +39,7 @@ class Service:
         config: Config | None,
         stdout: TextIO,
         say: Callable[[str], None],
+        grace: float,
     ) -> None:
         self._transport, self._names, self._source, self._config, self._say = transport, names, source, config, say
         self._audit = Audit(config.audit if config else {}, stdout)
@@ -48,7 +47,7 @@ class Service:
         self._imported: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._stopping, self._stale = asyncio.Event(), asyncio.Event()
-        self._deadline = float("inf")
+        self._grace, self._deadline = grace, float("inf")
 
     async def run(self, store: str, workflows: list[Workflow], deps: Any) -> None:
         """Serve until the client leaves or a signal says to stop."""
@@ -79,7 +78,7 @@ class Service:
         if self._audit.on:
             engine.listen(self._audit)
         self._audit.note("server.initialized", {"workflows": sorted(engine.workflows)})
-        worker, drained = Worker(engine, grace=GRACE_SECONDS), asyncio.Event()
+        worker, drained = Worker(engine, grace=self._grace), asyncio.Event()
         working = asyncio.create_task(runtime._call(lambda: worker.run(until_idle=False)))
         serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._stop, drained))
         for task in (working, serving):
@@ -91,7 +90,7 @@ class Service:
         reloading.cancel()
         worker.stop()
         if self._gateway.calls or engine.keeper.families:
-            self._say(f"Letting running work finish, for up to {GRACE_SECONDS:g} seconds. Ctrl-C stops it now.")
+            self._say(f"Letting running work finish, for up to {self._grace:g} seconds. Ctrl-C stops it now.")
         await self._until(lambda: not self._gateway.calls and not engine.keeper.families)
         engine.closing = True
         await runtime._call(lambda: engine.drain(lambda: list(engine.keeper.families.values()), 0))
@@ -104,7 +103,7 @@ class Service:
             working.result()
 
     def _stop(self) -> None:
-        self._deadline = min(self._deadline, monotonic() + GRACE_SECONDS)
+        self._deadline = min(self._deadline, monotonic() + self._grace)
         self._stopping.set()
 
     def _interrupt(self) -> None:
