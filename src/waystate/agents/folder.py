@@ -4,11 +4,10 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 
 from waystate.values.errors import WaystateError
-from waystate.values.text import SCRATCH_PREFIX, FilePath, Form, decode_with_form, named, read_bytes, write_atomically
+from waystate.values.text import FilePath, Form, decode_with_form, read_bytes, write_atomically
 
 # An owner's entry holds the old text, the new and its output, and must stay within the journal's limit.
 _LARGEST = 4 * 2**20
@@ -70,19 +69,6 @@ class Folder:
         with suppress(OSError):  # Writing then says what is wrong.
             os.makedirs(os.path.dirname(path), exist_ok=True)
         write_atomically(path, form.encode(text))
-
-    def names(self, below: str = "") -> Iterator[str]:
-        """The files under the root, or under one of its folders, except those in hidden folders."""
-        if not os.path.isdir(self.root):
-            raise WaystateError("UNREADABLE_FILE", f"The workspace's root {named(self.root)} is not a folder.")
-        for folder, folders, files in os.walk(os.path.join(self.root, below)):
-            folders[:] = sorted(each for each in folders if not each.startswith("."))
-            for file in sorted(each for each in files if not each.startswith(SCRATCH_PREFIX)):
-                yield self.relative(os.path.join(folder, file))
-
-    def relative(self, path: str) -> str:
-        """The name for a path."""
-        return os.path.relpath(path, self.root).replace(os.sep, "/")
 
 
 def _too_large(name: str) -> WaystateError:

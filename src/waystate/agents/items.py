@@ -5,7 +5,7 @@ saved     the digest of what its file was last seen to hold
 declared  the dependencies that a caller gave, beside those that are `linked` from its content
 seen      the digest of itself and of each dependency as its owner last knew them; None for one that was removed
 message   what waits to be heard: its place in the conversation, and its sender
-unsaved   `seen` and `message` as they were before an edit that is not in the file yet
+unsaved   what of `seen` and `message` led to an edit that is not in the file yet
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -53,7 +53,7 @@ class Layout:
         return given if self.folder is None else self.folder.name(given)
 
     def owner(self, name: str) -> str | None:
-        """The first owner whose pattern matches. As in a shell, only a pattern that spells its dot finds a hidden file."""
+        """The first owner whose pattern matches. As in a shell, a hidden name needs a pattern that spells its dot."""
         hidden = [part for part in name.split("/") if part.startswith(".")] if self.folder else []
         for owner, kind in self.kinds.items():
             for pattern in kind.patterns:
@@ -153,8 +153,10 @@ class Items(Owners):
         return self.context["dependents"].get(name) or ()
 
     def has_news(self, name: str) -> bool:
-        ledger = self._ledger(name)
-        return ledger["message"] is not None or any(self._digest(other) != was for other, was in ledger["seen"].items())
+        return self._ledger(name)["message"] is not None or bool(self._outdated(name))
+
+    def _outdated(self, name: str) -> dict[str, Json]:
+        return {other: was for other, was in self._ledger(name)["seen"].items() if self._digest(other) != was}
 
     def task(self, name: str) -> str:
         return str(self.record(name)["owner"])
@@ -168,8 +170,7 @@ class Items(Owners):
         record, past = self.record(name), self.context["past"]
         news = {
             other: (past.get(other, {}).get(was), self.record(other) and self.record(other)["content"])
-            for other, was in record["ledger"]["seen"].items()
-            if self._digest(other) != was
+            for other, was in self._outdated(name).items()
         }
         previous, waiting = news.pop(name, (None, None))[0], record["ledger"]["message"]
         message = waiting and record["conversation"][waiting["index"]]["text"]
@@ -188,7 +189,7 @@ class Items(Owners):
             linked = self._links(self.task(name), name, text)
             self._refuse_cycle(name, linked)
             if self.folder is not None and ledger["unsaved"] is None:
-                self.note(name, unsaved={"seen": dict(ledger["seen"]), "message": ledger["message"]})
+                self.note(name, unsaved={"seen": self._outdated(name), "message": ledger["message"]})
             self._replace(name, text, outside=False, linked=linked)
         if ledger["message"] is not None:
             self.put(("items", name, "conversation", ledger["message"]["index"], "heard"), True)
@@ -257,15 +258,16 @@ class Items(Owners):
         before, seen = self.record(name)["depends_on"], self._ledger(name)["seen"]
         if before == wanted:
             return
+        old, new = set(before), set(wanted)
         for other in dict.fromkeys([*before, *wanted]):
             others = self.context["dependents"].get(other)
-            if other not in wanted:
+            if other not in new:
                 self.write([["del", ["dependents", other, name] if len(others) > 1 else ["dependents", other]]])
-            elif other not in before:
+            elif other not in old:
                 path, value = ([other, name], True) if others else ([other], {name: True})
                 self.write([["set", ["dependents", *path], value]])
         known = {other: self._digest(other) for other in wanted if other not in seen and self.record(other)}
-        self.note(name, seen={other: was for other, was in seen.items() if other == name or other in wanted} | known)
+        self.note(name, seen={other: was for other, was in seen.items() if other == name or other in new} | known)
         self.put(("items", name, "depends_on"), wanted)
 
     def _links(self, owner: str, name: str, text: str) -> list[str]:

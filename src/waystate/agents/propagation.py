@@ -18,7 +18,7 @@ from waystate.machine.definition import Definition
 from waystate.machine.graph import Node
 from waystate.machine.work import Work
 from waystate.machine.workflow import Transition, Workflow
-from waystate.values.errors import WaystateError, WorkError
+from waystate.values.errors import DefinitionError, WaystateError, WorkError
 
 _CHECK = "(check)"
 
@@ -69,6 +69,9 @@ def propagating(
             _spawn(owners, name, optional=False)
         return True
 
+    if source._states:
+        problem = f"It has no states or steps of its own, so it cannot have {next(iter(source._states))!r}."
+        raise DefinitionError([f"{problem} Spawn it from a Workflow that has."], repr(source))
     ways = {"continue": "working", "rest": "ready"}
     flow = Workflow(source.name, None, (), source.limits, source.version, source.migrations, internal=source.internal)
     flow.step(ways | ({"finish": "finished", "stall": "stalled"} if ends_as_child else {}), memory=Progress)(working)
@@ -79,7 +82,6 @@ def propagating(
     definition = flow._compile()
     return replace(
         definition,
-        states={**definition.states, **source._states},
         tasks={**source._tasks, **tasks, _CHECK: Work(_CHECK, check)},
         soft_limits=True,
     )
@@ -96,13 +98,15 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
         try:
             owners.settle(name)
         except WaystateError as error:
-            progress.failed[name] = f"{error.code}: {error.message}"
+            progress.failed[name] = _reason(error.code, error.message)
     near = dict.fromkeys([*progress.due, *touched, *(other for name in touched for other in owners.dependents(name))])
     due = [name for name in near if name not in progress.failed and owners.is_due(name)]
     for name in due:
         if progress.runs.get(name, 0) >= rounds:
-            how = "What it reads changed after it had run." if rounds == 1 else f"It changes after {rounds} rounds."
-            progress.failed[name] = f"UNSETTLED: {how}"
+            how = (
+                "What it reads changed after it had run." if rounds == 1 else f"It has not settled in {rounds} rounds."
+            )
+            progress.failed[name] = _reason("UNSETTLED", how)
     stale = _stale(owners, progress.failed)
     progress.due = [name for name in due if name not in stale]
 
@@ -148,13 +152,18 @@ def _outcomes(owners: Owners, tasks: list[Node], progress: Progress) -> Iterator
                 if owners.record(name)["runs"] == task.args[1]:  # It was resolved by an operator.
                     owners.complete(name, task.output)
             except WaystateError as error:
-                progress.failed[name] = f"{error.code}: {error.message}"
+                progress.failed[name] = _reason(error.code, error.message)
             if task.status != "completed":
                 owners.note(name, again=True)
             yield name
         if task.status != "completed":
-            error_ = task.error or {"code": "STEP_FAILED", "message": f"Its task was {task.status}."}
-            progress.failed[name] = f"{error_['code']}: {error_['message']}"
+            cause = task.error or {"code": "STEP_FAILED", "message": f"Its task was {task.status}."}
+            progress.failed[name] = _reason(cause["code"], cause["message"])
+
+
+def _reason(code: str, message: str) -> str:
+    """Kept short, since thousands may fail at once. The journal has the whole message."""
+    return f"{code}: {message[:500]}{'…' * (len(message) > 500)}"
 
 
 def _stale(owners: Owners, failed: Mapping[str, str]) -> dict[str, str]:

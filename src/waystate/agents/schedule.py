@@ -77,9 +77,9 @@ def _groups(graph: Mapping[str, list[str]], upstream: Mapping[str, list[str]]) -
         else:
             left.remove(other)
             stack.append((other, iter(graph[other])))
-    left = set(graph)
+    placed: set[str] = set()
     for name in reversed(finished[:-1]):
-        if name in left:
-            group = set(reached([name], lambda each: (other for other in upstream[each] if other in left)))
-            left -= group
+        if name not in placed:
+            group = set(reached([name], lambda each: (other for other in upstream[each] if other not in placed)))
+            placed.update(group)
             yield group

@@ -41,13 +41,13 @@ class MultiAgentState(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     input: Any = None
-    agents: dict[str, AgentRecord] = Field({}, repr=False)
-    agent_states: Any = Field({}, repr=False)
+    agents: dict[str, AgentRecord] = Field(default={}, repr=False)
+    agent_states: Any = Field(default={}, repr=False)
     active_agent: str | None = None
     agent_execution_order: list[str] = []
     agents_needing_recompile: list[str] = []
     recompile_count: int = 0
-    recompile_history: list[Recompile] = Field([], repr=False)
+    recompile_history: list[Recompile] = Field(default=[], repr=False)
     stale: dict[str, str] = {}
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]

@@ -184,6 +184,7 @@ def _refitted(layout: Layout, context: Json) -> Json:
 # One class for as long as the owners are the same, so that contexts from two runtimes compare equal.
 @lru_cache(maxsize=64)
 def _state_model(memories: tuple[tuple[str, Any], ...]) -> type[WorkspaceState]:
-    kinds = [create_model("Item", __base__=Item, owner=(Literal[name], ...), memory=(it, ...)) for name, it in memories]
+    fields: list[Any] = [{"owner": (Literal[name], ...), "memory": (memory, ...)} for name, memory in memories]
+    kinds = [create_model("Item", __base__=Item, **each) for each in fields]
     item: Any = Annotated[reduce(or_, kinds), Field(discriminator="owner")] if len(kinds) > 1 else kinds[0]
     return create_model("WorkspaceState", __base__=WorkspaceState, items=(dict[str, item], {}))

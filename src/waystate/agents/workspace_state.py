@@ -62,5 +62,5 @@ class WorkspaceState(BaseModel):
 
     items: dict[str, Item] = {}
     stale: dict[str, str] = {}
-    dependents: dict[str, dict[str, bool]] = Field({}, repr=False)
-    past: dict[str, dict[str, str]] = Field({}, repr=False)
+    dependents: dict[str, dict[str, bool]] = Field(default={}, repr=False)
+    past: dict[str, dict[str, str]] = Field(default={}, repr=False)

@@ -2,11 +2,12 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from threading import Event, current_thread, main_thread
 from typing import Annotated
 
 import typer
+import watchfiles
 
 from waystate.agents.folder import Folder
 from waystate.agents.items import Layout, digest
@@ -19,6 +20,9 @@ from waystate.engine.runtime import Runtime
 from waystate.machine.actor import Actor
 from waystate.machine.run import Run
 from waystate.values.errors import Refused, WaystateError
+from waystate.values.text import named
+
+_CLUTTER = watchfiles.DefaultFilter()
 
 
 def watch(
@@ -42,12 +46,17 @@ def watch(
     cli.reports_failures = True
     watcher = _Watcher(cli, runtime, id, layout, layout.folder, person(human))
     if once:
-        watcher.catch_up([""])
+        watcher.catch_up(["."])
     elif watcher.follow():
         return 0
     if watcher.run.status != "waiting":
         return report(cli, watcher.run)
     return int(bool(watcher.refused or watcher.run._context["stale"]))
+
+
+def _is_wanted(name: str) -> bool:
+    """False for editors' backups and for folders such as .git and node_modules, which are never added unasked."""
+    return _CLUTTER(watchfiles.Change.added, name.replace("/", os.sep))
 
 
 class _Watcher:
@@ -62,9 +71,7 @@ class _Watcher:
 
     def follow(self) -> bool:
         """Catch up after each burst of edits. True means that it was asked to stop."""
-        import watchfiles
-
-        next(self.folder.names(), None)  # Says so if there is no such folder.
+        self._check_root()
         stop, store, begun = Event(), self.runtime._engine.store, False
         if current_thread() is main_thread():
             self.cli.held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: stop.set()))
@@ -80,7 +87,7 @@ class _Watcher:
         for burst in bursts:
             row = store.row(self.id)
             if burst or not begun or row is None or row.seq != self.run.seq:
-                self.catch_up({self.folder.relative(path) for _, path in burst} if begun else [""])
+                self.catch_up({self._name(path) for _, path in burst} if begun else ["."])
             if self.run.status != "waiting":
                 return False
             if not begun:
@@ -89,18 +96,34 @@ class _Watcher:
         return True
 
     def catch_up(self, places: Iterable[str]) -> None:
-        """Look at these files and folders. The root's name is empty."""
+        """Look at these files and folders. The root is "."."""
+        self._check_root()
         self.run = self.runtime.resume(self.id)
         items, names = self.run._context["items"], set[str]()
-        for place in ("" if each == "." else each for each in places):
-            names.update(self.folder.names(place), [place] * bool(place))
-            if place not in items and not os.path.isfile(os.path.join(self.folder.root, place)):
-                names.update(name for name in items if name.startswith(f"{place}/" if place else ""))
-        owned = [name for name in names if name in items or self.layout.owner(name)]
+        for place in places:
+            names.add(place)
+            if place not in items and not os.path.isfile(self._path(place)):
+                names.update(name for name in items if place == "." or name.startswith(f"{place}/"))
+                names.update(self._files(place))
+        owned = [name for name in names if name in items or (self.layout.owner(name) and _is_wanted(name))]
         # What was deleted or created comes first, so that owners who hear of an edit find the rest as it is.
         for name in sorted(owned, key=lambda name: (os.path.lexists(self._path(name)), name in items, name)):
             while self.run.status == "waiting" and not self._submit(name):
                 self.run = self.runtime.resume(self.id)
+
+    def _check_root(self) -> None:
+        """A root that is missing, or not mounted, must not read as the deletion of every file."""
+        if not os.path.isdir(self.folder.root):
+            raise WaystateError("UNREADABLE_FILE", f"The workspace's root {named(self.folder.root)} is not a folder.")
+
+    def _files(self, place: str) -> Iterator[str]:
+        if _is_wanted(place) and not os.path.islink(self._path(place)):
+            for folder, folders, files in os.walk(self._path(place)):
+                folders[:] = filter(_is_wanted, folders)
+                yield from (self._name(os.path.join(folder, file)) for file in files)
+
+    def _name(self, path: str) -> str:
+        return os.path.relpath(path, self.folder.root).replace(os.sep, "/")
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder.root, name)

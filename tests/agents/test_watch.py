@@ -1,0 +1,96 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.agents.website import FILES, on_disk, opened, website
+from waystate import Runtime
+from waystate.cli import main
+
+APP = "from tests.agents.website import website\nsite = website({!r})\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "app.py").write_text(APP.format(str(tmp_path / "www")))
+    with Runtime(tmp_path / "runs.db", [website(tmp_path / "www")]) as rt:
+        opened(rt, tmp_path / "www")
+    return tmp_path / "www"
+
+
+def command(root, *more):
+    return ["--store", str(root.parent / "runs.db"), "--app", str(root.parent / "app.py"), "watch", "site", *more]
+
+
+def test_what_happened_while_nothing_ran_is_found_at_the_next_start(root, capsys):
+    (root / "a.css").write_bytes("blue\r\n".encode("utf-16"))
+    (root / "b.html").unlink()
+    for name in ("sub/c.html", "node_modules/x.js", ".hidden/x.html", "notes.txt"):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("red <a.css>\n")
+    assert main(command(root, "--once", "--human", "ana")) == 0
+    lines = ["b.html removed; ran a.js", "sub/c.html added", "a.css changed; ran a.css, a.html, a.js, sub/c.html"]
+    assert capsys.readouterr().out.splitlines() == lines
+    assert (root / "sub/c.html").read_text() == "blue <a.css>\n"
+    assert (main(command(root, "--once")), capsys.readouterr().out) == (0, "")
+
+
+def test_a_file_that_cannot_be_taken_is_named_and_the_others_go_on(root, capsys):
+    (root / "0.css").write_bytes(b"\x89PNG\0\0\0\x01")
+    (root / "1.css").symlink_to(root.parent / "app.py")
+    (root / "a.html").write_text("<a.js>")
+    (root / "z.css").write_text("")
+    assert main(command(root, "--once", "--json")) == 1
+    told = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    outcomes = {each["item"]: each.get("transition") or each["refused"]["code"] for each in told}
+    assert outcomes == {"0.css": "NOT_TEXT", "1.css": "OUTSIDE_ROOT", "z.css": "add", "a.html": "CYCLE"}
+
+
+def test_a_missing_root_removes_nothing(root, capsys):
+    shutil.rmtree(root)
+    assert main(command(root, "--once")) == 1
+    assert "is not a folder" in capsys.readouterr().err
+    with Runtime(root.parent / "runs.db") as rt:
+        assert list(rt.get("site").context["items"]) == list(FILES)
+
+
+def test_only_a_workspace_with_files_can_be_watched(tmp_path, capsys):
+    (tmp_path / "app.py").write_text(APP.format(None))
+    with Runtime(tmp_path / "runs.db", [website(None)]) as rt:
+        rt.start("site", id="site")
+    assert main(command(tmp_path / "www")) == 2
+    assert "no files to watch" in capsys.readouterr().err
+
+
+def test_edits_reach_the_owners_live_and_their_own_writes_do_not_loop_back(root):
+    line = [sys.executable, "-m", "waystate", *command(root, "--json")]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONPATH": "."}, **pipes) as watch:
+
+        def told():
+            each = json.loads(watch.stdout.readline())
+            return each["item"], each["transition"], sorted(each["ran"])
+
+        try:
+            assert "Watching" in watch.stderr.readline()
+            (root / ".a.css.swp").write_text("blue\n")
+            (root / ".a.css.swp").replace(root / "a.css")
+            assert told() == ("a.css", "changed", sorted(FILES))
+            with Runtime(root.parent / "runs.db", [website(root)]) as rt:
+                rt.submit("site", "tell", {"item": "a.css", "message": "green\n"})
+            (root.parent / "sub").mkdir()
+            (root.parent / "sub/c.html").write_text("new")
+            (root.parent / "sub").rename(root / "sub")
+            assert told() == ("sub/c.html", "add", [])
+            (root / "sub").rename(root.parent / "sub")
+            assert told() == ("sub/c.html", "remove", [])
+            watch.send_signal(signal.SIGTERM)
+            assert (watch.wait(120), watch.stdout.read()) == (0, "")
+        finally:
+            watch.kill()
+    assert on_disk(root) == {name: text.replace("red", "green") for name, text in FILES.items()}
