@@ -7,7 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from waystate import Limits, Rule, Step, Transition, Workflow
+from waystate import Actor, Limits, Rule, Step, Transition, Workflow
+
+PEOPLE = {"ana": Actor.human("ana", ["operator"]), "ben": Actor.human("ben", ["finance"])}
+
+
+def token(name):
+    return f"the-secret-token-of-{name}"
 
 
 class Refund(BaseModel):

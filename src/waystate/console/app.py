@@ -115,7 +115,7 @@ class Console:
         if (token := visit.form.get("token", visit.query.get("token"))) is not None:
             return self._enter(visit, token)
         if visit.person is None:
-            return visit.render("enter", 401, takes_tokens=self._access.takes_tokens)
+            return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=False)
         session, new = access.session(request)
         visit.form_key, visit.may_leave = access.form_key(session), self._access.signed_in(request) is visit.person
         if method == "POST":

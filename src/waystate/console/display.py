@@ -99,7 +99,7 @@ class Fold:
             most = 2000 if self._left > 0 else 100
             self._left -= min(len(text), most) // 200
             more = self._more(path, len(text) - most, "more character") if len(text) > most else ""
-            kind = "text" if text is value else "literal"
+            kind = "text" if text is value else "literal blank" if value in (None, "", [], {}) else "literal"
             return Markup('<span class="{}">{}</span>{}').format(kind, legible(clip(text, most)), more)
         noun = "field" if isinstance(value, dict) else "item"
         if depth and (self._left <= 0 or depth > 6):

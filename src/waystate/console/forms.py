@@ -58,7 +58,7 @@ class Form:
     def __init__(self, schema: Json) -> None:
         top, _ = _plain(schema, schema)
         properties, required = top.get("properties"), top.get("required")
-        required = required if isinstance(required, list) else []
+        required = [name for name in required if isinstance(name, str)] if isinstance(required, list) else []
         self.error = ""
         if isinstance(properties, dict) and not top.keys() & {"oneOf", "anyOf", "allOf"}:
             named = {**properties, **{name: {} for name in required if name not in properties}}

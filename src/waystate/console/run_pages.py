@@ -83,7 +83,7 @@ def _bars(tasks: Sequence[Task], run: Run) -> list[Bar | None]:
     first = min(times, default=0)
     scale = 99 / ((max(times, default=0) - first) or 1)
     return [
-        span and Bar((span[0] - first) * scale, max((span[1] - span[0]) * scale, 1), span[1] - span[0])
+        Bar((span[0] - first) * scale, max((span[1] - span[0]) * scale, 1), span[1] - span[0]) if span else None
         for span in spans
     ]
 

@@ -50,7 +50,7 @@ def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
 
 def ask(visit: Visit) -> Response:
     """One run's question, on a page of its own."""
-    return visit.render("decide", ask=asked(visit, visit.run()), problem=None, moved=None)
+    return visit.render("decide", ask=asked(visit, visit.run()), problem=None, moved=None, typed=())
 
 
 def decide(visit: Visit) -> Response:

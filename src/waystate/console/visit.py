@@ -50,7 +50,7 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """This page's address, with some changes."""
-        return link(self.page, **{**self.query, "done": None, **changes})
+        return link(f"./{self.page}", **{**self.query, "done": None, **changes})
 
     @cached_property
     def waiting(self) -> int:

@@ -52,7 +52,8 @@ function morphChildren(old, fresh) {
   let next = old.firstChild;
   for (const [match, node] of pairs) {
     while (kept.has(next)) next = next.nextSibling;
-    if (match && match === next) next = next.nextSibling;
+    if (old.id === "asks") match || old.append(node); // No card slides under a finger that aims at another.
+    else if (match && match === next) next = next.nextSibling;
     else old.insertBefore(match ?? node, next);
     if (match) morph(match, node);
   }

@@ -1,0 +1,118 @@
+"""A real server on loopback, and a real browser that must report no error."""
+
+import re
+import socket
+from threading import Thread
+
+import httpx2
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+
+from tests.console import desk
+from tests.console.desk import PEOPLE, token
+from tests.services import CHROMIUM_ARGS
+from waystate import Runtime
+from waystate.console import Console
+
+expect.set_options(timeout=60_000)
+
+
+class Site:
+    """Serves whichever app it was given last."""
+
+    def __init__(self, port):
+        self.url, self.app = f"http://127.0.0.1:{port}/", None
+
+    async def __call__(self, scope, receive, send):
+        await self.app(scope, receive, send)
+
+    def show(self, runtime):
+        self.app = Console(runtime, tokens={token(name): person for name, person in PEOPLE.items()})
+
+
+@pytest.fixture(scope="module")
+def site():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        site = Site(listener.getsockname()[1])
+        server = uvicorn.Server(uvicorn.Config(site, lifespan="off", ws="none", log_config=None))
+        thread = Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        yield site
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def rt(site, tmp_path):
+    """The runtime that the site shows."""
+    desk.service_is_up.clear()
+    desk.may_finish.clear()
+    with Runtime(tmp_path / "runs.db", desk.workflows) as runtime:
+        site.show(runtime)
+        yield runtime
+        desk.may_finish.set()
+
+
+class Client(httpx2.Client):
+    """Sends what a browser would, for tests that need no browser."""
+
+    def press(self, page, address=None, **fields):
+        """Post with the hidden fields of the last form on a page."""
+        hidden = re.findall(r'type="hidden" name="(form_key|seq)" value="([^"]*)"', self.get(page).text)
+        origin = {"origin": f"http://{self.base_url.netloc.decode()}"}
+        return self.post(address or page, data=dict(hidden) | fields, headers=origin)
+
+
+@pytest.fixture
+def client(site):
+    """Gives a client that has signed in as somebody, or as nobody."""
+    made = []
+
+    def make(name="ana"):
+        made.append(Client(base_url=site.url, follow_redirects=True, trust_env=False, timeout=60))
+        if name is not None:
+            assert made[-1].get("", params={"token": token(name)}).status_code == 200
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+# For a module and no longer, since Playwright keeps an event loop running on this thread.
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_ARGS) as it,
+    ):
+        yield it
+
+
+@pytest.fixture
+def visit(browser, site, rt):
+    """Opens a page as somebody. Afterwards, the browser's console must be clean, and nothing came from elsewhere."""
+    contexts, complaints, opened = [], [], set()
+
+    def heard(message):
+        # Chromium also reports the status of a page that says no, as it should.
+        if not (re.search(r"status of (401|404|409|422) ", message.text) and message.location["url"] in opened):
+            complaints.append(message.text)
+
+    def open_page(address, name="ana", **options):
+        contexts.append(browser.new_context(base_url=site.url, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(60_000)
+        page.on("console", heard)
+        page.on("request", lambda request: request.is_navigation_request() and opened.add(request.url))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(site.url) or complaints.append(request.url))
+        page.goto(address if name is None else f"{address}{'&' if '?' in address else '?'}token={token(name)}")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert complaints == []

@@ -1,0 +1,142 @@
+"""Who gets in, and what they may do."""
+
+import pytest
+
+from tests.console.desk import PEOPLE, token
+from waystate import Actor, AsyncRuntime, DefinitionError, Refused
+from waystate.console import Console
+from waystate.console.app import _PAGES
+from waystate.console.people import read_people
+
+SECRET = "a-secret-that-is-long-enough"
+FILE = f"""\
+proxy: {{header: X-Forwarded-User, secret: "${{PROXY_SECRET}}"}}
+people:
+  ana: {{token: {token("ana")}, roles: [operator]}}
+  zoë:
+"""
+
+
+def test_no_page_opens_without_a_session(rt, site, client):
+    run = rt.start("refund", {"customer": "Maya"}, id="r")
+    nobody = client(None)
+    headers = {"origin": site.url.rstrip("/"), "authorization": f"Bearer {token('ana')}", "x-forwarded-user": "ana"}
+    for method, page in _PAGES:
+        answer = nobody.request(method, f"{page}?id=r&verb=cancel", headers=headers)
+        assert (answer.status_code, "Maya" in answer.text) == (401, False)
+    assert nobody.get("runs?token=an-agents-gateway-token").status_code == 401
+    assert rt.get("r").seq == run.seq
+
+
+def test_the_secret_leaves_the_address_and_is_not_the_cookie(rt, site, client):
+    ana = client(None)
+    answer = ana.get(f"runs?q=a&token={token('ana')}")
+    assert str(answer.url) == f"{site.url}runs?q=a"
+    cookie = answer.history[0].headers["set-cookie"]
+    assert token("ana") not in cookie + answer.text
+    assert "HttpOnly" in cookie
+    assert "SameSite=lax" in cookie
+
+
+def test_the_sign_in_form_goes_nowhere_else_whatever_the_address(rt, site, client):
+    assert 'action="./mailto:someone"' in client(None).get(f"{site.url}mailto:someone").text
+
+
+def test_a_session_outlives_a_restart_but_not_its_token(rt, site, client):
+    ana = client()
+    site.show(rt)
+    assert ana.get("runs").status_code == 200
+    site.app = Console(rt, tokens={SECRET: PEOPLE["ana"]})
+    assert ana.get("runs").status_code == 401
+
+
+def test_it_answers_only_to_its_own_names(rt, site, client):
+    site.app = Console(rt, identify=lambda request: PEOPLE["ana"], hosts=["Ops.example.com"])
+    names = {"localhost:1": 200, "[::1]:1": 200, "ops.example.com": 200, "other.example.com": 400, "[": 400}
+    assert {name: client(None).get("runs", headers={"host": name}).status_code for name in names} == names
+
+
+def test_a_form_must_come_from_its_own_page_and_session(rt, site, client):
+    rt.start("payout", id="p")
+    ana, address, own = client(), "operate?id=p&verb=cancel", site.url.rstrip("/")
+    key, bens = (each.get("runs").text.split('name="form_key" value="')[1][:64] for each in (ana, client("ben")))
+    for origin, given in ((None, key), ("null", key), ("http://127.0.0.1:1", key), (own, "é"), (own, bens)):
+        answer = ana.post(address, data={"form_key": given}, headers={"origin": origin} if origin else {})
+        assert (answer.status_code, rt.get("p").status) == (403, "waiting")
+    ana.post(address, data={"form_key": key}, headers={"origin": own})
+    assert rt.get("p").status == "cancelled"
+
+
+def test_a_strangers_form_is_not_read_far(rt, site, client):
+    assert client(None).post("", data={"token": "x" * 5000}, headers={"origin": site.url[:-1]}).status_code == 413
+
+
+def test_every_answer_has_a_strict_policy(rt, client):
+    for answer in (client().get("runs"), client().get("nowhere"), client(None).get(""), client(None).get("icon.svg")):
+        policy = answer.headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
+
+
+@pytest.mark.parametrize("verb", ["retry", "resolve", "cancel", "fork", "resume"])
+def test_an_operators_verb_needs_the_role(rt, client, verb):
+    run, ben = rt.start("sync", id="s"), client("ben")
+    assert "operate?" not in ben.get("run?id=s").text + ben.get("version?id=s").text
+    answer = ben.press("runs", f"operate?id=s&verb={verb}&task={run.error.task_id}", seq=run.seq, **{".output": "1"})
+    assert answer.status_code == 403
+    assert [each.seq for each in rt.list()] == [run.seq]
+
+
+def test_a_transitions_role_is_asked_even_of_an_operator(rt, client):
+    rt.start("payout", id="p")
+    assert "ACTOR_MISMATCH" in client("ana").press("decide?id=p", transition="sign", version=0).text
+    client("ben").press("decide?id=p", transition="sign", version=0)
+    assert rt.history("p")[-1].actor == PEOPLE["ben"]
+    assert rt.get("p").state == "signed"
+
+
+@pytest.mark.parametrize("tokens", [{}, {"short": PEOPLE["ana"]}, {SECRET: Actor.agent()}])
+def test_a_console_for_nobody_or_with_a_weak_token_or_for_an_agent_is_refused(rt, tokens):
+    with pytest.raises(Refused, match=r"token"):
+        Console(rt, tokens=tokens)
+
+
+def test_an_agent_that_the_host_app_names_stays_out(site, client):
+    site.app = Console(AsyncRuntime(":memory:"), identify=lambda request: Actor.agent("bot", ["operator"]))
+    assert client(None).get("runs").status_code == 401
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_proxy_is_believed_only_with_its_secret(rt, site, client, tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("PROXY_SECRET", SECRET)
+    (tmp_path / "people.yaml").write_text(FILE, encoding, newline="\r\n")
+    site.app = Console(rt, **read_people(str(tmp_path / "people.yaml"))._asdict())
+    rt.start("writer", id="w")
+    zoe = client(None)
+    for name, secret in (("ana", ""), ("ana", SECRET + "x"), ("stranger", SECRET)):
+        assert zoe.get("runs", headers={"x-forwarded-user": name, "waystate-proxy-secret": secret}).status_code == 401
+    zoe.headers = {"x-forwarded-user": "zoë".encode(), "waystate-proxy-secret": SECRET}
+    zoe.press("decide?id=w", transition="write", version=0)
+    assert rt.history("w")[1].actor == Actor.human("zoë")
+    assert "Cancel run" in client("ana").get("run?id=w").text
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"writer: {{token: {SECRET}, roles: [operator]}}", "It holds 'people'"),  # The gateway's tokens file.
+        (f"people: {{token: {SECRET}}}", "A person has a name"),
+        ("people:\n  ana: {roles: [operator]}", "people.yaml:2: Without a 'proxy'"),
+        ("people: {ana: {token: short}}", "at least 16"),
+        ('people: {ana: {token: "${NOT_SET_ANYWHERE}"}}', "NOT_SET_ANYWHERE"),
+        (f"people: {{ana: {{token: {SECRET}, roles: operator}}}}", "'roles' is a list"),
+        (f"people: {{ana: {{token: {SECRET}}}, ben: {{token: {SECRET}}}}}", "Two people"),
+        ("people: {ana: {}}\nproxy: {header: X-User}", "people.yaml:2: Write: proxy"),
+    ],
+)
+def test_a_wrong_people_file_is_refused_without_quoting_it(tmp_path, content, said):
+    (tmp_path / "people.yaml").write_text(content)
+    with pytest.raises(DefinitionError, match=said) as raised:
+        read_people(str(tmp_path / "people.yaml"))
+    assert SECRET not in raised.value.message

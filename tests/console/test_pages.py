@@ -1,0 +1,235 @@
+"""What the pages say and do, over plain HTTP."""
+
+import html
+import re
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+from tests.console import desk
+from waystate import Limits, Runtime, Transition, Workflow
+from waystate.console import journals, lists
+
+
+def text(response):
+    """What a reader sees of the page's content."""
+    main = response.text.partition('<main id="main">')[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
+
+
+def follow(client, response, caption):
+    """Click a link."""
+    return client.get(html.unescape(re.search(rf'href="([^"]*)"[^>]*>{caption}<', response.text)[1]))
+
+
+def listed(response):
+    return re.findall(r'<a class="id" href="run\?id=([^"]*)"', response.text)
+
+
+def test_runs_are_found_by_each_filter(rt, client):
+    rt.start("payout", id="pay-1", labels={"team": "a=b"})
+    rt.cancel(rt.start("payout", id="pay-2").id)
+    (child,) = rt.start("batch", {"customers": ["Maya"]}, id="batch").pending
+    ana = client()
+    assert listed(ana.get("runs?q=&workflow=&label=")) == [child, "batch", "pay-2", "pay-1"]
+    assert listed(ana.get("runs?q=+pay-")) == listed(ana.get("runs?workflow=payout")) == ["pay-2", "pay-1"]
+    assert listed(ana.get("runs?status=cancelled")) == ["pay-2"]
+    assert listed(ana.get("runs?state=review")) == [child]
+    assert listed(ana.get("runs?parent=batch")) == ["batch", child]
+    assert listed(ana.get("runs?label=team%3Da%3Db")) == ["pay-1"]
+    assert "No run matches" in text(ana.get("runs?q=%25"))
+
+
+def test_the_list_and_the_inbox_are_paged(rt, client):
+    ids = [rt.start("payout", id=f"p{number}").id for number in range(55)]
+    ana = client()
+    first = ana.get("runs?workflow=payout")
+    assert len(listed(first)) == 50
+    assert listed(first) + listed(follow(ana, first, "Older")) == ids[::-1]
+    first = ana.get("inbox")
+    assert listed(first) + listed(follow(ana, first, "Newer")) == ids[:40]
+
+
+def test_counting_stops_at_a_bound(rt, client, monkeypatch):
+    monkeypatch.setattr(lists, "_COUNTED", 2)
+    ids = [rt.start("payout").id for _ in range(3)]
+    assert "sign needs a person 2+" in text(client().get("workflow?name=payout"))
+    rt.cancel(ids[0])
+    assert "payout 2 states 0 2 0 0 1" in text(client().get("workflows"))
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "said"),
+    [
+        ("run?id=gone", 404, "There is no run 'gone'"),
+        ("run", 404, "No such run"),
+        ("version?id=gone&version=1", 404, "No such run"),
+        ("version?id=p&version=9", 404, "has versions 0 to 0, and no 9"),
+        ("version?id=p&version=-1", 400, "whole number"),
+        ("run?id=p&before=²", 400, "whole number"),
+        ("workflow?name=gone", 404, "There is no workflow 'gone'"),
+        ("owner?id=p&name=gone", 404, "has no owner 'gone'"),
+        ("value?id=p&path=[1]", 404, "no such value"),
+        ("value?id=p&path={", 404, "no such value"),
+        ("value?id=p&of=entry&seq=9", 404, "no such value"),
+        ("operate?id=p&verb=delete", 404, "and not 'delete'"),
+        ("runs?label=team", 400, "NAME=VALUE"),
+        ("runs?status=asleep", 400, "running, waiting"),
+        ("runs?q=%00", 400, "one line of text"),
+        ("runs?after=gone", 400, "no run 'gone'"),
+        ("elsewhere", 404, "No such page"),
+        ("runs/p/deeper", 404, "No such page"),
+    ],
+)
+def test_a_wrong_address_gets_a_page_that_says_so(rt, client, address, status, said):
+    rt.start("payout", id="p")
+    response = client().get(address)
+    assert (response.status_code, said in text(response)) == (status, True), text(response)
+
+
+def test_a_huge_context_is_folded_and_all_of_it_can_be_reached(rt, client):
+    messages = [{"role": "user", "text": f"message {number} " + "x" * 1000} for number in range(2000)]
+    tree = {f"a{a}": {f"b{b}": list(range(30)) for b in range(30)} for a in range(30)}
+    rt.start("payout", {"messages": messages, "essay": "y" * 120_000 + "the end", "tree": tree, "n": 10**5000}, id="p")
+    ana = client()
+    page = ana.get("run?id=p")
+    assert len(page.text) < 60_000
+    assert len(ana.get("inbox").text) < 40_000
+    more = follow(ana, page, "1,990 more items")
+    assert "message 10 " in text(more)
+    assert "message 1999 " in text(follow(ana, more, "Last"))
+    assert "the end" in text(follow(ana, follow(ana, page, "118,007 more characters"), "Last"))
+    assert "0" * 5000 in text(follow(ana, page, r"4,901 more characters"))
+
+
+def test_a_long_history_is_paged_without_a_gap(rt, client, monkeypatch):
+    monkeypatch.setattr(journals, "_REACH", 70)
+    run = rt.start("loop", {"left": 130}, id="l")
+    ana = client()
+    pages = [ana.get("run?id=l")]
+    while ">Earlier<" in pages[-1].text:
+        pages.append(follow(ana, pages[-1], "Earlier"))
+    told = [int(seq) for page in pages for seq in re.findall(r'id="entry-(\d+)"', page.text)]
+    assert told == [entry.seq for entry in reversed(rt.history(run.id)) if entry.kind != "began"]
+    assert len(pages) == 3
+    assert "Only the latest moves" not in text(follow(ana, pages[0], "Mark them all"))
+
+
+def test_a_long_runs_page_reads_few_of_its_entries(site, client, monkeypatch):
+    with Runtime(":memory:", [desk.loop]) as rt:
+        site.show(rt)
+        rt.start("loop", {"left": 2000}, id="l", limits=Limits(steps=2000))
+        store, read = rt._engine.store, []
+        entries = store.entries
+        monkeypatch.setattr(store, "entries", lambda *given: read.extend(found := entries(*given)) or found)
+        assert "completed in done" in text(client().get("run?id=l"))
+        assert 50 < len(read) < 500
+
+
+def test_text_that_would_hide_or_reorder_is_spelled_out(rt, client):
+    rt.start("payout", {"to": "abc\u202e001\x1b"}, id="p")
+    assert "abc\\u202e001\\x1b" in text(client().get("inbox"))
+
+
+def test_a_stale_page_cannot_approve_what_the_run_asks_now(rt, client):
+    seen = rt.start("refund", {"customer": "Maya"}, id="r")
+    now = rt.submit("r", "amend")
+    answer = client().press("decide?id=r", transition="approve", version=seen.version, **{".amount": "12"})
+    assert answer.status_code == 409
+    assert "moved on" in text(answer)
+    assert "note amended" in text(answer)
+    assert 'value="12"' in answer.text
+    assert client().press("decide?id=r", transition="approve", **{".amount": "12"}).status_code == 400
+    assert (rt.get("r").state, rt.get("r").version) == ("review", now.version)
+
+
+def test_of_decisions_that_are_sent_at_once_exactly_one_is_taken(rt, client):
+    version, together = rt.start("refund", {"customer": "Maya"}, id="r").version, Barrier(2)
+
+    def decide(person, amount):
+        together.wait()
+        return person.press("decide?id=r", transition="approve", version=version, **{".amount": amount}).status_code
+
+    with ThreadPoolExecutor(2) as threads:
+        statuses = list(threads.map(decide, [client("ana"), client("ben")], [1, 2]))
+    assert sorted(statuses) == [200, 409]
+    assert rt.resume("r").context.amount == statuses.index(200) + 1
+
+
+def test_a_retry_that_was_confirmed_before_another_one_failed_is_not_made(rt, client):
+    seq = rt.start("sync", id="s").seq
+    again = rt.retry("s")
+    answer = client().press("operate?id=s&verb=retry", seq=seq)
+    assert (answer.status_code, rt.get("s").seq) == (409, again.seq)
+
+
+def test_a_retry_can_raise_the_limit_that_was_reached(rt, client):
+    assert rt.start("loop", {"left": 9}, id="l", limits=Limits(steps=3)).error.code == "LIMIT_REACHED"
+    limits = {".steps": "-1", ".tasks": "10", ".parallel": "1"}
+    assert "steps" in text(refused := client().press("operate?id=l&verb=retry", **limits))
+    assert refused.status_code == 409
+    client().press("operate?id=l&verb=retry", **limits | {".steps": "50"})
+    assert rt.resume("l").status == "completed"
+
+
+def test_a_step_is_resolved_by_choosing_its_transition(rt, client):
+    assert rt.start("loop", id="l").status == "failed"
+    ana = client()
+    page = follow(ana, ana.get("run?id=l"), "Resolve turn")
+    assert ana.press(str(page.url)).status_code == 422
+    ana.press(str(page.url), **{".output": '"done"'})
+    assert rt.resume("l").state == "done"
+
+
+def test_a_run_that_nobody_drives_can_be_resumed(rt, client):
+    rt.start("refund", {"customer": "Maya"}, id="r", wait=False)
+    ana = client()
+    assert "no process has taken it up" in text(page := ana.get("run?id=r"))
+    ana.press(str(follow(ana, page, "Resume").url))
+    assert [entry.kind for entry in rt.follow("r")][-1] == "transition"
+
+
+def test_a_version_that_cannot_be_forked_says_why(rt, client):
+    rt.start("refund", {"customer": "Maya"}, id="r")
+    assert "has open tasks" in text(client().press("operate?id=r&verb=fork&version=1"))
+
+
+def test_without_the_code_it_only_reads(rt, site, client, tmp_path):
+    run = rt.start("refund", {"customer": "Maya"}, id="r")
+    with Runtime(tmp_path / "runs.db") as reader:
+        site.show(reader)
+        ana = client()
+        assert "Amount At most 500." in text(ana.get("inbox"))
+        assert "start it with --app" in text(ana.get("inbox"))
+        assert "proved" in text(ana.get("workflow?name=refund"))
+        assert ana.press("decide?id=r", transition="amend", version=run.version).status_code == 403
+        assert ana.press("inbox", "operate?id=r&verb=cancel").status_code == 403
+    assert rt.get("r").seq == run.seq
+
+
+def test_a_run_that_no_longer_fits_its_code_is_still_shown(rt, site, client, tmp_path):
+    rt.start("payout", id="p")
+    changed = Workflow("payout")
+    changed.state("other", to={"go": Transition("end")})
+    changed.state("end", terminal=True)
+    with Runtime(tmp_path / "runs.db", [changed]) as newer:
+        site.show(newer)
+        for address in ("run?id=p", "inbox"):
+            assert "DEFINITION_CHANGED" in text(client().get(address))
+        assert "sign" in text(client().get("version?id=p"))
+
+
+def test_a_run_that_was_deleted_and_started_anew_is_read_anew(rt, client):
+    rt.start("payout", {"who": "before"}, id="p")
+    assert "before" in text(client().get("run?id=p"))
+    rt.delete(rt.cancel("p").id)
+    assert client().get("run?id=p").status_code == 404
+    rt.start("payout", {"who": "afterwards"}, id="p")
+    assert "afterwards" in text(client().get("run?id=p"))
+
+
+def test_a_store_that_fails_gets_a_page_too(rt, client):
+    ana = client()
+    rt.close()
+    assert ana.get("runs").status_code == 503
