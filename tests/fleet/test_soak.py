@@ -20,12 +20,14 @@ pytestmark = [
 ]
 
 
-def soak(folder, url, dispatch, outage):
+def soak(folder, url, dispatch, outage, at_once=2 * RUNS):
     """In each wave one busy worker is killed, another is paused past its lease, and then there is an outage."""
     ids = []
 
     def start(count):
-        ids.extend(rt.start(order, wait=False).id for _ in range(count))
+        for _ in range(count):
+            wait_until(lambda: still_open() < at_once, "room for a run", PATIENCE)
+            ids.append(rt.start(order, wait=False).id)
 
     def caught_busy():
         """A worker that was paused while it held a lease."""
@@ -39,8 +41,8 @@ def soak(folder, url, dispatch, outage):
             start(4)
         return None
 
-    def all_ended():
-        return not store.count(Query(statuses=["running", "waiting"], limit=1))
+    def still_open():
+        return store.count(Query(statuses=["running", "waiting"], roots_only=True))
 
     with (
         Runtime(url, [order], lease=LEASE, dispatch=dispatch or None) as rt,
@@ -59,7 +61,7 @@ def soak(folder, url, dispatch, outage):
             workers += crew.hire()
             wait_until(lambda worker=paused: not busy(store, worker), "the paused worker's leases to pass", PATIENCE)
             paused.send_signal(signal.SIGCONT)
-        wait_until(all_ended, "every run to end", PATIENCE)
+        wait_until(lambda: not still_open(), "every run to end", PATIENCE)
         assert [worker.poll() for worker in workers] == [None] * 4
         for worker in workers:
             worker.terminate()
@@ -100,4 +102,5 @@ def test_every_result_lands_once_though_workers_die_or_pause_and_the_database_cr
 
 
 def test_every_result_lands_once_though_temporals_workers_die_or_pause(tmp_path, postgres_url, dispatch):
-    soak(tmp_path, postgres_url, dispatch, lambda: None)
+    # Temporal's development server writes one thing at a time, and times itself out under a long backlog.
+    soak(tmp_path, postgres_url, dispatch, lambda: None, at_once=32)
