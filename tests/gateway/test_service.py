@@ -110,12 +110,12 @@ def test_the_next_gateway_finishes_runs_that_were_interrupted(site, tmp_path):
     shop.process.kill()
     shop.process.wait()
 
-    shop.serve()
+    shop.serve("--grace", "3600")
     wait_until(lambda: len(began.read_text().split()) == 2)
     shop.process.send_signal(signal.SIGINT)
-    wait_until(lambda: "Letting running work finish" in shop.said)
+    wait_until(lambda: "for up to 3600 seconds" in shop.said)
     shop.process.send_signal(signal.SIGINT)
-    assert shop.process.wait(20) == 0
+    assert shop.process.wait(60) == 0
 
     (tmp_path / "go").touch()
     shop.serve()
@@ -141,3 +141,14 @@ def test_a_tool_that_a_crash_cut_off_is_not_sent_again(site, tmp_path):
     assert call.submit(run, "echo").status == "executed"
     assert call.get(run).code is None
     assert len(heard(tmp_path, "crm", tool="hang")) == 1
+
+
+def test_a_store_that_is_gone_is_an_error_that_hides_its_address(postgres_server, site, tmp_path):
+    impatient = "from waystate.journal import postgres\npostgres.PATIENCE = 0\n"
+    (tmp_path / "shop.py").write_text((HERE / "shop.py").read_text() + impatient)
+    with postgres_server.database() as url:
+        call = site(tmp_path / "shop.py", store=url).open("stdio")
+        run = call.start("order", item="tea")
+    answer = call.get(run)
+    assert (answer.is_error, answer.code, "127.0.0.1" in json.dumps(answer)) == (True, "STORE_UNAVAILABLE", False)
+    assert call("gateway.home").status == "ready"
