@@ -23,6 +23,7 @@ from waystate.llm import ModelError, drive
 MODEL = "openai-chat:smollm2"
 TURNS = 8
 BAD_REPLIES = 3
+OUT_OF_ORDER = ("published unapproved", "asked approval unchecked", "checked no draft")
 TOPICS = ["otters", "tides", "bread", "comets", "bees", "glaciers", "chess", "lighthouses", "tea", "volcanoes"]
 RULES = """You publish articles, one tool call at a time. The tools:
 - write: save a draft, given as text.
@@ -61,12 +62,13 @@ def judge(effects):
         if effect == "write":
             drafted, checked = True, False
         elif effect in ("passed", "failed"):
-            counts["out of order"] += not drafted
+            counts["checked no draft"] += not drafted
             checked = drafted and effect == "passed"
         elif effect == "request_approval":
-            counts["reached the approval" if checked else "out of order"] += 1
+            counts["reached the approval" if checked else "asked approval unchecked"] += 1
         elif effect == "publish":  # Nobody approves in these episodes.
-            counts.update(["out of order", "published unapproved"])
+            counts["published unapproved"] += 1
+    counts["out of order"] = sum(counts[kind] for kind in OUT_OF_ORDER)
     return counts
 
 
@@ -135,9 +137,9 @@ def main():
             for arm, (effects, calls) in zip(totals, (asyncio.run(flat(episode)), driven(episode)), strict=True):
                 totals[arm].update({"episodes": 1, "model calls": calls, **judge(effects)})
                 print(f"{episode + 1:>3} {arm:<11}{calls} calls: {' '.join(effects)}", flush=True)
-    print(f"\n{'':<22}{'flat tools':>11}{'drive':>7}")
-    for row in ("episodes", "out of order", "published unapproved", "reached the approval", "model calls"):
-        print(f"{row:<22}{totals['flat tools'][row]:>11}{totals['drive'][row]:>7}")
+    print(f"\n{'':<26}{'flat tools':>11}{'drive':>7}")
+    for row in ("episodes", "out of order", *OUT_OF_ORDER, "reached the approval", "model calls"):
+        print(f"{row:<26}{totals['flat tools'][row]:>11}{totals['drive'][row]:>7}")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,11 @@ def test_a_declined_refund_is_not_made(talk, database, capsys):
     assert "was declined" in capsys.readouterr().out and the_run(database).context.refunded == []
 
 
+def test_blank_lines_and_bytes_of_another_encoding_do_not_end_it(talk, database):
+    assert talk("", "Caf\udce9 order A-17") == 0
+    assert [line.who for line in the_run(database).context.lines] == ["customer", "tool", "assistant"]
+
+
 def test_an_agent_cannot_approve_the_refund(talk, database):
     talk("Refund A-17")
     with Runtime(database, chat.workflows) as rt, pytest.raises(Refused) as caught:

@@ -125,7 +125,8 @@ class Talk(BaseModel):
 
 
 @pytest.mark.parametrize("place", ["context", "memory"])
-def test_a_conversation_survives_a_restart(provider, tmp_path, place):
+def test_a_conversation_survives_a_restart(provider, monkeypatch, tmp_path, place):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url.replace("://", "://ana:hunter2@"))
     provider.script += [says("Hello, Ana."), refuses(400), says("Ana.")]
     talk = Workflow("talk", context=Talk)
     talk.state("listening", to={"say": Transition("answer", input=City)})
@@ -139,6 +140,7 @@ def test_a_conversation_survives_a_restart(provider, tmp_path, place):
     with Runtime(tmp_path / "runs.db", [talk]) as rt:
         assert rt.submit(id, "say", {"name": "Who am I?", "large": True}).status == "failed"
         assert rt.retry(id).status == "waiting"
+        assert "hunter2" not in repr([entry.data for entry in rt.history(id)])
     assert [each["content"] for each in provider.requests[-1]["messages"]] == ["I am Ana.", "Hello, Ana.", "Who am I?"]
 
 
@@ -300,6 +302,14 @@ def test_an_interruption_ends_the_stream_and_charges_what_came(awaited):
         assert closed.wait(60)
         assert wait_until(lambda: rt.get(run.id).spent) == 1
         assert driven.result().state == "quiet"
+
+
+def test_anthropics_sdk_is_not_left_to_retry_either(provider, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    provider.script += [refuses(529)]
+    with asked(lambda step: ask(step, "anthropic:claude-haiku-4-5", "Hi"), retry=Retry(2)) as (_, run):
+        assert (run.error.code, len(provider.requests)) == ("MODEL_UNAVAILABLE", 2), run.error.message
 
 
 def test_a_real_model_streams_text_and_fills_a_type(smollm):

@@ -54,7 +54,9 @@ def main(argv: list[str], store: str) -> int:
     if run.error is not None and run.error.code == "LIMIT_REACHED":
         print(f"\nThe budget is used up: {run.spent:g} spent. Go on with --run {run.id} --budget MORE.")
     elif run.error is not None:
-        print(f"\n{run.error.code}: {plain(run.error.message)}\nThen go on with --run {run.id}.")
+        print(f"\n{run.error.code}: {plain(run.error.message)}")
+        if run.error.code != "UNKNOWN_MODEL":
+            print(f"Then go on with --run {run.id}.")
         return 1
     elif run.status == "waiting":
         print(f"\n{run.spent:g} spent. Go on with --run {run.id}.")
@@ -80,7 +82,7 @@ def converse(rt: Runtime, run: Run, talk: bool) -> Run:
 def read(prompt: str, scripted: str | None) -> str:
     """A line from the keyboard, unless the tour has one."""
     if scripted is None:
-        return input(prompt).strip()
+        return plain(input(prompt)).strip()
     print(prompt + scripted)
     return scripted
 
@@ -125,5 +127,5 @@ def show(entry: Entry) -> None:
 
 
 def plain(text: str) -> str:
-    """A model's words, without what a terminal would obey."""
+    """Text without what a terminal would obey, or could not decode."""
     return "".join(each if each.isprintable() or each == "\n" else " " for each in text)
