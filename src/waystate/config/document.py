@@ -39,6 +39,14 @@ def read_document(path: str, findings: Findings) -> Map:
     return _Reader(findings).include(path, (path, 0), ())
 
 
+def at_home(path: str) -> str:
+    """`path` with its `~` expanded. One that no system could have is left for opening it to refuse."""
+    try:
+        return os.path.expanduser(path)
+    except ValueError:
+        return path
+
+
 def overlaid(under: Json, over: Json) -> Json:
     """Maps merged deeply and lists joined; otherwise `over`."""
     if isinstance(under, list) and isinstance(over, list):
@@ -79,7 +87,7 @@ class _Reader:
         merged, names = Map(body.place), body.get("include")
         for index, name in enumerate(names if isinstance(names, list) else ()):
             if isinstance(name, str):
-                other = os.path.join(os.path.dirname(path), os.path.expanduser(name))
+                other = os.path.join(os.path.dirname(path), at_home(name))
                 merged = overlaid(merged, self.include(other, where(names, index), (*trail, path)))
         return overlaid(merged, body) if merged else body
 

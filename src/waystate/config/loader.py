@@ -10,7 +10,7 @@ from waystate.config import warnings
 from waystate.config.capabilities import Capabilities
 from waystate.config.compiler import PROXY, Compiler, Loaded
 from waystate.config.connections import VARIABLE, Connection, expand
-from waystate.config.document import read_document
+from waystate.config.document import at_home, read_document
 from waystate.config.executors import Surroundings
 from waystate.config.failures import Failure
 from waystate.config.findings import Finding, Findings, Map, where
@@ -72,7 +72,7 @@ def load(path: str | os.PathLike[str]) -> list[Workflow]:
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """All that a YAML file declares. Its rules are proved later, when a `Runtime` takes its workflows."""
-    findings = Findings(os.path.expanduser(path))
+    findings = Findings(at_home(os.fspath(path)))
     return checked(read_document(findings.file, findings), findings)
 
 

@@ -99,6 +99,8 @@ def _fault(value: Json, schema: Json) -> str | None:
             )
     if value == "" and "minLength" in schema:
         return "cannot be empty. Give it a value."
+    if "minLength" in schema and "\0" in value:
+        return "cannot hold a NUL character. Remove it."
     if "minimum" in schema and value is not None and not schema["minimum"] <= value <= schema["maximum"]:
         return f"must be at least {schema['minimum']}." if value < schema["minimum"] else "is too large."
     return None

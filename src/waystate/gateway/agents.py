@@ -41,7 +41,7 @@ class Tokens:
             document = read_document(self.path, findings)
         if findings.errors:
             # The parser quotes what it stumbles on, which may be a token.
-            unparsed = "This cannot be read as YAML. Put each token in quotes, and name each agent once."
+            unparsed = 'This cannot be read as YAML. Write each agent once, as: NAME: {token: "SECRET"}'
             findings.errors = [each._replace(message=unparsed) if each.line else each for each in findings.errors]
             raise findings.refusal()
         for name, spec in document.items():

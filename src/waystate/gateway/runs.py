@@ -140,7 +140,7 @@ class Runs:
             return None
         stored = self._engine.store.entries(run.id, 0, 100, ("refused", "transition"), run.seq + 1)
         endings = (unseal(run.id, each).data for each in reversed(stored) if each.version == run.version)
-        last = next((data for data in endings if "claim" in data), {})
+        last: Json = next((data for data in endings if "claim" in data), {})
         if last.get("code") != "OUTCOME_UNKNOWN":
             return None
         return _error(last["code"], last["message"], last["name"], last.get("details"))
