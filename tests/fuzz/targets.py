@@ -16,8 +16,7 @@ from waystate.config import document, guards, load_config, mappings
 from waystate.config.findings import Findings, Items, Map
 from waystate.config.loader import checked
 from waystate.config.paths import Scope, Site
-from waystate.journal.chain import link
-from waystate.journal.store import Append, Commit, Sealed
+from waystate.journal.store import Commit
 from waystate.values.patch import diff, differences, patched
 from waystate.values.strict import dumps, loads, plain
 
@@ -112,32 +111,28 @@ def patches(data):
 
 @cache
 def _journal():
-    """A run's entries after one transition, and what creates it."""
+    """The two commits of a run with one step."""
     flow = Workflow("flow")
-    flow.state("open", to="done")
+    flow.step(to="done", name="open")(lambda step: step._attempt.write(loads(PATCH)))
     flow.state("done", terminal=True)
     with Runtime(":memory:", [flow]) as rt:
         store = rt._engine.store
         with patch.object(store, "commit", wraps=store.commit) as commit:
-            rt.submit(rt.start(flow, SAMPLE, id="run").id, "done")
+            rt.start(flow, SAMPLE, id="run")
     return [call.args[0].appends[0] for call in commit.call_args_list]
 
 
 def replay(data):
-    """`data` is the patch of a stored transition: as text, or after a NUL as edits to a sound one."""
+    """`data` takes the place of a stored patch: as text, or after a NUL as edits to it. It must not pass for sound."""
     text = dumps(damaged(loads(PATCH), data[1:])) if data[:1] == b"\0" else data.decode(errors="replace")
     start, move = _journal()
-    *fields, sound, _ = move.entries[0]
-    fields.append(f'{sound[:-1]},"patch":{text}}}')
+    entry = move.entries[0]._replace(data=move.entries[0].data.replace(PATCH, text))
     with Runtime(":memory:") as rt:
-        rt._engine.store.commit(
-            Commit([start, Append("run", move.after, [Sealed(*fields, link(move.after, *fields))])])
-        )
+        rt._engine.store.commit(Commit([start, move._replace(entries=[entry])]))
         for read in (rt.history, rt.verify, lambda id: rt.diff(id, 0, 1)):
             with suppress(WaystateError):
                 read("run")
-        context = rt.get("run").context
-        assert type(context) is dict and loads(dumps(context).encode().decode()) == context
+        assert rt.get("run").context == patched(SAMPLE, loads(PATCH))
 
 
 def bag(data):
@@ -197,7 +192,7 @@ TARGETS = {
         [SMALL_YAML, "x-a: [&b {c: d}, *b]\nproxy: {}"],
         "%YAML %TAG --- ... !! !< <<: &a *a |+ >9 \\U \\x \\ud800 .inf 0x include: !!binary !!set",
     ),
-    "yaml-shape": Target(yaml_shape, ["", "\6\0\1\1\2a"], f"{ROOTS} {{ }} ${{ # $ref pattern"),
+    "yaml-shape": Target(yaml_shape, ["", "\6\0\0\0\0two"], f"{ROOTS} {{ }} ${{ # $ref pattern"),
     "patches": Target(patches, [EDITS]),
     "replay": Target(replay, [PATCH, "\0"], JSON),
     "bag": Target(bag, [BAG, "\0", '{"a":[1]}'], JSON),
