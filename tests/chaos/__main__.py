@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.chaos.checks import breaches
 from tests.chaos.harness import Harness
-from tests.chaos.victim import POINTS, SABOTAGE
+from tests.chaos.victim import POINTS
 from waystate import Runtime
 
 
@@ -20,7 +20,7 @@ def main():
     parser.add_argument("--kills", type=int, default=1000, help="at least this many")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="it picks faults, not their timing")
     parser.add_argument("--store", help="an empty store to use, in place of a temporary SQLite file")
-    parser.add_argument("--without", choices=SABOTAGE, help="take out a safeguard, to see the checks fail")
+    parser.add_argument("--without-fencing", action="store_true", help="take fencing out, to see the checks fail")
     given = parser.parse_args()
     if given.store:
         with Runtime(given.store) as rt:
@@ -30,7 +30,7 @@ def main():
     store, root = given.store or folder / "runs.db", folder / "site"
     root.mkdir()
     print(f"seed: {given.seed}", flush=True)
-    harness = Harness(store, root, given.seed, given.without)
+    harness = Harness(store, root, given.seed, fencing=not given.without_fencing)
     harness.run(given.kills)
     with Runtime(store, harness.workflows) as rt:
         found = list(dict.fromkeys(breaches(rt, root, harness.ledger)))

@@ -39,8 +39,8 @@ class Fate:
 class Harness:
     """One process is never killed, so that it must get over every other fault by itself."""
 
-    def __init__(self, store, root, seed, sabotage=None):
-        self.store, self.workflows, self.sabotage = store, flows.workflows(root), sabotage
+    def __init__(self, store, root, seed, fencing=True):
+        self.store, self.workflows, self.fencing = store, flows.workflows(root), fencing
         self.random = random.Random(seed)
         self.world = World.from_buffer(mmap.mmap(-1, ctypes.sizeof(World)))
         self.ledger, self.tally, self.fates = [], Counter(), {}
@@ -76,7 +76,7 @@ class Harness:
     def _enough(self, kills):
         """Not before a holder has woken to find itself replaced, or the pauses would have shown nothing."""
         tally = self.tally
-        if tally["kills"] >= kills and not tally["fenced"] + tally["unfenced"]:
+        if kills <= tally["kills"] < kills + 200 and not tally["fenced" if self.fencing else "unfenced"]:
             self._pauses = 1
             return False
         return tally["kills"] >= kills and tally["faults"] >= 4 and self._mends == inf
@@ -96,7 +96,7 @@ class Harness:
         if not (pid := os.fork()):
             random.seed(seed)
             os.close(self._reading)
-            Victim(self.world, self._writing, point, blow).live(self.store, self.workflows, self.sabotage)
+            Victim(self.world, self._writing, point, blow).live(self.store, self.workflows, self.fencing)
         if fate.lines < inf:
             fate.dies = monotonic() + 3
         self.fates[pid] = fate

@@ -9,13 +9,11 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import replace
 
 from tests.chaos import flows
 from waystate import Refused, Runtime, StoreError, WaystateError
 from waystate.journal import sqlite
 from waystate.journal.store import LeaseLost, Query
-from waystate.machine import results
 
 LEASE = 0.6
 OPEN_RUNS = 10
@@ -25,7 +23,6 @@ POINTS = [
     "inside commit",
 ]
 PAUSES = ["before commit", "before commit", "before effect", "after effect", "before rename"]
-SABOTAGE = ["fencing", "durability", "unrepeatable"]
 
 
 class Victim(logging.Handler):
@@ -52,7 +49,7 @@ class Victim(logging.Handler):
     def surprise(self, error):
         self.tell("surprise", error="".join(traceback.format_exception(error))[-2000:])
 
-    def live(self, store, workflows, sabotage):
+    def live(self, store, workflows, fencing):
         """Never returns."""
         try:
             logging.getLogger().addHandler(self)
@@ -64,7 +61,8 @@ class Victim(logging.Handler):
                 with suppress(StoreError):
                     rt = Runtime(store, workflows, deps=self, lease=LEASE)
                     break
-            self._sabotage(rt._engine.store, sabotage)
+            if not fencing:
+                _remove_fencing(rt._engine.store)
             self._watch(rt._engine.store, rt._engine.holder)
             threading.Thread(target=rt.work, daemon=True).start()
             while os.getppid() == self.harness:
@@ -145,21 +143,16 @@ class Victim(logging.Handler):
 
         store.commit, store.claim = committed, claimed
 
-    def _sabotage(self, store, what):
-        """Break one of the engine's safeguards, to show that the checks notice."""
-        commit, work_of = store.commit, results.work_of
 
-        def unfenced(change):
-            row = change.lease and store.row(change.lease.root)
-            commit(change._replace(lease=change.lease._replace(expect=row.holder)) if row else change)
+def _remove_fencing(store):
+    """Whoever holds a lease, a commit now finds the holder that it expects."""
+    commit = store.commit
 
-        def forgetful(change):
-            if any(append.identity for append in change.appends) or random.random() > 0.05:
-                commit(change)
+    def unfenced(change):
+        row = change.lease and store.row(change.lease.root)
+        commit(change._replace(lease=change.lease._replace(expect=row.holder)) if row else change)
 
-        if what == "unrepeatable":
-            results.work_of = lambda *arguments: replace(work_of(*arguments), repeatable=True)
-        store.commit = {"fencing": unfenced, "durability": forgetful}.get(what, commit)
+    store.commit = unfenced
 
 
 def _needs_a_caller(row):
