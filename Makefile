@@ -34,8 +34,9 @@ bench-models: install ## Measure a real model inside a workflow
 chaos: install ## Kill workers at random and check that nothing is lost
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-fuzz: install ## Fuzz the parsers
-	$(BIN)/python -m tests.fuzz $(ARGS)
+fuzz: install ## Fuzz the parsers, for three minutes each
+	$(INSTALL) 'atheris>=3'
+	nice $(BIN)/python -m tests.fuzz $(ARGS)
 
 requirements: $(BIN)/uv ## Pin what pyproject.toml asks for; ARGS=--upgrade takes newer versions
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -15,7 +15,9 @@ def fuzz(name, seconds, folder):
     """Never returns. It goes on after a fault, and keeps the first input for each line that raised."""
     import atheris
 
-    with atheris.instrument_imports(include=["waystate", "ruamel"], enable_loader_override=False):
+    with atheris.instrument_imports(
+        include=["waystate", *["ruamel"] * (name == "yaml-text")], enable_loader_override=False
+    ):
         from tests.fuzz.targets import TARGETS
         from waystate import WaystateError
 
@@ -59,7 +61,6 @@ def main():
 
     if unknown := set(given.targets) - set(TARGETS):
         parser.error(f"There is no target {min(unknown)}. Choose from: {', '.join(TARGETS)}.")
-    os.nice(10)
     failed = False
     for name in given.targets or TARGETS:
         folder = given.keep / name
