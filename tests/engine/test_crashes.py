@@ -66,13 +66,13 @@ def test_resume_waits_for_a_live_holder_and_goes_on_when_it_dies(stored, process
     assert (resuming.result(60).status, len(keys(ledger))) == ("completed", 2)
 
 
-def test_a_step_that_outlasts_its_lease_many_times_keeps_its_run(stored, process, ledger, background):
-    rt = stored(*WORKFLOWS, lease=1.5)
+def test_a_step_that_outlasts_its_lease_keeps_its_run(stored, process, ledger, background):
+    rt = stored(*WORKFLOWS, lease=2)
     rt.start("steps", id="run", wait=False)
-    process("work", stored.store, 1.5)
+    process("work", stored.store, 2)
     ledger.reached("second")
     background(rt.work)
-    time.sleep(3.5)
+    time.sleep(4.5)
     ledger.release()
     assert (ended(rt).version, len(keys(ledger)), kinds(rt, "run", "interrupted")) == (3, 1, [])
 

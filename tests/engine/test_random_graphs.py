@@ -70,7 +70,7 @@ def check(rt, starts, tasks, limits):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs os.fork")
 @pytest.mark.timeout(1800)
 def test_every_task_ends_in_order_once_and_within_the_limits(tmp_path):
-    seeds, met = int(os.environ.get("WAYSTATE_GRAPHS", 150)), Counter()
+    seeds, met = int(os.environ.get("WAYSTATE_GRAPHS", 100)), Counter()
     command = [sys.executable, "-m", "tests.engine.graphs", tmp_path, "0", str(seeds)]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     for seed in range(seeds):

@@ -318,6 +318,33 @@ def test_a_step_may_use_its_runtime(plain):
     assert rt.start("flow").context == {"other": "waiting", "own": ["running", "INVALID_TRANSITION"]}
 
 
+def test_a_step_never_waits_for_its_own_run_or_an_ancestor(runtime):
+    def work(step):
+        step.context["seen"] = [rt.resume(id).status for id in (step.run_id, step.parent)]
+
+    child = one_step(work, name="child")
+    rt = runtime(child, one_step(lambda step: step.spawn(child) and None))
+    assert rt.start("flow").tasks[0].output == {"seen": ["running", "running"]}
+
+
+def test_an_async_step_never_waits_for_work_that_needs_its_loop(plain, caplog):
+    async def work(step):
+        if step.run_id == "outer":
+            step.context["inner"] = rt.start("flow", id="inner").status
+
+    rt = plain(one_step(work))
+    assert (rt.start("flow", id="outer").context, rt.resume("inner").status) == ({"inner": "running"}, "completed")
+    assert "asyncio.to_thread" in caplog.text
+
+
+def test_a_guard_cannot_act_on_a_run(plain):
+    flow = Workflow("flow")
+    flow.state("ask", to={"go": Transition(None, guard=lambda step: rt.cancel(step.run_id))})
+    rt = plain(flow)
+    with refused("GUARD_REJECTED", "only reads"):
+        rt.submit(rt.start(flow).id, "go")
+
+
 def test_a_store_in_memory_serves_many_threads(background):
     with Runtime(":memory:", [diary()]) as rt:
         runs = [background(written, rt, "a", "b", id=str(number)) for number in range(8)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,6 +26,10 @@ from waystate.values.strict import MAX_BYTES, SCALARS, Json, dumps, printable
 if TYPE_CHECKING:
     from waystate.engine.family import Family
     from waystate.engine.live import Live
+
+
+# The attempt whose function is calling, if any.
+INSIDE: ContextVar["Attempt | None"] = ContextVar("waystate.attempt", default=None)
 
 
 class Emitted(NamedTuple):
@@ -100,6 +105,7 @@ class Attempt:
         if result is not None:
             self._previews = (result.patch, result.memory)
             self.evidence = [*self.evidence, *(result.extra or {}).get("evidence", ())]
+        outer = INSIDE.set(self)
         try:
             verdict = guard(Step(self))
             if isawaitable(verdict):
@@ -110,6 +116,8 @@ class Attempt:
             if isinstance(error, Objection) and edge.by == "caller" and guard is edge.guard:
                 raise
             return printable(error.message if isinstance(error, WorkError) else f"It raised {error!r}.")[:2000]
+        finally:
+            INSIDE.reset(outer)
         with suppress(WorkError):
             self._changes()
         return reason
@@ -217,6 +225,7 @@ class Attempt:
         """Run a `def` on this thread. If `interruptible`, Ctrl-C and the like reach the caller."""
         if self.cancelled:
             return self._fail(InterruptedError("it was cancelled before it could start"))
+        outer = INSIDE.set(self)
         try:
             with self._traced():
                 output = self.work.function(Step(self), *self._arguments())
@@ -231,11 +240,14 @@ class Attempt:
             if interruptible and not isinstance(error, Exception):
                 raise
             return self._fail(error)
+        finally:
+            INSIDE.reset(outer)
 
     async def run_async(self, deliver: Callable[[Callable[[], Finish | Fail | Interrupt]], None]) -> None:
         """Run an `async def`. What is left to do then is handed to `deliver`, to be done off the loop."""
         import asyncio
 
+        INSIDE.set(self)
         try:
             with self._traced():
                 output = await self._awaited(self.work.function(Step(self), *self._arguments()))

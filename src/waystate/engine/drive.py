@@ -7,6 +7,7 @@ from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
+from waystate.engine.attempt import INSIDE
 from waystate.engine.family import Family
 from waystate.engine.launch import launch
 from waystate.engine.live import Live
@@ -31,6 +32,9 @@ class Drive(AbstractContextManager["Drive"]):
 
     def __init__(self, engine: "Engine", family: Family, id: str, patient: bool = True) -> None:
         self.engine, self.family, self.id, self.patient = engine, family, id, patient
+        self._inside = INSIDE.get()
+        if self._inside is not None and self._inside.task is None:
+            raise Refused("GUARD_REJECTED", "A guard only reads, so it cannot act on a run.")
         # Whether the next turn should take the lease and go on, and whether it waits only for the family to rest.
         self.going = True
         self.dozing = False
@@ -100,6 +104,8 @@ class Drive(AbstractContextManager["Drive"]):
     def _pause(self, run: RunState, poll: float) -> float | None:
         """How long to wait before looking again, or None to leave."""
         family, engine = self.family, self.engine
+        if self._in_its_own_way():
+            return None
         if family.held:
             return _LONGEST_POLL if family.host is self or (self.patient and run.status == "running") else None
         if not self.patient or engine.closing:
@@ -117,6 +123,18 @@ class Drive(AbstractContextManager["Drive"]):
         if engine.clock is not None:
             engine.clock.skip_to(family.due)
         return max(0.0, min(family.due - engine.now(), _LONGEST_POLL))
+
+    def _in_its_own_way(self) -> bool:
+        """Whether the work that it would wait for cannot end before this call does."""
+        family, caller = self.family, self._inside
+        if caller is None or caller.task is None:
+            return False
+        if caller.family is family and caller in family.attempts.values():
+            return any(run.id == self.id for _, run in family.kin.get(caller.run.id).lineage)
+        if self.engine.loop.is_here() and any(each.work.is_async for each in family.attempts.values()):
+            log().warning("Run %s is left running: an async step can wait for it only by asyncio.to_thread.", self.id)
+            return True
+        return False
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         family = self.family

@@ -32,8 +32,8 @@ from waystate.values.strict import loads, printable
 
 if TYPE_CHECKING:
     from waystate.engine.attempt import Attempt
-    from waystate.engine.worker import Worker
     from waystate.engine.temporal import Dispatch
+    from waystate.engine.worker import Worker
 
 _REMEMBERED = 256
 _LAST_CALL = 10.0

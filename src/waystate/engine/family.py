@@ -4,7 +4,7 @@ A run and its descendants are a family, with one lock in this process and one le
 a turn, and results that arrive during one share the commit of the next.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from threading import Condition, Lock
 from time import monotonic
@@ -60,7 +60,7 @@ class Family:
         self.seq = self.turns = self.waiters = 0
         self.poked = False
         self.turned = Condition(Lock())
-        self._blocked: dict[str, None] = {}
+        self._blocked: OrderedDict[str, None] = OrderedDict()
         self._taken: list[Letter] = []
         self._closed: list[Attempt] = []
         self._holder: str | None = None
@@ -243,9 +243,8 @@ class Family:
             while kin.agenda:
                 self._advance_run(kin.find(next(iter(kin.agenda))), command)
             root = kin.find(self.root) if blocked else None
-            for id in list(blocked) if root is not None and root.run.seq and not crowded(root) else ():
-                del blocked[id]
-                self._advance_run(kin.find(id), command)
+            for _ in range(len(blocked)) if root is not None and root.run.seq and not crowded(root) else ():
+                self._advance_run(kin.find(blocked.popitem(last=False)[0]), command)
                 if kin.agenda:
                     break
             if not kin.agenda:

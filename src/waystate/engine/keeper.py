@@ -72,8 +72,10 @@ class Keeper:
                     error = TimeoutError(f"it took over {attempt.work.timeout:g} seconds")
                     family.inbox.append((attempt, Fail(attempt.task.id, attempt.number, error, timed_out=True)))
                     attempt.cancel()
-            if family.fault is None and (family.inbox or (family.due is not None and family.due <= time)):
+            if family.fault is None and family.due is not None and family.due <= time:
                 self._poke(family)
+            elif family.fault is None and family.inbox:
+                self.engine.pool.submit(family.pump)
 
     def _watch_store(self, families: list[Family]) -> None:
         before = {family.root: family.seq for family in families}

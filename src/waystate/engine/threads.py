@@ -5,7 +5,7 @@ The threads are daemons, so that a timed-out function which never returns cannot
 
 from collections import deque
 from collections.abc import Callable
-from threading import Lock, Thread
+from threading import Lock, Thread, current_thread
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ class Loop:
     def __init__(self) -> None:
         self.borrowed: AbstractEventLoop | None = None
         self._own: AbstractEventLoop | None = None
+        self._thread: Thread | None = None
         self._lock = Lock()
 
     def get(self) -> "AbstractEventLoop":
@@ -101,8 +102,13 @@ class Loop:
                 import asyncio
 
                 self._own = asyncio.new_event_loop()
-                Thread(target=_serve_loop, args=(self._own,), name="waystate-loop", daemon=True).start()
+                self._thread = Thread(target=_serve_loop, args=(self._own,), name="waystate-loop", daemon=True)
+                self._thread.start()
             return self._own
+
+    def is_here(self) -> bool:
+        """Whether its own loop runs on this thread."""
+        return self._thread is current_thread()
 
     def close(self) -> None:
         """Stop its own loop."""

@@ -60,7 +60,8 @@ class Writes:
                     raise WorkError(
                         "WRITE_CONFLICT",
                         f"{writer} and {mark[1]} both changed '{spell(place)}' in parallel. Return the value, "
-                        "append to a list, use a key for each task, or mark a number with Adds.",
+                        "append to a list or use a key for each task (create the list or dict before spawning them), "
+                        "or mark a number with Adds.",
                     )
             merged.append(op)
         return merged
