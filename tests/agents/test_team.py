@@ -442,3 +442,10 @@ def test_on_random_teams_exactly_the_affected_agents_run_and_the_result_is_as_if
             assert sorted(ran) == [name for name in reads if any(before.get(it) != now[it] for it in reads[name])]
             assert not any(other in ran[index:] for index, name in enumerate(ran) for other in reads[name])
             before, id = now, run.id
+
+
+def test_a_team_has_no_states_of_its_own():
+    team = reporting([])
+    team.state("ready", terminal=True)
+    with pytest.raises(DefinitionError, match="no states or steps of its own"):
+        Runtime(":memory:", [team])

@@ -94,3 +94,10 @@ def test_edits_reach_the_owners_live_and_their_own_writes_do_not_loop_back(root)
         finally:
             watch.kill()
     assert on_disk(root) == {name: text.replace("red", "green") for name, text in FILES.items()}
+
+
+def test_submit_prints_the_owners_reply_and_what_is_stale(root, capsys):
+    (root / "b.html").unlink()
+    assert main([*command(root)[:4], "submit", "site", "tell", '{"item": "./a.css", "message": "blue"}']) == 0
+    printed = capsys.readouterr().out
+    assert "a.css: Done." in printed and "b.html is stale. UNREADABLE_FILE" in printed and "a.js is stale" in printed

@@ -89,7 +89,7 @@ class Items(Owners):
             raise WaystateError("NO_OWNER", f"{name!r} has no owner. Owners are declared for {patterns}.")
         if self.record(name) is not None:
             raise WaystateError("ITEM_EXISTS", f"{name!r} is already an item. Submit 'changed' or 'tell'.")
-        found = self.folder and self.folder.read(name)[0]
+        found = None if self.folder is None else self.folder.read(name)[0]
         text = (found or "") if content is None else self._text(name, content)
         if found not in (None, text):
             message = f"The file {name!r} exists and holds something else. Add it without content to take it as it is."
@@ -307,7 +307,7 @@ class Items(Owners):
         return name
 
     def _file(self, name: str) -> str:
-        found = self.folder and self.folder.read(name)[0]
+        found = None if self.folder is None else self.folder.read(name)[0]
         if found is None:
             raise _gone(name)
         return found

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Literal, Optional, Unpack, overload
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model, with_config
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model, with_config
 from typing_extensions import TypedDict
 
 from waystate.agents.owners import declared, owning
@@ -218,6 +218,6 @@ def _state_model(input: Codec, members: Mapping[str, Member]) -> type[MultiAgent
     kinds = {name: member.memory and member.memory.annotation for name, member in members.items()}
     memories = with_config(_STRICT)(TypedDict("AgentStates", kinds))  # type: ignore[operator]
     fields: dict[str, Any] = {name: (Optional[each.output.annotation], None) for name, each in members.items()}  # noqa: UP045
-    fields |= {"input": (input.annotation, ...), "agent_states": (memories, ...)}
+    fields |= {"input": (input.annotation, ...), "agent_states": (memories, Field(repr=False))}
     config = ConfigDict(extra="ignore", protected_namespaces=())
     return create_model("MultiAgentState", __base__=MultiAgentState, __config__=config, **fields)

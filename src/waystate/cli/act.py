@@ -64,7 +64,8 @@ def submit(
     """Take a transition, and drive the run on. The caller is an agent, unless --human is given."""
     given, actor, id = read_json(arguments, "argument"), _caller(agent, human, role), cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
-    return driven(cli, runtime, id, lambda: runtime.submit(id, transition, given, actor, seen, key, wait))
+    told = str(given.get("item")) if transition == "tell" and isinstance(given, dict) else None
+    return driven(cli, runtime, id, lambda: runtime.submit(id, transition, given, actor, seen, key, wait), told)
 
 
 def approve(
@@ -102,7 +103,7 @@ def resume(cli: Invocation, run: RunId) -> int:
     return driven(cli, runtime, id, lambda: runtime.resume(id))
 
 
-def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run]) -> int:
+def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run], told: str | None = None) -> int:
     """Make a call that drives a run, with progress, and report how the run then stands."""
     cli.reports_failures = True
     try:
@@ -113,7 +114,7 @@ def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run]) 
             why = "A step called exit()" if isinstance(stop, SystemExit) else "\nStopped"
             cli.note(f"{why}. Carry on with: {cli.command('resume', id)}")
         raise
-    return report(cli, run)
+    return report(cli, run, told)
 
 
 def _caller(agent: str | None, human: str | None, roles: list[str] | None) -> Actor:

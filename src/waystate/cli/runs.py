@@ -1,14 +1,16 @@
 """How a run is told: as JSON, and as a few lines that end with what can be done next."""
 
+import posixpath
 import time
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
 from waystate.machine.run import Failure, Offer, Run, Task
 
-# How many of a run's waiting children are named.
+# How many of a run's waiting children, or of its stale owners, are named.
 _PENDING = 10
 # How much of a value is shown where there is no screen to fit it to.
 _LINE = 300
@@ -44,12 +46,17 @@ def _failure_json(failure: Failure | None) -> dict[str, Any] | None:
     return None if failure is None else asdict(failure)
 
 
-def report(cli: Invocation, run: Run) -> int:
-    """Print where a run came to rest. Returns the exit code: 1 if it failed or was cancelled."""
+def report(cli: Invocation, run: Run, told: str | None = None) -> int:
+    """Print where a run came to rest. Returns the exit code: 1 if it failed or was cancelled.
+
+    `told` is the item of a workspace that was spoken to, whose owner's replies are printed too.
+    """
     if cli.json:
         cli.answer(run_json(run))
     else:
         headline(cli, run)
+        if told and run._facts.definition.about.get("kind") == "workspace":
+            _replies(cli, run, told)
         if run.status == "completed":
             fields(cli, run._context)
         if run.error:
@@ -67,6 +74,19 @@ def headline(cli: Invocation, run: Run) -> None:
     cli.wrap(text, style=STATUS_STYLES.get(run.status))
     if run.goal and run.status == "waiting":
         cli.wrap(run.goal, "Goal: ")
+    if run._facts.definition.about.get("kind") in ("team", "workspace"):
+        stale = run._context["stale"]
+        for name, reason in list(stale.items())[:_PENDING]:
+            cli.wrap(f"{name} is stale. {reason}", "  ", "yellow")
+        if len(stale) > _PENDING:
+            cli.say(f"  and {len(stale) - _PENDING:,} more", "yellow")
+
+
+def _replies(cli: Invocation, run: Run, item: str) -> None:
+    items = run._context["items"]
+    said = (items.get(item) or items.get(posixpath.normpath(item), {})).get("conversation", [])
+    for message in reversed(list(takewhile(lambda each: each["kind"] == "owner", reversed(said)))):
+        cli.say(f"{message['sender']}: {message['text']}", "cyan")
 
 
 def fields(cli: Invocation, values: Any, full: bool = False) -> None:
