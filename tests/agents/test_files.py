@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+from threading import Timer
 
 import pytest
 
@@ -188,3 +190,35 @@ for lives in count(1):
         assert (on_disk(place / "www"), state.stale) == (BLUE, {})
         assert [item.runs for item in state.items.values()] == [1, 1, 1, 1]
         assert len(state.items["a.css"].conversation) == 2
+
+
+@pytest.mark.parametrize("call", ["os.replace", "fcntl.flock"])
+def test_a_holder_that_slept_through_its_replacement_puts_no_old_content_back(root, call):
+    store = root.parent / "runs.db"
+    script = f"""
+import fcntl, os, signal
+from tests.agents.website import Runtime, website
+real = {call}
+def asleep(*arguments):
+    {call} = real
+    signal.raise_signal(signal.SIGSTOP)
+    real(*arguments)
+with Runtime({str(store)!r}, [website({str(root)!r})], lease=0.2) as rt:
+    rt.resume("site")
+    {call} = asleep
+    rt.submit("site", "tell", {{"item": "a.css", "message": "green"}})
+"""
+    with Runtime(store, [website(root)]) as rt:
+        opened(rt, root, {"a.css": "red"})
+        with subprocess.Popen([sys.executable, "-c", script], cwd=os.path.dirname(program.__file__) + "/../..") as slow:
+            try:
+                assert os.WIFSTOPPED(os.waitpid(slow.pid, os.WUNTRACED)[1])
+                if call == "os.replace":  # It holds the lock, so its successor can only go on once it wakes.
+                    Timer(1.5, slow.send_signal, [signal.SIGCONT]).start()
+                assert rt.resume("site").context.items["a.css"].content == "green"
+                rt.submit("site", "tell", {"item": "a.css", "message": "red"})
+                slow.send_signal(signal.SIGCONT)
+                slow.wait(120)
+            finally:
+                slow.kill()
+    assert on_disk(root) == {"a.css": "red"}

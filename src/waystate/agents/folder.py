@@ -4,7 +4,9 @@ import os
 import posixpath
 import re
 import stat
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from waystate.values.errors import WaystateError
 from waystate.values.text import FilePath, Form, decode_with_form, read_bytes, write_atomically
@@ -62,6 +64,21 @@ class Folder:
             *lines, last = content.split("\n")
             content = "\n".join([*(line.rstrip("\r") for line in lines), last]) if lines else last.replace("\r", "\n")
         return content.lstrip("\ufeff")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep waystate's other writers out, where the system can lock a folder."""
+        with ExitStack() as held:
+            if sys.platform != "win32":
+                import fcntl
+
+                with suppress(OSError):
+                    os.makedirs(self.root, exist_ok=True)
+                    descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+                    held.callback(os.close, descriptor)
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+            yield
 
     def write(self, name: str, text: str, form: Form) -> None:
         """Replace or create an item's file, atomically."""

@@ -202,7 +202,9 @@ class Items(Owners):
         if self.record(name) is not None:
             try:
                 if self.folder is not None and self._digest(name) != self._ledger(name)["saved"]:
-                    self._save(self.folder, name)
+                    with self.folder.locked():
+                        self._check_lease()
+                        self._save(self.folder, name)
             finally:
                 ledger = self._ledger(name)
                 self._depend(name, list(dict.fromkeys([*ledger["declared"], *ledger["linked"]])))
@@ -219,6 +221,13 @@ class Items(Owners):
                 self.put(("past", name), kept)
             else:
                 self.write([["del", ["past", name]]])
+
+    def _check_lease(self) -> None:
+        """A holder that slept and was replaced must not put old content back. Its successor waits for the lock."""
+        attempt = self.step._attempt
+        row = attempt.engine.store.row(attempt.run.root)
+        if attempt.cancelled or row is None or row.holder != attempt.engine.holder:
+            raise RuntimeError("This process no longer holds the run.")
 
     def _save(self, folder: Folder, name: str) -> None:
         """Write the committed content. After a crash it may be there already; and an edit from outside stands."""
