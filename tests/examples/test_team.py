@@ -58,9 +58,10 @@ def test_a_mistake_is_named_before_a_run_starts(argv, cause, capsys, tmp_path):
 def test_a_model_writes_the_findings_and_the_conclusion(tmp_path, monkeypatch, capsys):
     (tmp_path / "a.md").write_text(OTTERS)
     prompts = play_model(monkeypatch, lambda prompt, _: {"text": "All is well." if "editor" in prompt else "A bed."})
-    assert team.main(["a.md", "--focus", "kelp", "--model", "any"], "runs.db") == 0
+    assert team.main(["a.md", "--focus", "kelp", "--then", "hands", "--model", "any"], "runs.db") == 0
     assert "- a.md: A bed.\n\nAll is well." in capsys.readouterr().out
     assert prompts[0].startswith("Otters sleep in kelp.")
+    assert len(prompts) == len(set(prompts)) == 4
 
 
 def test_a_model_that_cannot_be_used_leaves_its_agent_stale(capsys):

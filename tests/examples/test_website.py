@@ -112,7 +112,7 @@ def test_only_a_class_is_renamed(rename, text):
 
 
 def test_a_model_understands_a_message_and_is_not_asked_when_nobody_spoke(demo, monkeypatch):
-    prompts = play_model(monkeypatch, lambda *_: {"action": "rename", "old": "menu", "new": "tabs"})
+    prompts = play_model(monkeypatch, lambda *_: {"action": "rename", "old": "menu", "new": "tabs", "reason": ""})
     demo("style.css", "The navigation should be called tabs", "--model", "any")
     assert '<nav class="tabs">' in files()["visit.html"] and len(prompts) == 1
 

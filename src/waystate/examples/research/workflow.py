@@ -71,8 +71,9 @@ def plan(step: Step[Research]) -> None:
     if brief.model:
         prompt = f"Suggest keyword searches, with synonyms, for documents that answer: {brief.question}"
         for idea in ask(step, brief.model, prompt, Searches, stream=False).searches:
-            if words := prose.keywords(idea):
-                work.queries.append(" ".join(f'"{word}"' for word in words))
+            query = " ".join(f'"{word}"' for word in prose.keywords(idea))
+            if query and query not in work.queries:
+                work.queries.append(query)
     say(step, f"plan       {len(work.queries)} queries about: {', '.join(work.weights)}")
 
 

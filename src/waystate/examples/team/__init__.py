@@ -34,9 +34,9 @@ def main(argv: list[str], store: str) -> int:
         parser.error(str(error))
 
     with Runtime(store, workflows) as rt:
-        run = rt.start(team, brief)
+        run = rt.start(team, brief, wait=False)
         show(f"Run {run.id}. The team reads: {', '.join(brief.documents)}.")
-        if not report(run):
+        if not report(rt.resume(run.id)):
             return 1
 
         show(f"\nNow the focus moves to {options.then!r}. Two of the analysts never asked for that field.")

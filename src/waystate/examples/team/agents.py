@@ -46,6 +46,12 @@ class Evidence(BaseModel):
     findings: list[str]
 
 
+class Answers(BaseModel):
+    """An analyst's private memory: what a model has said, so that no prompt is paid for twice."""
+
+    given: dict[str, str] = {}
+
+
 class Editions(BaseModel):
     """The reporter's private memory."""
 
@@ -86,8 +92,8 @@ def readability(step: Step, input: Texts) -> dict[str, Grade]:
     return {name: Grade(average=round(sum(each) / len(each)), longest=max(each)) for name, each in lengths.items()}
 
 
-@team.agent(retry=RETRY)
-def evidence(step: Step, input: Brief) -> Evidence:
+@team.agent(memory=Answers, retry=RETRY)
+def evidence(step: Step[None, Answers], input: Brief) -> Evidence:
     """What the documents say about the word in focus."""
     word = re.compile(rf"(?<!\w){re.escape(input.focus)}", re.IGNORECASE)
     found = {name: list(filter(word.search, sentences(text))) for name, text in input.documents.items()}
@@ -97,7 +103,9 @@ def evidence(step: Step, input: Brief) -> Evidence:
         said = found[name][0]
         if input.model:
             prompt = f"{' '.join(found[name])[:2000]}\n\nWhat does this say about {input.focus}?"
-            said = ask(step, input.model, prompt, Remark, stream=False).text
+            if (key := f"{input.model}: {prompt}") not in step.memory.given:
+                step.memory.given[key] = ask(step, input.model, prompt, Remark, stream=False).text
+            said = step.memory.given[key]
         findings.append(f"{name}: {said}")
     return Evidence(focus=input.focus, mentions={name: len(each) for name, each in found.items()}, findings=findings)
 

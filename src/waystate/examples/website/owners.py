@@ -27,9 +27,9 @@ class Request(BaseModel):
     """What a message asks for: to rename the CSS class `old` to `new`, to recall past changes, or something else."""
 
     action: Literal["rename", "recall", "other"]
-    old: str = Field(default="", max_length=60)
-    new: str = Field(default="", max_length=60)
-    reason: str = Field(default="", max_length=200)
+    old: str = Field(max_length=60)
+    new: str = Field(max_length=60)
+    reason: str = Field(max_length=200)
 
 
 Owner = Step[None, Memory]
@@ -89,7 +89,8 @@ def understand(step: Owner, change: Change) -> Request | None:
         return ask(step, step.deps, prompt, Request, stream=False)
     if found := RENAME.fullmatch(change.message.strip()):
         return Request(action="rename", old=found[1][:60], new=found[2][:60], reason=(found[3] or "")[:200])
-    return Request(action="recall" if re.search(r"\b(what|why)\b", change.message, re.IGNORECASE) else "other")
+    recall = re.search(r"\b(what|why)\b", change.message, re.IGNORECASE)
+    return Request(action="recall" if recall else "other", old="", new="", reason="")
 
 
 def answer(step: Owner, change: Change, request: Request | None) -> None:
