@@ -67,8 +67,14 @@ def test_untouched_fields_keep_their_defaults():
 def test_what_is_typed_arrives_typed_and_what_is_emptied_arrives_empty():
     typed = {"size": "2", "gift": "true", "due": "2030-01-31", "tags": "a\n\n b\n", "address": '{"street": "Elm"}'}
     assert ordered(howMany=" 007 ", note="", ceiling="", **typed) == {
-        **{"count": 7, "size": 2, "gift": True, "due": "2030-01-31", "note": "", "ceiling": None},
-        **{"tags": ["a", "b"], "address": {"street": "Elm"}},
+        "count": 7,
+        "size": 2,
+        "gift": True,
+        "due": "2030-01-31",
+        "note": "",
+        "ceiling": None,
+        "tags": ["a", "b"],
+        "address": {"street": "Elm"},
     }
 
 

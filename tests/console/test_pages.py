@@ -8,8 +8,9 @@ from threading import Barrier
 import pytest
 
 from tests.console import desk
-from waystate import Limits, Runtime, Transition, Workflow
+from waystate import Limits, Migration, Retry, Runtime, Transition, Workflow
 from waystate.console import journals, lists
+from waystate.testing import Clock
 
 
 def text(response):
@@ -127,6 +128,32 @@ def test_a_long_runs_page_reads_few_of_its_entries(site, client, monkeypatch):
         assert 50 < len(read) < 500
 
 
+def test_the_timeline_tells_what_the_engine_did_by_itself(site, client, tmp_path):
+    def flow(**options):
+        made = Workflow("flow", **options)
+        spare = made.task(name="spare")(lambda step: step.spend(2) or 1 / 0)
+        shaky = made.task(name="shaky", retry=Retry(attempts=2), fallback=spare)(lambda step: 1 / 0)
+        made.state("wait", to={"ring": Transition("work", after=60)})
+        made.step(name="work", to="end", on_error="end")(lambda step: step.spawn(shaky) and None)
+        made.state("end", terminal=True)
+        return made
+
+    clock = Clock()
+    with Runtime(tmp_path / "flow.db", [flow()], clock=clock) as rt:
+        rt.start("flow", id="f")
+    clock.advance(60)
+    with Runtime(tmp_path / "flow.db", [flow(version=2, migrations={1: Migration()})], clock=clock) as rt:
+        site.show(rt)
+        last, ana = rt.resume("f").version, client()
+        told = text(ana.get("run?id=f&every=1"))
+        assert {ana.get(f"version?id=f&version={number}").status_code for number in range(last + 1)} == {200}
+    for said in (
+        *("It was migrated to version 2", "The timer took ring", "shaky failed, and will be tried again"),
+        *("shaky began, attempt 2", "falls back to spare", "shaky spent 2", "An error led from work to end"),
+    ):
+        assert said in told
+
+
 def test_text_that_would_hide_or_reorder_is_spelled_out(rt, client):
     rt.start("payout", {"to": "abc\u202e001\x1b"}, id="p")
     assert "abc\\u202e001\\x1b" in text(client().get("inbox"))
@@ -167,8 +194,8 @@ def test_a_retry_that_was_confirmed_before_another_one_failed_is_not_made(rt, cl
 def test_a_retry_can_raise_the_limit_that_was_reached(rt, client):
     assert rt.start("loop", {"left": 9}, id="l", limits=Limits(steps=3)).error.code == "LIMIT_REACHED"
     limits = {".steps": "-1", ".tasks": "10", ".parallel": "1"}
-    assert "steps" in text(refused := client().press("operate?id=l&verb=retry", **limits))
-    assert refused.status_code == 409
+    refused = client().press("operate?id=l&verb=retry", **limits)
+    assert (refused.status_code, 'value="-1"' in refused.text) == (409, True)
     client().press("operate?id=l&verb=retry", **limits | {".steps": "50"})
     assert rt.resume("l").status == "completed"
 
@@ -185,7 +212,8 @@ def test_a_step_is_resolved_by_choosing_its_transition(rt, client):
 def test_a_run_that_nobody_drives_can_be_resumed(rt, client):
     rt.start("refund", {"customer": "Maya"}, id="r", wait=False)
     ana = client()
-    assert "no process has taken it up" in text(page := ana.get("run?id=r"))
+    page = ana.get("run?id=r")
+    assert "no process has taken it up" in text(page)
     ana.press(str(follow(ana, page, "Resume").url))
     assert [entry.kind for entry in rt.follow("r")][-1] == "transition"
 

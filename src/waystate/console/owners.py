@@ -33,7 +33,9 @@ def _owners(seen: Seen) -> tuple[str, dict[str, Json]]:
 def _statuses(seen: Seen) -> dict[str, str]:
     working = {task.name: "running" for task in seen.run.tasks if task.status == "running"}
     changed = dict.fromkeys(seen.run._context.get("agents_needing_recompile", ()), "changed")
-    return changed | dict.fromkeys(seen.run._context.get("stale", ()), "stale") | working
+    agents = seen.run._context.get("agents", {})
+    pending = {name: "pending" for name, agent in agents.items() if agent["status"] == "pending"}
+    return pending | changed | dict.fromkeys(seen.run._context.get("stale", ()), "stale") | working
 
 
 def overview(visit: Visit, seen: Seen) -> Overview | None:

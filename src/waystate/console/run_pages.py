@@ -47,6 +47,9 @@ def run(visit: Visit) -> Response:
     run, store = seen.run, visit.store
     before = min(visit.number("before") or run.seq + 1, run.seq + 1)
     entries, earlier = visit.journals.latest(run.id, before, () if "every" in visit.query else _TOLD, _PAGE)
+    if "every" not in visit.query:  # A transition says all that its claim did.
+        landed = {entry.data.get("claim") for entry in entries if entry.kind == "transition"}
+        entries = [entry for entry in entries if entry.seq not in landed]
     start = visit.number("tasks") or 0
     tasks = run.tasks[start : start + _PAGE]
     nodes = [diagram.Node(each.id, each.name, each.status, each.after, each.parent) for each in tasks]
