@@ -11,7 +11,7 @@ from waystate.engine.live import Live
 from waystate.journal.chain import verified
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Query
-from waystate.machine.actor import SYSTEM, Actor
+from waystate.machine.actor import SYSTEM, Actor, is_name
 from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
 from waystate.machine.decide import decide
 from waystate.machine.definition import Definition
@@ -144,7 +144,7 @@ def explain(engine: Engine, id: str, command: Submit) -> Explanation:
     """Decide the submit on a copy that is never committed."""
     kin = Kin(engine, id)
     try:
-        if not isinstance(id, str):
+        if not is_name(id):
             raise engine.unknown(id)
         live = kin.get(id)
         kin.fit(live)

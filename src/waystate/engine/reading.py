@@ -7,6 +7,7 @@ from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Query
+from waystate.machine.actor import is_name
 from waystate.machine.entry import Entry
 from waystate.machine.run import Run
 from waystate.values.errors import Refused
@@ -25,7 +26,7 @@ def load(engine: Engine, id: str, version: int | None = None) -> Live:
     """A private copy of a run, now or at a version."""
     if version is not None and type(version) is not int:
         raise Refused("INVALID_ARGUMENT", f"A version is a whole number, not {version!r:.200}.")
-    journal = Journal(engine.store, id).load(version) if isinstance(id, str) else None
+    journal = Journal(engine.store, id).load(version) if is_name(id) else None
     if version is not None and journal is not None and (not journal.run.seq or journal.run.version != version):
         latest = load(engine, id).run.version
         raise Refused("UNKNOWN_VERSION", f"Run {id} has versions 0 to {latest}, and no {version}.")
