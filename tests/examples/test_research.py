@@ -188,6 +188,14 @@ def test_without_a_terminal_a_copy_prints_the_command_that_answers(tmp_path, con
     assert report.returncode == 0 and "disagree" in report.stdout and "waits" not in report.stdout
 
 
+def test_the_command_finds_the_shipped_demo_s_code_by_itself(tmp_path, conflicting):
+    waiting = shell(tmp_path, *DEMO, BACKUPS, "--docs", "docs").stdout
+    drop = re.search(r"^  (waystate approve \w+ drop .*)$", waiting, re.M)[1]
+    assert shell(tmp_path, *shlex.split(drop)).returncode == 0
+    with only_run(tmp_path / "waystate.db") as (run, _):
+        assert run.state == "answered" and "90 days" not in run.context["report"]
+
+
 @pytest.mark.parametrize("words", [60, 5])
 def test_a_long_report_is_cut_only_when_a_person_says_so(words):
     with Runtime(":memory:", research.workflows) as rt:

@@ -79,9 +79,11 @@ class Invocation(Terminal):
         """The code of a run: the app that was given, or else the shipped demo that it came from."""
         if self.app_option:
             return self.app
+        from waystate.engine.reading import load
+
         row = self.reader._engine.store.row(id)
-        root = self.reader.get(row.root if row else id)
-        app = demo_with(root.workflow, root._facts.definition.digest)
+        root = load(self.reader._engine, row.root if row else id).run
+        app = demo_with(root.workflow, root.shape)
         if app is None:
             advice = "Name it with --app FILE.py, --app MODULE or --app FILE.yaml."
             raise Misuse(f"Run {id} needs the code of the workflow {root.workflow!r}. {advice}")

@@ -17,7 +17,12 @@ def show(text: str) -> None:
 
 
 def watch(rt: Runtime, run: Run) -> Run:
-    """Drive the run until it waits or ends, while another thread prints what its steps emit."""
+    """Drive the run until it waits or ends, while another thread prints what its steps emit.
+
+    Of a failed run, only what did not complete is tried again.
+    """
+    if run.status == "failed":
+        run = rt.retry(run.id, wait=False)
 
     def narrate() -> None:
         for entry in rt.follow(run.id, after=run.seq):

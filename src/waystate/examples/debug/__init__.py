@@ -38,7 +38,7 @@ def main(argv: list[str], store: str) -> int:
         if not isinstance(run.context, Session):
             parser.error(f"run {run.id} is not one of this demo's")
         show(f"Run {run.id}, on a copy of {run.context.project.folder}.\n")
-        run = rt.retry(run.id) if run.status == "failed" else watch(rt, run)
+        run = watch(rt, run)
     if run.error is not None:
         show(f"\n{run.error.code}: {run.error.message}\nThen go on with --run {run.id}.")
         return 1

@@ -42,7 +42,7 @@ def main(argv: list[str], store: str) -> int:
             show(f"Run {run.id}. Kill it whenever you like, and run this again.\n")
         elif run.workflow != research.name or isinstance(run.context, dict):
             parser.error(f"run {run.id} is not one of this demo's")
-        run = rt.retry(run.id) if run.status == "failed" else watch(rt, run)
+        run = watch(rt, run)
         while run.status == "waiting":
             show("\n\n".join(["\nThe draft:", run.context.report, *run.context.doubts]))
             if not decide(rt, run):
