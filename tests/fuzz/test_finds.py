@@ -1,15 +1,22 @@
 """What fuzzing has found, and that its targets reach the parsers. None of this needs atheris."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import waystate
 from tests.fuzz.targets import PATCH, TARGETS
-from waystate import WaystateError
+from waystate import Runtime, WaystateError, Workflow
 
 FINDS = [
     ("yaml-text", 'include: ["~\\0"]', "INVALID_DEFINITION"),
     ("yaml-text", 'audit: {path: "~a\\0"}', "INVALID_DEFINITION"),
     ("yaml-text", 'store: {kind: sqlite, path: "~\\0"}', "INVALID_DEFINITION"),
+    ("replay", PATCH.replace("[2]", "[3]"), "JOURNAL_CORRUPT"),
+    ("replay", '[["set",[],5]]', "JOURNAL_CORRUPT"),
+    ("replay", '[["set",["a"],NaN]]', "JOURNAL_CORRUPT"),
+    ("replay", "[" * 100_000 + "]" * 100_000, "JOURNAL_CORRUPT"),
+    ("replay", f'[["splice",["log"],1.0,{10**400},[]]]', "JOURNAL_CORRUPT"),
 ]
 REFUSED = [
     ("expressions", "1 +", "INVALID_DEFINITION"),
@@ -36,3 +43,10 @@ def test_bad_input_is_refused_with_a_code(name, text, code):
 def test_a_path_that_no_system_could_have_is_refused():
     with pytest.raises(WaystateError, match="cannot be read"):
         waystate.load("~\0")
+
+
+def test_a_journal_written_by_a_clock_of_whole_seconds_does_not_pass_for_damaged():
+    flow = Workflow("flow")
+    flow.state("done", terminal=True)
+    with Runtime(":memory:", [flow], clock=SimpleNamespace(now=lambda: 5, skip_to=print)) as rt:
+        assert rt.get(rt.start(flow).id).status == "completed"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from waystate.journal.chain import broken, link, pages, seed, verified
+from waystate.journal.chain import broken, link, pages, seed
 from waystate.journal.store import Sealed, Store
 from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
 from waystate.machine.apply import apply, begin_step
@@ -18,7 +18,7 @@ _SNAPSHOT_ENTRIES = 128
 _SNAPSHOT_SAVES = 4
 _ENTRY_OVERHEAD = 100
 
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _new = tuple.__new__
 
 
@@ -92,6 +92,8 @@ class Journal:
             apply(self.run, entry)
         except _DAMAGE as error:
             raise broken(self.id, sealed.seq, "does not follow from those before it") from error
+        if link(self.head, *sealed[:6]) != sealed.hash:
+            raise broken(self.id, sealed.seq, "was changed after it was written")
         self.run.graph.dropped.clear()
         self.head = sealed.hash
         self._bytes += len(sealed.data) + _ENTRY_OVERHEAD
@@ -144,7 +146,7 @@ class Journal:
 def verify(store: Store, id: str) -> str:
     """The head of a run's hash chain, once that, its snapshot and its index row are found to agree."""
     row, snapshot, journal = store.row(id), store.snapshot(id), Journal(store, id)
-    for sealed in verified(store, id):
+    for sealed in pages(store, id):
         journal._replay(sealed)
         if snapshot is not None and snapshot[0] == sealed.seq and not _agrees(journal.run, snapshot[1]):
             raise broken(id, sealed.seq, "is followed by a snapshot that was changed")
