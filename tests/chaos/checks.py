@@ -9,6 +9,7 @@ from waystate.journal.store import Query
 _EXPECTED_REFUSALS = {
     *("STORE_FULL", "STORE_LOCKED", "STORE_UNAVAILABLE"),
     *("BUSY", "INVALID_TRANSITION", "STALE_WORKFLOW_VERSION", "NOT_FAILED"),
+    "CRASH_LOOP",  # Of an action, which refuses its submit.
 }
 
 

@@ -43,7 +43,7 @@ class Harness:
         self.store, self.workflows, self.fencing = store, flows.workflows(root), fencing
         self.random = random.Random(seed)
         self.world = World.from_buffer(mmap.mmap(-1, ctypes.sizeof(World)))
-        self.ledger, self.tally, self.fates = [], Counter(), {}
+        self.ledger, self.tally, self.fates, self._idle = [], Counter(), {}, set()
         self._reading, self._writing = os.pipe()
         self._unread, self._points, self._pauses = b"", [], 0
         self._mends, self._latest, self._progress = inf, 0, monotonic()
@@ -64,8 +64,10 @@ class Harness:
                 self._tick()
             self.world.calm = True
             self._mend()
-            while not self.tally["idle"] and monotonic() < self._progress + PATIENCE:
-                self._tick()
+            for _ in range(2):  # Again, since one may have started a run just as the others found none.
+                self._idle.clear()
+                while self.fates.keys() - self._idle and monotonic() < self._progress + PATIENCE:
+                    self._tick()
         finally:
             for pid in self.fates:
                 os.kill(pid, signal.SIGKILL)
@@ -128,6 +130,9 @@ class Harness:
             return False
         *lines, self._unread = (self._unread + os.read(self._reading, 2**16)).split(b"\n")
         for line in map(json.loads, lines):
+            if line["event"] == "idle":
+                self._idle.add(line["pid"])
+                continue
             self.ledger.append(line)
             self.tally[line["event"]] += 1
             if line["event"] == "committed":
