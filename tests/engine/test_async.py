@@ -6,7 +6,8 @@ import threading
 
 from tests.engine.flows import ANA, approval, kinds, one_step
 from waystate import AsyncRuntime, Runtime, Transition, Workflow
-from waystate.journal.store import Store
+from waystate.engine import runtime
+from waystate.journal.store import Store, open_store
 
 
 async def reached(ledger, line):
@@ -53,6 +54,22 @@ def test_neither_the_store_nor_a_def_is_ever_called_on_the_loop(store, ledger):
     asyncio.run(main())
     assert threads.pop(threading.current_thread()) == {"async def"}
     assert {"guard", "def", "commit", "claim", "close"} <= set().union(*threads.values())
+
+
+def test_connecting_to_a_server_does_not_block_the_loop(postgres_url, monkeypatch):
+    threads = []
+    monkeypatch.setattr(
+        runtime, "open_store", lambda url: threads.append(threading.current_thread()) or open_store(url)
+    )
+
+    async def main():
+        rt = AsyncRuntime(postgres_url, iter([approval()]))
+        runs = await asyncio.gather(*(rt.start("approval") for _ in range(3)))
+        await rt.close()
+        return runs
+
+    assert [run.status for run in asyncio.run(main())] == ["waiting"] * 3
+    assert (len(threads), threading.current_thread() in threads) == (1, False)
 
 
 def test_many_runs_wait_on_the_callers_loop_at_once():

@@ -5,12 +5,13 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
 from contextvars import copy_context
-from functools import wraps
+from functools import partial, wraps
+from threading import Lock
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from waystate.engine import reading
 from waystate.engine.arguments import counted
-from waystate.engine.engine import Clock
+from waystate.engine.engine import Clock, Engine, definitions
 from waystate.engine.runtime import Runtime
 from waystate.engine.worker import worker_for
 from waystate.machine.entry import Entry
@@ -30,6 +31,13 @@ def _awaited(
     return call
 
 
+def _on_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
 class AsyncRuntime:
     """The methods of `Runtime`, awaited. It never blocks its loop. A call that is cancelled goes on unwatched."""
 
@@ -42,11 +50,37 @@ class AsyncRuntime:
         lease: float = 15,
         dispatch: str | None = None,
     ) -> None:
-        self._runtime = Runtime(store, workflows, deps, clock, lease, dispatch)
-        self._engine = self._runtime._engine
-        self._engine.interruptible = False
+        self._opened: Runtime | None = None
+        self._lock = Lock()
+        # Connecting to a server takes time, so on a loop it is left to the first call, on a thread.
+        later = "://" in str(store) and _on_a_loop()
+        if later:
+            workflows = [workflow for workflow, _ in definitions(workflows).values()]
+        self._make = partial(Runtime, store, workflows, deps, clock, lease, dispatch)
+        if not later:
+            self._open()
+
+    def _open(self) -> Runtime:
+        with self._lock:
+            if self._opened is None:
+                runtime = self._make()
+                runtime._engine.interruptible = False
+                self._opened = runtime
+            return self._opened
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._opened or self._open()
+
+    @property
+    def _engine(self) -> Engine:
+        return self._runtime._engine
+
+    async def _connected(self) -> Engine:
+        return (self._opened or await asyncio.to_thread(self._open))._engine
 
     async def __aenter__(self) -> Self:
+        await self._connected()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -71,6 +105,7 @@ class AsyncRuntime:
 
     async def work(self, until_idle: bool = False) -> None:
         """Drive every run that is due, until cancelled or closed; with `until_idle`, until none is due now."""
+        await self._connected()
         worker = worker_for(self._engine)
         try:
             await self._call(lambda: worker.run(until_idle))
@@ -79,13 +114,14 @@ class AsyncRuntime:
 
     async def follow(self, id: str, after: int | None = None, children: bool = False) -> AsyncIterator[Entry]:
         """A run's entries as they land, until it waits or ends. With `children`, those of descendants too."""
-        entries = reading.follow(self._engine, id, counted("after", after) or 0, children)
+        entries = reading.follow(await self._connected(), id, counted("after", after) or 0, children)
         while (entry := await self._call(lambda: next(entries, False))) is not False:
             if isinstance(entry, Entry):
                 yield entry
 
     async def _call(self, function: Callable[[], Result]) -> Result:
-        loop = self._engine.loop.borrowed = asyncio.get_running_loop()
+        engine = await self._connected()
+        loop = engine.loop.borrowed = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
         variables = copy_context()
 
@@ -102,5 +138,5 @@ class AsyncRuntime:
             with suppress(RuntimeError):  # The loop has closed, so nobody waits.
                 loop.call_soon_threadsafe(settle, *outcome)
 
-        self._engine.pool.submit(run)
+        engine.pool.submit(run)
         return await future
