@@ -6,7 +6,7 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from temporalio.client import Client
@@ -226,6 +226,21 @@ def test_closing_hands_running_work_to_another_worker(path, tmp_path, dispatch, 
     with working(path, [gated], tmp_path, dispatch=dispatch) as second:
         reaches(second, id)
     assert len(ledger(tmp_path)) == 2
+
+
+def test_the_worker_command_finishes_its_running_step_on_sigterm(path, tmp_path, dispatch):
+    (tmp_path / "app.py").write_text(f"from tests.fleet.crew import Path, gated\ndeps = Path({str(tmp_path)!r})")
+    options = ["--store", path, "--app", tmp_path / "app.py", "--dispatch", dispatch]
+    command = [sys.executable, "-m", "waystate", "worker", *options]
+    with Runtime(path, [gated], dispatch=dispatch) as rt, ExitStack() as stack:
+        worker = stack.enter_context(subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True))
+        stack.callback(worker.kill)
+        id = rt.start(gated, wait=False).id
+        wait_until(lambda: ledger(tmp_path))
+        worker.terminate()
+        assert any("Stopping" in line for line in worker.stderr)
+        (tmp_path / "gate").touch()
+        assert (worker.wait(60), rt.get(id).context) == (0, {"by": worker.pid})
 
 
 def test_a_run_that_a_worker_cannot_continue_waits_for_one_that_can(path, dispatch, pending, unswept, caplog):

@@ -126,6 +126,8 @@ def _prepare(connection: sqlite3.Connection, path: str, outdated: bool = True) -
     try:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        # A short log is soon written over, and that is quicker to flush than a file that grows.
+        connection.execute("PRAGMA wal_autocheckpoint = 128")
         if outdated:
             connection.execute("BEGIN IMMEDIATE")
             for reached, statements in upgrades(path, _version(connection, path)):
