@@ -10,6 +10,7 @@ _EXPECTED_REFUSALS = {
     *("STORE_FULL", "STORE_LOCKED", "STORE_UNAVAILABLE"),
     *("BUSY", "INVALID_TRANSITION", "STALE_WORKFLOW_VERSION", "NOT_FAILED"),
     "CRASH_LOOP",  # Of an action, which refuses its submit.
+    "RUN_ENDED",  # Another operator revived the child first, and its parent has since gone on.
 }
 
 
