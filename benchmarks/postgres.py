@@ -1,10 +1,12 @@
-"""A step on PostgreSQL against a bare insert and commit, and steps a second as workers are added."""
+"""A step on PostgreSQL against a bare insert and commit, what it costs the server, and steps a second by workers."""
 
 import multiprocessing
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from benchmarks.figures import Figure
 from tests.services import Missing, PgBouncer, Postgres
@@ -24,11 +26,17 @@ def count(step: Step) -> str:
 
 counter.state("done", terminal=True)
 
+desk = Workflow("desk")
+desk.state("here", to={"move": "there"})
+desk.state("there", to={"move": "here"})
+
 
 def measure() -> Iterator[Figure]:
     try:
         with Postgres() as server, server.database() as url:
             yield step_cost("PostgreSQL: a counter step", url, prepare=True, at_most=2)
+            if Path("/proc/self/schedstat").exists():
+                yield from server_costs(url)
             for workers in (1, 2, 4):
                 yield throughput(f"{url}?schema=workers_{workers}", workers)
             with PgBouncer(server) as pooler:
@@ -56,6 +64,47 @@ def step_cost(name: str, url: str, prepare: bool, at_most: float | None = None) 
     ratio = statistics.median(step / floor for step, floor in zip(steps, floors, strict=True))
     detail = f"{statistics.median(steps) * 1e6:.0f} µs against {statistics.median(floors) * 1e6:.0f} µs"
     return Figure(name, ratio, "× floor", at_most=at_most, detail=detail)
+
+
+def server_costs(url: str) -> Iterator[Figure]:
+    """The processor time and the disk that the server spends, which is what its size must allow for."""
+    import psycopg
+
+    def used() -> tuple[dict[int, int], int]:
+        nanoseconds = {}
+        for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()"):
+            with suppress(OSError):
+                nanoseconds[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+        return nanoseconds, connection.execute("SELECT pg_database_size(current_database())").fetchall()[0][0]
+
+    def cost(work: Callable[[], object]) -> tuple[float, float]:
+        work()
+        before, size = used()
+        for _ in range(4):
+            work()
+        after, grown = used()
+        return sum(after[pid] - before.get(pid, 0) for pid in after) / 4e3 / STEPS, (grown - size) / 4 / STEPS
+
+    def queued() -> None:
+        for _ in range(STEPS):
+            rt.start(counter, {"n": 0, "until": 1}, wait=False)
+        rt.work(until_idle=True)
+
+    with (
+        psycopg.connect(url, autocommit=True) as connection,
+        psycopg.connect(url, autocommit=True) as bare,
+        Runtime(url, [counter, desk]) as rt,
+    ):
+        id = rt.start(desk).id
+        floor, _ = cost(lambda: [bare.execute("INSERT INTO floor (data) VALUES (%s)", ("{}",)) for _ in range(STEPS)])
+        for name, work in (
+            ("a counter step", lambda: rt.start(counter, {"n": 0, "until": STEPS})),
+            ("a submit", lambda: [rt.submit(id, "move") for _ in range(STEPS)]),
+            ("a one-step run, queued and worked", queued),
+        ):
+            micros, size = cost(work)
+            detail = f"{micros:.0f} µs against {floor:.0f} µs; {size:.0f} bytes"
+            yield Figure(f"PostgreSQL's processor time: {name}", micros / floor, "× floor", detail=detail)
 
 
 def throughput(url: str, workers: int) -> Figure:
