@@ -61,7 +61,7 @@ def test_a_bad_form_comes_back_with_its_values_and_the_fields_error(rt, visit):
         expect(page.get_by_label("Amount")).to_have_accessible_description(error)
         expect(page.get_by_label("Amount")).to_have_value(typed)
         expect(page.get_by_label("Amount")).to_be_focused()
-        expect(page.get_by_label("Method")).to_have_value('"voucher"')
+        expect(page.get_by_label("Method")).to_have_value("voucher")
     assert rt.get("r").state == "review"
     page.get_by_label("Amount").fill("90")
     page.keyboard.press("Enter")

@@ -65,7 +65,7 @@ def test_untouched_fields_keep_their_defaults():
 
 
 def test_what_is_typed_arrives_typed_and_what_is_emptied_arrives_empty():
-    typed = {"size": "2", "gift": "true", "due": "2030-01-31", "tags": "a\n\n b\n", "address": '{"street": "Elm"}'}
+    typed = {"size": "2", "gift": "Yes", "due": "2030-01-31", "tags": "a\n\n b\n", "address": '{"street": "Elm"}'}
     assert ordered(howMany=" 007 ", note="", ceiling="", **typed) == {
         "count": 7,
         "size": 2,
@@ -88,12 +88,17 @@ def test_each_error_goes_to_its_field():
         "howMany": "Input should be less than or equal to 10.",
         "address": "address.street: Field required.",
     }
-    assert ordered(howMany="1", gift="true") == "A gift needs an address."
+    assert ordered(howMany="1", gift="Yes") == "A gift needs an address."
 
 
 @pytest.mark.parametrize("schema", [{"oneOf": [{"required": ["a"]}]}, {"additionalProperties": {"type": "integer"}}])
 def test_a_schema_that_has_no_plain_fields_takes_json(schema):
     assert Form(schema).fill({".": '{"a": 1}'}) == {"a": 1}
+
+
+def test_choices_that_would_look_alike_are_told_apart():
+    form = Form({"properties": {"a": {"enum": [1, "1"]}}})
+    assert [form.fill({".a": caption})["a"] for caption in form.fields[0].choices] == [1, "1"]
 
 
 WORDS = st.sampled_from(

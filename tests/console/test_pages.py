@@ -205,7 +205,7 @@ def test_a_step_is_resolved_by_choosing_its_transition(rt, client):
     ana = client()
     page = follow(ana, ana.get("run?id=l"), "Resolve turn")
     assert ana.press(str(page.url)).status_code == 422
-    ana.press(str(page.url), **{".output": '"done"'})
+    ana.press(str(page.url), **{".output": "done"})
     assert rt.resume("l").state == "done"
 
 

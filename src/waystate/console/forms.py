@@ -13,7 +13,7 @@ _HINTS = {"date": "As 2030-01-31.", "date-time": "As 2030-01-31T09:00:00Z.", "ti
 
 @dataclass
 class Field:
-    """One input. A `name` of None stands for all the arguments. `choices` maps JSON text to its caption."""
+    """One input. A `name` of None stands for all the arguments. `choices` maps each caption to its value."""
 
     name: str | None
     kind: Literal["line", "text", "integer", "number", "choice", "lines", "json"]
@@ -21,7 +21,7 @@ class Field:
     help: str = ""
     required: bool = False
     nullable: bool = False
-    choices: Mapping[str, str] = field(default_factory=dict)
+    choices: Mapping[str, Json] = field(default_factory=dict)
     default: str = ""
     typed: str = ""
     error: str = ""
@@ -36,6 +36,8 @@ class Field:
                 return [line.strip() for line in text.split("\n") if line.strip()]
             case "choice" if self.typed not in self.choices:
                 raise ValueError("Choose one of these.")
+            case "choice":
+                return self.choices[self.typed]
             case "integer" if not re.fullmatch(r"[+-]?[0-9]{1,4000}", text):
                 raise ValueError("Enter a whole number.")
             case "integer" | "number":
@@ -142,7 +144,9 @@ def _field(name: str, given: Json, root: Json, required: bool) -> Field:
     items, _ = _plain(schema.get("items"), root)
     made.default = "" if default is None else dumps(default)
     if isinstance(options, list):
-        made.kind, made.choices = "choice", {dumps(each): _caption(each) for each in options}
+        caption = _caption if len({_caption(each) for each in options}) == len(options) else dumps
+        made.kind, made.choices = "choice", {caption(each): each for each in options}
+        made.default = made.default and caption(default)
     elif kind == "string":
         short = schema.keys() & {"format", "pattern"} or _at_most(schema.get("maxLength"), 120)
         made.kind, made.default = "line" if short else "text", default if isinstance(default, str) else ""
@@ -166,4 +170,4 @@ def _at_most(limit: Json, most: int) -> bool:
 def _caption(option: Json) -> str:
     if isinstance(option, bool):
         return "Yes" if option else "No"
-    return option if isinstance(option, str) else dumps(option)
+    return option if isinstance(option, str) and option.strip() and option.isprintable() else dumps(option)

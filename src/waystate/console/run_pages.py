@@ -19,7 +19,7 @@ from waystate.machine import diagram
 from waystate.machine.entry import VERSIONED, Entry
 from waystate.machine.run import Run, Task
 from waystate.values.errors import Refused
-from waystate.values.patch import _differences
+from waystate.values.patch import differing
 from waystate.values.strict import Json, dumps, loads, spell
 
 # What the timeline tells unless it is asked for every entry: all but the bookkeeping.
@@ -109,7 +109,7 @@ def version(visit: Visit) -> Response:
     seen = visit.run(number)
     before = visit.run(number - 1).run if number else None
     (sealed,) = visit.store.entries(seen.run.id, before.seq if before else 0, 1, VERSIONED if before else ())
-    changed = list(islice(_differences(before._context, seen.run._context, ()), _PAGE + 1)) if before else []
+    changed = list(islice(differing(before._context, seen.run._context, ()), _PAGE + 1)) if before else []
     return visit.render(
         "version",
         seen=seen,

@@ -142,10 +142,11 @@ def splice(path: Path, length: int, start: int, count: int, values: list[Json]) 
 
 def differences(old: Json, new: Json) -> dict[str, tuple[Json, Json]]:
     """`{path: (old, new)}` for people to read, with None for an absent side."""
-    return {spell(path): (was, now) for path, was, now in _differences(old, new, ())}
+    return {spell(path): (was, now) for path, was, now in differing(old, new, ())}
 
 
-def _differences(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json, Json]]:
+def differing(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json, Json]]:
+    """The same as (path, old, new), found as they are asked for."""
     if old is new:
         return
     if type(old) is list and type(new) is list:
@@ -153,7 +154,7 @@ def _differences(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json,
     if type(old) is dict and type(new) is dict:
         for key in {**old, **new}:
             if key in old and key in new:
-                yield from _differences(old[key], new[key], (*path, key))
+                yield from differing(old[key], new[key], (*path, key))
             else:
                 yield (*path, key), old.get(key), new.get(key)
     elif type(old) is not type(new) or old != new:
