@@ -121,7 +121,7 @@ class _Reader:
             raise self._fatal(bodies[1][1], "A second YAML document starts here. Remove the '---', or use include.")
         if not bodies or not isinstance(bodies[0][0], Map):
             found = "is not a map of keys" if bodies else "is empty"
-            raise self._fatal((path, 1), f"The file {found}. Start it with 'workflows:' or 'proxy:'.")
+            raise self._fatal((path, 1), f"The file {found}. Write its entries as 'key: value'.")
         return bodies[0][0]
 
     def _place(self, event: Any) -> Place:
