@@ -226,6 +226,14 @@ def test_a_fast_branch_passes_a_slow_one_and_stops_at_a_failure(board):
     assert sorted(it.ran) == ["bad", "end", "fast", "slow", "top"]
 
 
+def test_looking_ahead_counts_toward_no_limit_and_is_no_task_of_the_run(board):
+    it = board(lambda step, change: None if change.item == "same" else "x", limits=Limits(tasks=4))
+    it.graph(top="", same=["top"], fast=["top"], end=["fast"], spared=["same"], far=["spared"])
+    assert it("tell", "top", message="go").stale == {}
+    assert "check end" in [entry.data.get("name") for entry in it.rt.history(it.id)]
+    assert [(task.name, task.parent) for task in it.run.tasks] == [("same", None), ("fast", None), ("end", None)]
+
+
 def test_what_an_operator_resolves_becomes_the_content(board):
     def act(step, change):
         if change.message:

@@ -126,6 +126,7 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
         if after:
             label, waits = f"check {name}"[:255], [handles[other] for other in after]
             handles[name] = owners.step.spawn(_CHECK, name, after=waits, optional=True, name=label)
+            attempt.spawner("spawn").spawns[-1]["internal"] = True
         else:
             handles[name] = _spawn(owners, name, optional=True)
     _mark(owners, stale, done if chosen else list(owners.context["stale"]), [n for n in chosen if not chosen[n]])

@@ -152,7 +152,7 @@ def _began(run: RunState, entry: Entry, data: Json) -> None:
     if not task.counted:
         task.counted = True
         if task.parent:
-            run.tasks += 1
+            run.tasks += not task.internal
         elif not task.moving:
             run.steps += 1
     if "child" in data:

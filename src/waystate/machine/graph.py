@@ -29,6 +29,8 @@ class Node:
     refs: Sequence[tuple[Json, str]] = ()
     priority: float = 0
     optional = False
+    # Whether it only keeps the books, so that no limit applies to it and `run.tasks` leaves it out.
+    internal = False
     spawned: Sequence[str] = ()
     returned = False
     output: Json = None

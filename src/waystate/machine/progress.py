@@ -170,7 +170,7 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
     new = not task.counted
     short = shortfall(scope, is_step and new, new and bool(task.parent), is_step and bool(state.own), work)
     # Under soft limits the steps only keep the books, and must be able to record that a limit was reached.
-    if short and not (is_step and workflow.soft_limits):
+    if short and not (task.internal or (is_step and workflow.soft_limits)):
         error = {**short.error, "task": task.id}
         if short.may_pass:
             return []

@@ -187,6 +187,7 @@ def task_views(
     run_id: str, nodes: Sequence[Node], definition: Definition, workflows: Mapping[str, Definition]
 ) -> list[Task]:
     """The views of a run's shown tasks."""
+    nodes = [task for task in nodes if not task.internal]
     by_id = {task.id: task for task in nodes}
 
     def one(task: Node) -> Task:
