@@ -15,7 +15,6 @@ from waystate.machine.prover import Move, prove
 from waystate.machine.svg import svg
 from waystate.machine.workflow import Transition, Workflow, compiled
 from waystate.values.errors import WaystateError
-from waystate.values.strict import loads
 
 AWKWARD = [
     *("<script>alert(1)</script>", 'say "no"', "back\\", "\\N \\G \\l \\n", "&amp;lt; &#45; &", "a|b {c}", "]]> -->"),
@@ -105,7 +104,7 @@ def test_each_branch_is_an_arrow_of_its_own():
 
 
 def test_a_stored_shape_draws_like_its_definition():
-    assert dot(from_shape(loads(post().shape))) == dot(post())
+    assert dot(from_shape(post().shape)) == dot(post())
 
 
 def test_mermaid_draws_and_marks_the_same_arrows():

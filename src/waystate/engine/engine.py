@@ -28,7 +28,7 @@ from waystate.machine.state import RunState
 from waystate.machine.workflow import Workflow, compiled
 from waystate.values.errors import DefinitionError, Refused, StoreError, WaystateError
 from waystate.values.patch import patched
-from waystate.values.strict import loads, printable
+from waystate.values.strict import printable
 
 if TYPE_CHECKING:
     from waystate.engine.attempt import Attempt
@@ -142,7 +142,7 @@ class Engine:
         """A definition that can be read, drawn and proved."""
         if digest not in self._shapes:
             try:
-                self._shapes[digest] = from_shape(loads(self.store.shape(digest) or ""))
+                self._shapes[digest] = from_shape(self.store.shape(digest) or "")
             except (ValueError, LookupError, TypeError):
                 raise StoreError("STORE_CORRUPT", f"The definition {digest} is missing or damaged.") from None
         return self._shapes[digest]

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from waystate.machine.codec import OBJECT, Codec
 from waystate.machine.policy import Limits
 from waystate.machine.work import Work
-from waystate.values.strict import Json, dumps, fingerprint
+from waystate.values.strict import Json, dumps, fingerprint, loads
 
 Guard: TypeAlias = Callable[[Any], object]
 
@@ -198,8 +198,9 @@ def _absent(step: object) -> None:
     raise LookupError("A stored shape has no code.")
 
 
-def from_shape(shape: Json) -> Definition:
-    """A definition that can be read, drawn and proved, but not run."""
+def from_shape(text: str) -> Definition:
+    """A definition that can be read, drawn and proved, but not run. It keeps the shape, and so the digest."""
+    shape = loads(text)
 
     def edge(name: str, stored: Json) -> Edge:
         arguments = Codec(dict[str, Any])
@@ -219,10 +220,12 @@ def from_shape(shape: Json) -> Definition:
         step = Work(name, _absent) if stored["step"] else None
         return State(name, edges, stored["terminal"], stored["goal"], step, stored["on_error"], about=stored["about"])
 
-    return Definition(
+    definition = Definition(
         **{key: shape[key] for key in ("name", "version", "initial", "internal", "about", "soft_limits", "forkable")},
         states={name: state(name, stored) for name, stored in shape["states"].items()},
         rules=tuple(Rule(**rule) for rule in shape["rules"]),
         limits=Limits(**shape["limits"]),
         deadline=shape["deadline"] and Deadline(**shape["deadline"]),
     )
+    vars(definition)["shape"] = text
+    return definition
