@@ -289,6 +289,22 @@ def test_any_other_overlap_fails_the_later_task_and_keeps_its_work(plain, one, o
     assert failure.data["unmerged"]["patch"]
 
 
+def test_tasks_that_both_create_a_list_are_told_to_create_it_first(plain):
+    rt = plain(meeting([lambda context: context.setdefault("notes", []).append("x")] * 2, context=None))
+    run = rt.start("flow")
+    assert (run.error.code, "create it before" in run.error.message) == ("WRITE_CONFLICT", True)
+    assert rt.retry(run.id).context == rt.start("flow", {"notes": []}).context == {"notes": ["x", "x"]}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_change_never_lands_on_another_item_of_a_list_that_was_sorted_meanwhile(plain, order):
+    changes = [lambda c: c["bills"].sort(key=lambda bill: bill["to"]), lambda c: c["bills"][0].update(paid=True)]
+    rt = plain(meeting(changes[::order], context=None))
+    run = rt.start("flow", {"bills": [{"to": name, "paid": False} for name in ("zoe", "ana")]})
+    assert run.error.code == "WRITE_CONFLICT"
+    assert {"to": "ana", "paid": False} in run.context["bills"]
+
+
 def test_a_refused_call_in_the_middle_of_parallel_work_loses_no_write(plain, ledger, background):
     flow = graph(lambda step: [step.spawn("write", name) for name in "ab"], context=Notes)
 

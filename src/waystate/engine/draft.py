@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from waystate.engine.watch import Watch, boxes_in
 from waystate.machine.codec import ANY, Codec
-from waystate.values.patch import Op, Patch, align, diff, displaced, patched, splice
+from waystate.values.patch import Op, Patch, align, alike, diff, displaced, patched, splice
 from waystate.values.strict import SCALARS, Json, invalid, plain_key
 
 Place: TypeAlias = tuple[Any, ...]
@@ -188,8 +188,13 @@ class Draft:
             return True
         pairs, edits = align(old, new)
         clean = node.watch is not None and node.watch.clean()
+        own = {*map(id, old)} if node.inner else ()
         for was, now in pairs:
-            if new[now] is not old[was] or not (clean or parts[was] is None):
+            if parts[was] is not None and id(new[now]) in own and not alike(old[was], new[now]):
+                # An item that moved is written whole, or a parallel change at its old index would land on another.
+                self._forget(parts[was], above)
+                self._patch.append(["set", [*path, was], codec.encode(new[now], (*path, now))])
+            elif new[now] is not old[was] or not (clean or parts[was] is None):
                 self._compare(parts[was], old[was], new[now], codec, (*path, was), above)
         for start, count, fresh in edits:
             for part in parts[start : start + count]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from waystate.values.errors import WorkError
-from waystate.values.patch import Patch
+from waystate.values.patch import Op, Patch
 from waystate.values.strict import Json, plain, spell
 
 Place: TypeAlias = tuple[str | int, ...]
@@ -57,11 +57,16 @@ class Writes:
                 marks.append(self._touched.get(place))
             for mark in marks:
                 if mark and mark[0] > base:
-                    raise WorkError(
-                        "WRITE_CONFLICT",
-                        f"{writer} and {mark[1]} both changed '{spell(place)}' in parallel. Return the value, "
-                        "append to a list or use a key for each task (create the list or dict before spawning them), "
-                        "or mark a number with Adds.",
-                    )
+                    message = f"{writer} and {mark[1]} both changed '{spell(place)}' in parallel. {_advice(op)}"
+                    raise WorkError("WRITE_CONFLICT", message)
             merged.append(op)
         return merged
+
+
+def _advice(op: Op) -> str:
+    kind = type(op[2]) if op[0] == "set" else None
+    if kind is list or kind is dict:
+        return f"If they are all to add to this {kind.__name__}, create it before you spawn them."
+    if kind in (int, float):
+        return "If their changes are to add up, declare it as Annotated[int, Adds] in the context's model."
+    return "Let each return its value, append to a list, or write a key of its own."

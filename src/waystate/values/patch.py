@@ -107,14 +107,14 @@ def align(old: Sequence[Any], new: Sequence[Any]) -> tuple[list[tuple[int, int]]
     for a sliding window, also behind a fixed head.
     """
     shorter = min(len(old), len(new))
-    head = next((i for i in range(shorter) if not _alike(old[i], new[i])), shorter)
-    tail = next((i for i in range(shorter - head) if not _alike(old[-1 - i], new[-1 - i])), shorter - head)
+    head = next((i for i in range(shorter) if not alike(old[i], new[i])), shorter)
+    tail = next((i for i in range(shorter - head) if not alike(old[-1 - i], new[-1 - i])), shorter - head)
     old_end, new_end = len(old) - tail, len(new) - tail
     dropped = 0
     if head < new_end:
-        found = next((i for i in range(head + 1, old_end) if _alike(old[i], new[head])), None)
+        found = next((i for i in range(head + 1, old_end) if alike(old[i], new[head])), None)
         if found is not None and old_end - found <= new_end - head:
-            dropped = found - head if _alike(old[old_end - 1], new[head + old_end - found - 1]) else 0
+            dropped = found - head if alike(old[old_end - 1], new[head + old_end - found - 1]) else 0
     kept = min(old_end - head - dropped, new_end - head)
     pairs = [(i, i) for i in range(head)]
     pairs += [(head + dropped + i, head + i) for i in range(kept)]
@@ -128,7 +128,8 @@ def align(old: Sequence[Any], new: Sequence[Any]) -> tuple[list[tuple[int, int]]
     return pairs, edits
 
 
-def _alike(one: Any, other: Any) -> bool:
+def alike(one: Any, other: Any) -> bool:
+    """Whether two values are the same or equal."""
     try:
         return one is other or bool(one == other)
     except Exception:  # An array, say, whose comparison has no truth value. It is refused later, by path.
