@@ -294,3 +294,30 @@ def test_imported_tools_join_the_proxy_and_are_repeatable_by_their_hints(written
 def test_an_import_never_replaces_a_tool(written):
     with pytest.raises(DefinitionError, match=r"flow.yaml:\d+, and 'their_ping' of connection 'up'"):
         load_config(written(PROXY)).with_tools([tool("ping")])
+
+
+def scanned(**keys):
+    states = {
+        "draft": {"transitions": {"submit": {"target": "scan"}}},
+        "scan": {"onEnter": {"output": {"scanned": True}}, "transitions": {"ship": {"target": "shipped"}}},
+        "shipped": {"terminal": True},
+    }
+    rules = [{"reach": "shipped", "after": "scan"}]
+    return {"workflows": {"w": {"initialState": "draft", "states": states, "rules": rules, **keys}}}
+
+
+def test_a_migration_into_a_state_does_not_skip_its_entry_work(running):
+    running(scanned()).start("w", id="run")
+    rt = running(scanned(revision=2, migrations={"1": {"states": {"draft": "scan"}}}))
+    rt.resume("run")
+    assert rt.submit("run", "ship").context == {"scanned": True}
+
+
+def test_a_migration_out_of_a_failed_chain_lets_the_run_go_on(running):
+    def chain(**keys):
+        content = one_move({"actor": "deterministic", "target": "b", "guards": [{"kind": "role", "role": "x"}]}, **keys)
+        content["workflows"]["w"]["states"]["b"] = {"transitions": {"on": {"actor": "deterministic", "target": "z"}}}
+        return content
+
+    assert running(chain()).start("w", id="run").state == "a"
+    assert running(chain(revision=2, migrations={"1": {"states": {"a": "b"}}})).resume("run").state == "z"

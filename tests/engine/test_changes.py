@@ -1,12 +1,14 @@
 """Stored runs under changed definitions, and migrations."""
 
+import sqlite3
+from contextlib import closing
 from typing import Any
 
 import pytest
 from pydantic import BaseModel, create_model, field_validator
 
 from tests.engine.flows import ANA, idle, kinds, one_step, path, refused
-from waystate import Migration, Rule, Transition, Workflow
+from waystate import Migration, Rule, Runtime, Transition, Workflow
 
 Before = create_model("Order", customer=(str, ...))
 After = create_model("Order", customer_id=(str, ...))
@@ -129,6 +131,53 @@ def test_a_migration_keeps_a_renamed_steps_memory(plain):
     plain(counting("old")).start("flow", id="run")
     rt = plain(counting("new", version=2, migrations={1: Migration({"old": "new"})}))
     assert rt.submit("run", "again").memory == {"new": memory(visits=2)}
+
+
+def scanning(draft=idle, **options):
+    flow = Workflow("flow", **options)
+    flow.step(name="draft", to={"submit": Transition("scan", actor="agent")})(draft)
+    ways = {"ship": Transition("done", actor="agent"), "expire": Transition("done", after=60)}
+    flow.step(name="scan", to=ways)(lambda step: step.context.update(scanned=True))
+    flow.state("done", terminal=True)
+    return flow
+
+
+def test_a_run_that_a_migration_moves_enters_its_state_anew(plain, clock):
+    plain(scanning(), clock=clock).start("flow", id="run")
+    clock.advance(3600)
+    rt = plain(scanning(version=2, migrations={1: Migration({"draft": "scan"})}), clock=clock)
+    assert (rt.resume("run").state, rt.get("run").context) == ("scan", {"scanned": True})
+    clock.advance(60)
+    assert rt.resume("run").state == "done"
+
+
+def test_a_run_with_open_tasks_is_not_moved_past_a_step(plain):
+    def draft(step):
+        step.spawn("orders", {"customer": "acme"})
+
+    plain(scanning(draft), orders()).start("flow", id="run")
+    rt = plain(scanning(draft, version=2, migrations={1: Migration({"draft": "scan"})}), orders())
+    with refused("DEFINITION_CHANGED", "would be skipped"):
+        rt.resume("run")
+
+
+def test_a_run_that_nothing_could_move_on_is_stranded(plain):
+    plain(scanning()).start("flow", id="run")
+    flow = Workflow("flow")
+    flow.step(name="draft", to="done")(idle)
+    flow.state("done", terminal=True)
+    assert "has already run" in plain(flow).migrate(flow, dry_run=True).refused["run"]
+
+
+def test_a_damaged_run_does_not_stop_the_others_from_being_migrated(tmp_path):
+    with Runtime(tmp_path / "runs.db", [orders()]) as rt:
+        for name in ("one", "two", "three"):
+            rt.start("orders", {"customer": name}, id=name)
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db, db:
+        db.execute("""UPDATE entries SET data = replace(data, '"two"', '"2"')""")
+    with Runtime(tmp_path / "runs.db", [orders(After, version=2, migrations={1: RENAME})]) as rt:
+        outcome = rt.migrate("orders")
+    assert (sorted(outcome.migrated), list(outcome.refused)) == (["one", "three"], ["two"])
 
 
 def test_no_migration_carries_a_run_past_a_rule(plain, ledger):

@@ -211,8 +211,9 @@ def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
         task.failures += 1
     if "final" in data:
         run.graph.end(task, "failed", entry.time)
-        if "fatal" in task.error:
-            run.fatal = run.fatal or task.error
+        # An unknown outcome goes before a limit, or whoever raises the limit would repeat it unawares.
+        if "fatal" in task.error and (run.fatal is None or run.fatal["code"] == "LIMIT_REACHED"):
+            run.fatal = task.error
         _close_work(run, entry.time)
         return
     if "fallback" in data:
@@ -304,7 +305,10 @@ def _redefined(run: RunState, entry: Entry, data: Json) -> None:
             run.entered_by = (renamed.get(run.entered_by[0], run.entered_by[0]), run.entered_by[1])
     for name, patch in data.get("memories", _NONE).items():
         run.memory[name].apply(patch)
-    if "shape" in data:
+    if "entered" in data:
+        run.entered_by, run.arguments, run.actor, run.caught = (), None, SYSTEM, None
+        _enter(run, run.state, entry.time, data)
+    elif "shape" in data:
         _open(run, data)
 
 

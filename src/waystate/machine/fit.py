@@ -41,7 +41,7 @@ def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> 
 
 
 def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
-    context, name = run.context.freeze(), run.state
+    context, name, moved = run.context.freeze(), run.state, False
     changes: list[Json] = []
     memories = {state: state for state in run.memory}
     names = set(scope.lineage[0][0].states)
@@ -50,15 +50,18 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
         if migration is not None:
             after = _migrated(migration, version, context)
             same = _renames(migration, names, workflow)
+            # Only a state that gives up its name for a new one goes on with its visit.
+            if (new := migration.states.get(name, name)) != name:
+                moved |= name in workflow.states or new in names
             names = {migration.states.get(each, each) for each in names}
             changes.append({"revision": version + 1, "states": dict(migration.states), "renamed": same})
             changes[-1]["patch"] = diff(context, after)
-            context, name = after, migration.states.get(name, name)
+            context, name = after, new
             memories = {old: migration.states.get(new, new) for old, new in memories.items()}
     state = workflow.states.get(name)
     if state is None:
         raise _Misfit(f"Its state {name!r} is gone.")
-    _check_work(workflow, run, state)
+    _check_work(workflow, run, state, moved)
     if workflow.rules:
         from waystate.machine.prover import past_problem
 
@@ -67,7 +70,7 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
             raise _Misfit(problem)
     kind = "migrated" if changes else "redefined"
     last = changes.pop() if changes else {"patch": []}
-    last |= {"revision": workflow.version, "shape": workflow.digest, **_standing(run, state)}
+    last |= {"revision": workflow.version, "shape": workflow.digest, **_standing(run, state, moved, scope.now)}
     last["patch"] += diff(context, fitted(workflow.context, workflow.refit(context) if workflow.refit else context))
     for old, new in memories.items():
         codec = workflow.states[new].memory if new in workflow.states else None
@@ -120,8 +123,12 @@ def _dropped(old: Json, new: Json, path: Path) -> Iterator[Path]:
             yield from _dropped(value, new[index], (*path, index)) if index < len(new) else [(*path, index)]
 
 
-def _check_work(workflow: Definition, run: RunState, state: State) -> None:
+def _check_work(workflow: Definition, run: RunState, state: State, moved: bool) -> None:
     work, move = run.work, run.move
+    if moved and state.step is not None and (move is not None or (work is not None and work.returned)):
+        raise _Misfit(f"Its work in {run.state!r} is still open, so the step of {state.name!r} would be skipped.")
+    if work is None and move is None and run.stepped and not moved and 0 < len(state.own) == len(state.edges):
+        raise _Misfit(f"Only its step can leave {state.name!r}, and that has already run.")
     if work is not None and not work.returned and state.step is None:
         raise _Misfit(f"The step of {state.name!r} is open, and gone.")
     if work is not None and work.held is not None and work.held not in state.own:
@@ -138,15 +145,18 @@ def _check_work(workflow: Definition, run: RunState, state: State) -> None:
             raise _Misfit(f"Its task {task.work!r} is open, and gone.")
 
 
-def _standing(run: RunState, state: State) -> Json:
+def _standing(run: RunState, state: State, moved: bool, now: float) -> Json:
     """What the visit now has: its old deadlines, and any timer, step or end that the state has gained."""
-    timers = {name: run.timers.get(name, run.entered + delay) for name, delay in state.timers.items()}
     idle = run.work is None and run.move is None
+    anew = moved and idle
+    since = now if anew else run.entered
+    gained = idle and not run.stepped and (bool(state.own) or state.name != run.state)
     flags = {
-        "timers": timers,
+        "entered": anew,
+        "timers": {name: run.timers.get(name, since + delay) for name, delay in state.timers.items()},
         "terminal": state.terminal,
-        "step": state.step is not None and bool(state.own) and idle and not run.stepped,
-        "chain": state.chains and not run.stalled,
+        "step": state.step is not None and (anew or gained),
+        "chain": state.chains and (anew or not run.stalled),
     }
     return {name: value for name, value in flags.items() if value}
 
