@@ -61,6 +61,27 @@ def test_line_endings_encoding_and_mode_survive_an_edit(root, encoding, newline)
     assert (root / "a.html").stat().st_mode & 0o777 == 0o751
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a\r\nb\nc\r\n", "a\r\nB\nc\r\n"),
+        ("a\r\nb\nc\r\nend", "new\r\na\r\nb\nc\r\nend\r\nmore"),
+        ("a\r\nb\nc\r\nd\n", "d\nb\na\r\n"),
+        ("x\r\nx\nx\r\nx\n", "y\r\nx\nx\r\nx\n"),
+        ("1\n}\r\n\na\n}\n\r\n2\n", "one\n\na\n}\n\r\ntwo\n"),
+        ("a\r\r\nb\r\r\n", "A\r\r\nb\r\r\n"),
+        ("a\r\nb\n", "c"),
+    ],
+)
+def test_where_line_endings_are_mixed_each_line_keeps_its_own(root, encoding, before, after):
+    with Runtime(":memory:", [website(root)]) as rt:
+        opened(rt, root, {"a.css": before.encode(encoding)})
+        rt.submit("site", "tell", {"item": "a.css", "message": after.replace("\r", "")})
+        assert rt.submit("site", "changed", {"item": "a.css"}).context.items["a.css"].runs == 1
+    assert (root / "a.css").read_bytes() == after.encode(encoding)
+
+
 @pytest.mark.parametrize(
     ("item", "code"),
     [

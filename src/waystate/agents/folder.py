@@ -5,11 +5,14 @@ import posixpath
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
+from operator import eq
 
 from waystate.values.errors import WaystateError
-from waystate.values.text import FilePath, Form, decode_with_form, read_bytes, write_atomically
+from waystate.values.text import FilePath, decode, decode_with_form, read_bytes, write_atomically
 
 # An owner's entry holds the old text, the new and its output, and must stay within the journal's limit.
 _LARGEST = 4 * 2**20
@@ -38,20 +41,20 @@ class Folder:
             raise WaystateError("OUTSIDE_ROOT", f"{name!r} leads through a symbolic link. Items are real files.")
         return path
 
-    def read(self, name: str) -> tuple[str | None, Form]:
-        """An item's text, or None if there is no such file, and how it is saved."""
+    def read(self, name: str) -> tuple[str | None, bytes]:
+        """An item's text, or None if there is no such file, and the bytes that it is saved as."""
         path = self.path(name)
         with suppress(OSError):  # Reading it then says what is wrong.
             try:
                 found = os.stat(path)
             except FileNotFoundError:
-                return None, Form()
+                return None, b""
             if not stat.S_ISREG(found.st_mode):
                 raise WaystateError("NOT_TEXT", f"{name!r} is a folder or a device. Items are text files.")
             if found.st_size > _LARGEST:
                 raise _too_large(name)
-        text, form = decode_with_form(read_bytes(path), name)
-        return self.text(name, text), form
+        data = read_bytes(path)
+        return self.text(name, decode(data, name)), data
 
     @staticmethod
     def text(name: str, content: str) -> str:
@@ -80,12 +83,47 @@ class Folder:
                     held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
             yield
 
-    def write(self, name: str, text: str, form: Form) -> None:
-        """Replace or create an item's file, atomically."""
+    def write(self, name: str, text: str, old: bytes) -> None:
+        """Replace or create an item's file, atomically, and in the form of the `old` one."""
         path = self.path(name)
         with suppress(OSError):  # Writing then says what is wrong.
             os.makedirs(os.path.dirname(path), exist_ok=True)
-        write_atomically(path, form.encode(text))
+        write_atomically(path, _saved_like(old, text))
+
+
+def _saved_like(old: bytes, text: str) -> bytes:
+    """Where line endings are mixed, a line keeps its own, and an added line gets the commoner one."""
+    form = decode_with_form(old)[1]
+    ended = old.decode(form.encoding).lstrip("\ufeff").split("\n")[:-1]
+    before = [line.rstrip("\r") for line in ended]
+    endings = [whole[len(line) :] + "\n" for whole, line in zip(ended, before, strict=True)]
+    if set(endings) <= {form.newline}:
+        return form.encode(text)
+    *after, last = text.split("\n")
+    kept = dict(zip(_identities(before, after), endings, strict=True))
+    lines = (line + kept.get(key, form.newline) for line, key in zip(after, _identities(after, before), strict=True))
+    return "".join(["\ufeff" * form.bom, *lines, last]).encode(form.encoding)
+
+
+def _identities(lines: list[str], others: list[str]) -> Iterator[Hashable]:
+    """A key for each line, which the same line has in the other version. Unlike a diff, this takes linear time.
+
+    Between the start and the end that both share, a line is known by the last one that each version has exactly once,
+    by its text unless that was changed, and by how many such came before it.
+    """
+    start = sum(takewhile(bool, map(eq, lines, others)))
+    end = sum(takewhile(bool, map(eq, reversed(lines[start:]), reversed(others[start:]))))
+    middle = lines[start : len(lines) - end]
+    ours, theirs, seen = Counter(middle), Counter(others[start : len(others) - end]), Counter[Hashable]()
+    landmark = None
+    yield from range(start)
+    for line in middle:
+        if ours[line] == theirs[line] == 1:
+            landmark = line
+        kind = landmark, line if line in theirs else None
+        seen[kind] += 1
+        yield kind, seen[kind]
+    yield from range(-end, 0)
 
 
 def _too_large(name: str) -> WaystateError:

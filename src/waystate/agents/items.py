@@ -209,11 +209,11 @@ class Items(Owners):
                 ledger = self._ledger(name)
                 self._depend(name, list(dict.fromkeys([*ledger["declared"], *ledger["linked"]])))
 
-    def show(self, stale: Mapping[str, str | None], starting: list[str]) -> None:
+    def show(self, stale: Mapping[str, str | None], last: bool) -> None:
         for name, reason in stale.items():
             if self.record(name) is not None:
                 self.put(("items", name, "stale"), reason)
-        for name, contents in [] if starting else list(self.context["past"].items()):
+        for name, contents in list(self.context["past"].items()) if last else []:
             ledgers = [self._ledger(other) for other in (name, *self.dependents(name)) if self.record(other)]
             needed = {each["seen"].get(name) for ledger in ledgers for each in (ledger, ledger["unsaved"]) if each}
             kept = {key: text for key, text in contents.items() if key in needed and key != self._digest(name)}
@@ -231,14 +231,14 @@ class Items(Owners):
 
     def _save(self, folder: Folder, name: str) -> None:
         """Write the committed content. After a crash it may be there already; and an edit from outside stands."""
-        record, (found, form) = self.record(name), folder.read(name)
+        record, (found, data) = self.record(name), folder.read(name)
         if found != record["content"]:
             if found is None and record["ledger"]["saved"] is not None:
                 raise _gone(name)
             if found is not None and digest(found) != record["ledger"]["saved"]:
                 self._take(name, found)
                 raise _overtaken(name)
-            folder.write(name, record["content"], form)
+            folder.write(name, record["content"], data)
         self.note(name, saved=self._digest(name), unsaved=None)
 
     def _take(self, name: str, found: str) -> None:

@@ -110,8 +110,8 @@ class Owners(ABC):
         """Do what follows from a committed change, while no owner runs. An error makes the owner stale."""
 
     @abstractmethod
-    def show(self, stale: Mapping[str, str | None], starting: list[str]) -> None:
-        """Bring the bookkeeping up to date: whose staleness changed, and who starts now. Nobody does at the end."""
+    def show(self, stale: Mapping[str, str | None], last: bool) -> None:
+        """Bring the bookkeeping up to date: whose staleness changed, and whether no owner is left to run."""
 
 
 class OwnerStep(Step):

@@ -129,7 +129,7 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
             attempt.spawner("spawn").spawns[-1]["internal"] = True
         else:
             handles[name] = _spawn(owners, name, optional=True)
-    _mark(owners, stale, done if chosen else list(owners.context["stale"]), [n for n in chosen if not chosen[n]])
+    _mark(owners, stale, done if chosen else list(owners.context["stale"]), last=not chosen)
     if not chosen:
         progress.runs, progress.failed = {}, {}
     return bool(chosen)
@@ -175,9 +175,9 @@ def _stale(owners: Owners, failed: Mapping[str, str]) -> dict[str, str]:
     return stale
 
 
-def _mark(owners: Owners, stale: Mapping[str, str], fresh: list[str], starting: list[str]) -> None:
+def _mark(owners: Owners, stale: Mapping[str, str], fresh: list[str], last: bool) -> None:
     before = owners.context["stale"]
     changes: dict[str, str | None] = {name: None for name in fresh if name in before and name not in stale}
     changes |= {name: reason for name, reason in stale.items() if before.get(name) != reason}
     owners.write([["set", ["stale", name], why] if why else ["del", ["stale", name]] for name, why in changes.items()])
-    owners.show(changes, starting)
+    owners.show(changes, last)

@@ -172,16 +172,13 @@ class Agents(Owners):
         self.note(name, seen=fingerprint(self._given(name)), recompile=None)
         self.put(("agents", name, "status"), "done")
         self.write([["append", ["agent_execution_order"], [name]]])
-        if self.context["active_agent"] == name:
-            self.put(("active_agent",), None)
 
     def settle(self, name: str) -> None:
         """An output has no effect outside the run."""
 
-    def show(self, stale: Mapping[str, str | None], starting: list[str]) -> None:
+    def show(self, stale: Mapping[str, str | None], last: bool) -> None:
         for name in self.members:
             status = "stale" if name in self.context["stale"] else "pending" if self.is_due(name) else "done"
             self.put(("agents", name, "status"), status)
-        self.put(("active_agent",), starting[0] if starting else None)
         self.put(("agents_needing_recompile",), _needing(self.context["agents"]))
         self.put(("recompile_count",), len(self.context["recompile_history"]))
