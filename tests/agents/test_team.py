@@ -4,6 +4,7 @@ from threading import Barrier, Event
 import pytest
 from pydantic import BaseModel, ConfigDict
 
+from tests.services import wait_until
 from waystate import DefinitionError, Limits, Migration, MultiAgentState, Refused, Retry, Runtime, Step, Team, Workflow
 from waystate.values.errors import WorkError
 
@@ -151,6 +152,25 @@ def test_the_active_agent_is_the_one_that_runs():
 
     with Runtime(":memory:", [team]) as rt:
         assert rt.start(team).context.agent_outputs == {"first": "first", "second": "second"}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_agent_that_has_ended_is_not_the_active_one_while_another_runs(fails):
+    team = Team("pair")
+
+    @team.agent
+    def quick(step) -> str:
+        assert not fails
+        return "done"
+
+    @team.agent
+    def slow(step) -> str:
+        wait_until(lambda: rt.get(step.run_id).tasks[0].status in ("completed", "failed"))
+        return rt.get(step.run_id).context.active_agent
+
+    with Runtime(":memory:", [team]) as rt:
+        state = rt.start(team).context
+    assert (state.slow, state.active_agent) == ("slow", None)
 
 
 def test_an_agent_sees_no_context_and_cannot_store_an_invalid_output():
@@ -413,6 +433,22 @@ def test_a_projection_reaches_into_lists_and_hides_their_other_fields():
     with Runtime(":memory:", [team]) as rt:
         rt.submit(rt.start(team, {"topic": "a"}).id, "update", {"input": {"topic": "b"}})
     assert seen == [{"all": [Count(words=1)]}]
+
+
+def test_a_projection_reaches_into_each_place_of_a_tuple():
+    team = Team("paired", input=Brief)
+
+    @team.agent
+    def pair(step, input) -> tuple[str, Analysis]:
+        return "one", Analysis(words=1, source=input.topic)
+
+    @team.agent
+    def reader(step, pair: tuple[str, Count]) -> int:
+        return pair[1].words
+
+    with Runtime(":memory:", [team]) as rt:
+        state = rt.submit(rt.start(team, {"topic": "a"}).id, "update", {"input": {"topic": "b"}}).context
+    assert (state.reader, state.agent_execution_order) == (1, ["pair"])
 
 
 @pytest.mark.parametrize("seed", range(12))

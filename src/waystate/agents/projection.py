@@ -69,6 +69,8 @@ def projected(stored: Json, target: Any) -> Json:
     inner = get_args(kind)
     if type(stored) is list and (len(inner) == 1 or ... in inner):
         return [projected(each, inner[0]) for each in stored]
+    if type(stored) is list and len(inner) == len(stored):
+        return list(map(projected, stored, inner))
     if type(stored) is dict and len(inner) == 2:
         return {key: projected(each, inner[1]) for key, each in stored.items()}
     return stored

@@ -122,7 +122,12 @@ class Team(Workflow):
             definition,
             states={**definition.states, "ready": replace(ready, edges=edges)},
             context=context,
-            about={"kind": "team", "agents": signatures, "inputSchema": self._input.schema},
+            about={
+                "kind": "team",
+                "agents": signatures,
+                "inputSchema": self._input.schema,
+                "activeField": "active_agent",
+            },
             opening=opening,
             refit=partial(refitted, members),
         )

@@ -148,7 +148,10 @@ def view(
     nodes = [copy(task) for task in run.shown] if run.shown_root in graph.tasks else run.shown
     edges = [] if error else offered(place, run)
     used = {"steps": run.steps - run.since[0], "tasks": run.tasks - run.since[1], "transitions": run.transitions}
-    exact = run.shape == definition.digest
+    exact, context = run.shape == definition.digest, run.context.freeze()
+    if graph.tasks and "activeField" in definition.about:  # Tasks that run together could not keep a stored one true.
+        active = (task.name for task in nodes if task.status in ("running", "waiting") and not task.internal)
+        context = context | {definition.about["activeField"]: next(active, None)}
     return Run(
         run.id,
         run.workflow,
@@ -165,7 +168,7 @@ def view(
         place.goal if place else None,
         datetime.fromtimestamp(run.created, UTC),
         datetime.fromtimestamp(run.updated, UTC),
-        run.context.freeze(),
+        context,
         {name: document.freeze() for name, document in run.memory.items()},
         Facts(definition, workflows, exact, edges, nodes, run.timers, run.entered, run.input, used),
     )
