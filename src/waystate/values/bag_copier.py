@@ -5,7 +5,6 @@ Those that sit still are compared a batch at a time, without a line of Python fo
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import chain
 from operator import is_
 from typing import Any, NoReturn
@@ -156,12 +155,11 @@ class Copier:
         if isinstance(live, dict):
             shadow = _Shadow(live, dict(live.items()))
             shadow.copy = {plain_key(name, path): self._part(shadow, item, path, name) for name, item in live.items()}
-        elif old and len(path) + old.height <= MAX_DEPTH and _only_grew(old):
-            kept = len(old.shallow)
+        elif old and len(path) + old.height <= MAX_DEPTH and _catch_up(old):
+            kept = len(old.copy)
             shadow = _Shadow(live, old.shallow)
             shadow.children, shadow.height, shadow.only_text = old.children, old.height, old.only_text
             shadow.copy = old.copy + [self._part(shadow, live[at], path, at) for at in range(kept, len(live))]
-            shadow.shallow += live[kept:]
             self._grown_from[id(shadow.copy)] = old.copy
         else:
             shadow = _Shadow(live, list(live))
@@ -213,10 +211,11 @@ class Copier:
         self._loose, self._fresh, self._stale, self._changed_within = self._fresh, [], {}, set()
 
 
-def _only_grew(old: _Shadow) -> bool:
-    """Whether a list still begins with all that it held."""
+def _catch_up(old: _Shadow) -> bool:
+    """Give a list's shallow copy the items past its end, and say whether those were the only change."""
     live, shallow = old.live, old.shallow
-    if old.only_text:
-        with suppress(Exception):
-            return bool(live[: len(shallow)] == shallow)
-    return len(live) >= len(shallow) and all(map(is_, live, shallow))
+    shallow += live[len(shallow) :]
+    try:
+        return bool(live == shallow) if old.only_text else len(live) == len(shallow) and all(map(is_, live, shallow))
+    except Exception:  # As in `_Batch.intact`.
+        return False

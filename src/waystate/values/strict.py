@@ -76,6 +76,8 @@ def plain(value: object, path: Path = (), convert: Callable[[Any, Path], Any] | 
 
 def plain_key(key: object, path: Path) -> str:
     """`key` as the key of a JSON object."""
+    if type(key) is str and key.isascii():
+        return key
     if not isinstance(key, str):
         raise invalid(path, f"its key {key!r} is not a string, and would come back as one.")
     text: str = plain(key, path)
