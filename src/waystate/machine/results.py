@@ -101,6 +101,11 @@ def fail(workflow: Definition, run: RunState, failure: Fail, scope: Scope) -> li
         data["final"] = True
     elif error["code"] == "OUTCOME_UNKNOWN" or (failure.timed_out and not work.repeatable):
         data |= _unknown(workflow, task, error)
+    elif error["code"] == "LIMIT_REACHED":
+        # As when it is found before work starts: a caller is refused, an owner goes stale, and any other run fails.
+        data["final"] = True
+        if not (workflow.soft_limits or (task.claim is not None and task.claim["via"] == "caller")):
+            error["fatal"] = True
     elif isinstance(raised, work.retry.on) and task.failures + task.crashes + 1 < work.retry.attempts:
         if wait := pause(work.retry, task.failures + 1, seconds(error.get("details", {}).get("retryAfter")) or 0):
             data["retry_at"] = scope.now + wait
@@ -188,6 +193,7 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
         cause |= {"message": "It ran out of time.", "details": {"errorClass": "timeout"}}
     message = _shortened(f"Child run {child.id} did not complete. {cause['message']}", _LONGEST_MESSAGE)
     error = {key: value for key, value in cause.items() if key != "fatal"} | {"message": message, "task": task.id}
-    if "fatal" in cause or (cause["code"] == "LIMIT_REACHED" and not workflow.soft_limits):
+    fatal = not workflow.soft_limits if cause["code"] == "LIMIT_REACHED" else "fatal" in cause
+    if fatal:
         error["fatal"] = True
     return [run.entry(now, "attempt_failed", data | {"error": error, "final": True})]
