@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from waystate.engine.arguments import wrong
 from waystate.engine.engine import Engine
 from waystate.values.errors import WaystateError
 
@@ -16,6 +17,10 @@ def instrument(tracer_provider: "TracerProvider | None" = None, content: bool = 
 
     Prompts, replies and error messages are left out, unless `content` is true.
     """
+    if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+        raise wrong("tracer_provider", "a TracerProvider", tracer_provider)
+    if not isinstance(content, bool):  # "false", from a variable, would send every prompt.
+        raise wrong("content", "True or False", content)
     try:
         from waystate.engine.tracing import Spans
     except ImportError as error:

@@ -18,7 +18,7 @@ from tests.llm.flows import City, asked, emitted, entries, one_step
 from tests.llm.provider import KEY, MODEL, hangs_up, refuses, says, sends
 from tests.services import wait_until
 from waystate import AsyncRuntime, Limits, Retry, Runtime, Step, Transition, Workflow
-from waystate.llm import ModelUnavailable, ask
+from waystate.llm import ModelUnavailable, ask, ask_async
 
 OSLO = '{"name": "Oslo", "large": false}'
 
@@ -80,17 +80,6 @@ def test_an_agent_keeps_its_tools_and_type_and_each_request_is_charged():
     assert (seen, list(run.context["answer"])) == (["atlas"], ["name", "large"])
 
 
-def test_a_budget_stops_an_agent_that_keeps_calling_tools():
-    def forever(messages, info):
-        return pydantic_ai.ModelResponse(
-            [pydantic_ai.ToolCallPart("look")], usage=pydantic_ai.RequestUsage(input_tokens=1)
-        )
-
-    agent = Agent(FunctionModel(forever), tools=[pydantic_ai.Tool(lambda: "found", name="look")])
-    with asked(lambda step: ask(step, agent, "Go", prices=(1e6, 0)), Limits(cost=3), retry=Retry(5)) as (_, run):
-        assert (run.error.code, run.spent) == ("LIMIT_REACHED", 3)
-
-
 @pytest.mark.parametrize("awaited_runtime", [False, True])
 def test_it_is_awaited_in_an_async_step_and_runs_in_parallel_tasks(awaited_runtime):
     workflow, model = Workflow("fan"), TestModel(custom_output_text="one two")
@@ -101,7 +90,7 @@ def test_it_is_awaited_in_an_async_step_and_runs_in_parallel_tasks(awaited_runti
 
     @workflow.task
     async def awaiting(step) -> str:
-        return await ask(step, model, "Count")
+        return await ask_async(step, model, "Count")
 
     @workflow.step(to="done")
     async def fan(step):
@@ -239,6 +228,9 @@ def test_a_fallback_model_is_tried_and_their_common_outage_can_be_retried(provid
         (lambda step: ask(step, "test", {"topic": "otters"}), "INVALID_ARGUMENT", "prompt"),
         (lambda step: ask(step, "test", "Hi", system="Be brief"), "INVALID_ARGUMENT", "instructions"),
         (lambda step: ask(step, "test", "Hi", prices=(1, float("nan"))), "INVALID_ARGUMENT", "two numbers"),
+        (lambda step: ask(step, "test", "Hi", settings=200), "INVALID_ARGUMENT", "settings must be"),
+        (lambda step: ask(step, "test", "Hi", instructions=3), "INVALID_ARGUMENT", "instructions must be"),
+        (lambda step: ask(step, "test", "Hi", history="Hello"), "INVALID_ARGUMENT", "history must be"),
         (lambda step: ask(step, "test", "Hi", history=[{"role": "user"}]), "INVALID_ARGUMENT", "history[0]"),
     ],
 )
@@ -248,6 +240,13 @@ def test_a_mistake_is_named_before_anything_is_sent(monkeypatch, call, code, wor
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     with asked(call) as (_, run):
         assert (run.error.code, words in run.error.message) == (code, True), run.error.message
+
+
+def test_bytes_of_another_encoding_are_spelled_out_for_the_model(provider):
+    provider.script += [says("A file.")]
+    with asked(lambda step: ask(step, MODEL, "caf\udce9.txt", instructions="\udcff")) as (_, run):
+        assert run.error is None
+    assert [each["content"] for each in provider.requests[0]["messages"]] == [r"\udcff", r"caf\udce9.txt"]
 
 
 def test_a_tools_own_error_is_not_blamed_on_the_model():

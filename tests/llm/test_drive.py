@@ -189,6 +189,22 @@ def test_it_is_awaited_with_an_async_runtime():
     assert asyncio.run(walk()).reason == "human"
 
 
+@pytest.mark.parametrize("on_a_thread", [False, True])
+def test_an_async_step_walks_another_run_on_a_thread_and_is_told_so(on_a_thread):
+    desk = Workflow("desk")
+
+    @desk.step(to="done")
+    async def delegate(step):
+        walk = await asyncio.to_thread(drive, rt, id, "test") if on_a_thread else drive(rt, id, "test")
+        step.context["reason"] = walk.reason
+
+    desk.state("done", terminal=True)
+    with Runtime(":memory:", [desk, blog]) as rt:
+        id = rt.start(blog).id
+        run = rt.start(desk)
+    assert run.context == {"reason": "human"} if on_a_thread else "asyncio.to_thread" in run.error.message
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -197,6 +213,7 @@ def test_it_is_awaited_with_an_async_runtime():
         ({"actor": ANA}, "no argument 'actor'"),
         ({"model": "gpt"}, "PROVIDER:NAME"),
         ({"goal": 5}, "goal"),
+        ({"settings": 5}, "settings"),
     ],
 )
 def test_a_mistake_is_named(options, words):

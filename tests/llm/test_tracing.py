@@ -11,7 +11,7 @@ from pydantic_ai.models.test import TestModel
 
 from tests.llm.flows import asked, blog
 from tests.llm.provider import KEY, MODEL, refuses, says
-from waystate import Actor, AsyncRuntime, Retry, Runtime, Workflow, otel
+from waystate import Actor, AsyncRuntime, Retry, Runtime, WaystateError, Workflow, otel
 from waystate.llm import ask, drive
 
 
@@ -132,6 +132,12 @@ def test_a_key_that_a_provider_quotes_is_in_no_span(traces, provider, content):
     provider.script += [refuses(401, f"Incorrect API key provided: {KEY}")]
     with asked(lambda step: ask(step, MODEL, "Hi")):
         assert traces.named("chat") and KEY not in traces.text()
+
+
+@pytest.mark.parametrize("options", [{"tracer_provider": True}, {"content": "false"}])
+def test_a_wrong_argument_is_named(traces, options):
+    with pytest.raises(WaystateError, match=f"{min(options)} must be"):
+        otel.instrument(**options)
 
 
 def test_each_failed_attempt_is_marked(traces):

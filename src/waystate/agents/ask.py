@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 Output = TypeVar("Output")
 
 _POLL = 0.05
+_KINDS: tuple[tuple[str, type, str], ...] = (
+    ("instructions", str, "text"),
+    ("history", list, "a list, kept in the context or a memory"),
+    ("settings", Mapping, "a dict"),
+)
 # What each running attempt has been charged for models so far.
 _PAID: "WeakKeyDictionary[Attempt, float]" = WeakKeyDictionary()
 
@@ -124,8 +129,6 @@ def _checked(step: Step, options: Options) -> "Attempt":
     if not isinstance(step, Step):
         raise ModelError("INVALID_ARGUMENT", f"ask takes the step first, not {type(step)}.")
     check_options("ask", options, Options)
-    if not isinstance(options.get("history"), list | None):
-        raise ModelError("INVALID_ARGUMENT", "history must be a list, kept in the context or a memory.")
     step._attempt.working("model")
     return step._attempt
 
@@ -135,6 +138,9 @@ def check_options(function: str, options: Mapping[str, Any], known: type) -> Non
     if unknown := options.keys() - known.__annotations__.keys():
         names = ", ".join(known.__annotations__)
         raise ModelError("INVALID_ARGUMENT", f"{function} has no argument {min(unknown)!r}. It has: {names}.")
+    for name, kind, words in _KINDS:
+        if not isinstance(options.get(name), kind | None):
+            raise ModelError("INVALID_ARGUMENT", f"{name} must be {words}, not {type(options[name])}.")
     prices = options.get("prices")
     if prices is not None and not (
         isinstance(prices, tuple | list) and len(prices) == 2 and all(seconds(each) is not None for each in prices)

@@ -94,11 +94,11 @@ class Call:
         settings: Any = {"max_retries": 0, **(self.settings or {})}
         agent = given or Agent(name="ask")
         return await agent.run(
-            self.prompt,
+            _sendable(self.prompt),
             output_type=self.output_type if given else _constrained(self.output_type, model),
             message_history=_read(self.history),
             model=model,
-            instructions=self.instructions,
+            instructions=_sendable(self.instructions),
             deps=self.deps,
             model_settings=settings,
             infer_name=False,
@@ -112,6 +112,13 @@ def _made(name: str) -> Model:
         return infer_model(name)
     except Exception as error:
         raise unusable(name, error) from None
+
+
+def _sendable(prompt: Any) -> Any:
+    """A file's name or a command's argument may hold bytes of another encoding, which no request can."""
+    if isinstance(prompt, list | tuple):
+        return [_sendable(part) for part in prompt]
+    return printable(prompt) if isinstance(prompt, str) else prompt
 
 
 def _read(history: list[Any] | None) -> list[ModelMessage] | None:

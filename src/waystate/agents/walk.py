@@ -125,6 +125,8 @@ class Walker:
 
     def walk(self, show: Callable[[Turn], None] = lambda turn: None) -> Walk:
         """Take turns until there is a reason to stop."""
+        if self.rt._engine.loop.is_here():
+            raise Refused("INVALID_ARGUMENT", "In an async step, drive would wait for itself. Use asyncio.to_thread.")
         tracer: Any = self.rt._engine.tracer
         with nullcontext() if tracer is None else tracer.walk(self.rt._engine, self.id, self.actor.name):
             while not isinstance(outcome := self._next(), Walk):
