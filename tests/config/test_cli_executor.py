@@ -55,14 +55,17 @@ def test_an_exit_code_is_data_when_it_is_no_failure(running):
         (python("", "$.arguments.nul"), "permanent_error", "null byte"),
         (python("", "$.context.gone"), "permanent_error", "$.context.gone is missing, so nothing was run"),
         ({"kind": "cli", "command": "no-such-program-here"}, "connection_error", "cannot be started"),
+        ({"kind": "cli", "command": "echo hello"}, "connection_error", "put its arguments in 'args'"),
+        (python("", "x" * 3_000_000), "permanent_error", "arguments are too long"),
     ],
 )
-def test_a_failed_program_moves_nothing(running, executor, expected, cause):
+def test_a_failed_program_moves_nothing(running, caplog, executor, expected, cause):
     rt = running(one_move({"executor": executor, "output": OUT}))
     refusal = go(rt, {"nul": "a\0b"})
     assert (refusal.code, error_class(rt)) == ("EXECUTOR_FAILED", expected) and cause in refusal.message
     (run,) = rt.list()
     assert (run.state, run.version, run.context) == ("a", 0, {})
+    assert cause in caplog.text and "Traceback" not in caplog.text
 
 
 def with_secret(code):

@@ -1,5 +1,7 @@
 import json
+import select
 import socket
+from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -156,3 +158,24 @@ def test_a_token_is_sent_but_never_stored_or_said(running, api, monkeypatch, cap
     said = repr(go(rt)) + journal(rt) + caplog.text
     assert [seen.headers["Authorization"] for seen in api.seen] == ["Bearer hunter2"] * bool(status)
     assert "hunter2" not in said and api.url not in said
+
+
+def test_a_webhook_s_address_is_called_as_it_is_and_never_logged(running, api, monkeypatch, caplog):
+    monkeypatch.setenv("HOOK", f"{api.url}/hooks/hunter2")
+    caplog.set_level("INFO")
+    assert go(running(calling("${HOOK}", method="POST", path=""))).status == "completed"
+    assert [seen.path for seen in api.seen] == ["/hooks/hunter2"] and "hunter2" not in caplog.text
+
+
+def test_an_answer_that_never_ends_times_out(running, api, monkeypatch):
+    def trickle(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        with suppress(OSError):
+            while not select.select([handler.connection], [], [], 0.01)[0]:
+                handler.wfile.write(b".")
+
+    monkeypatch.setattr("waystate.config.rest_executor._SECONDS", 0.3)
+    api.answers.append(trickle)
+    rt = running(calling(api.url))
+    assert (go(rt).code, error_class(rt)) == ("EXECUTOR_FAILED", "timeout")

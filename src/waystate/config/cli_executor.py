@@ -1,6 +1,7 @@
 """Running a program, with no shell between."""
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -57,7 +58,10 @@ async def run(connection: Connection, spec: Json, arguments: list[Json], key: st
             start_new_session=True,
         )
     except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise failure("permanent_error", f"The arguments are too long for {name!r}. Pass a file's name.") from None
         advice = "Check the command, its workingDirectory and PATH."
+        advice += " No shell splits a command: put its arguments in 'args'." * (" " in name)
         raise failure("connection_error", f"{name!r} cannot be started: {error.strerror}. {advice}") from None
     except ValueError as error:
         raise failure("permanent_error", f"{name!r} cannot be given these arguments or variables: {error}.") from None

@@ -1,6 +1,9 @@
 """Calling an HTTP API."""
 
+import logging
 import string
+import time
+from contextvars import ContextVar
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import quote, urlencode
 
@@ -13,6 +16,11 @@ from waystate.config.paths import MISSING, as_text
 from waystate.values.strict import Json, dumps
 
 _CLASSES = {408: "timeout", 504: "timeout", 429: "rate_limited"}
+_SECONDS = 120
+
+# The client logs each address, and a variable may be part of it: that of a webhook is its password.
+_SENDING = ContextVar("sending", default=False)
+logging.getLogger("httpx2").addFilter(lambda record: not _SENDING.get())
 
 
 def request(
@@ -30,14 +38,18 @@ def request(
     if key is not None:
         headers["idempotency-key"] = quote(key, safe=string.punctuation)
     content = None if body is MISSING else dumps(body).encode()
+    timeout = timeout or _SECONDS
+    deadline, sending = time.monotonic() + timeout, _SENDING.set(True)
     try:
         client = connection.keep(_client)
-        with client.stream(method, url, headers=headers, content=content, timeout=timeout or 120) as response:
+        with client.stream(method, url, headers=headers, content=content, timeout=timeout) as response:
             received = bytearray()
             for chunk in response.iter_bytes():
                 received += chunk
                 if len(received) > MAX_OUTPUT:
                     raise too_large(name)
+                if time.monotonic() > deadline:  # The client's own timeout starts again with each chunk.
+                    raise httpx2.ReadTimeout("")
     except (httpx2.ConnectTimeout, httpx2.PoolTimeout):
         raise failure("timeout", f"{name} timed out before it was sent.") from None
     except (httpx2.ConnectError, httpx2.ProxyError) as error:
@@ -50,6 +62,8 @@ def request(
         raise Lost(f"{name} was sent, and timed out.", "timeout") from None
     except httpx2.HTTPError as error:
         raise Lost(f"{name} was sent, but no whole answer came ({type(error).__name__}).") from None
+    finally:
+        _SENDING.reset(sending)
     status, text = response.status_code, received.decode(response.encoding or "utf-8", "replace")
     if not response.is_success:
         error_class = _CLASSES.get(status, "transient_error" if status >= 500 else "permanent_error")

@@ -327,6 +327,8 @@ class Attempt:
     def _fail(self, error: BaseException) -> Fail:
         from traceback import format_exception
 
+        if isinstance(error, WorkError) and "errorClass" in (error.details or ()):  # An executor has no user's code.
+            return Fail(self.working("result").id, self.number, error)
         frames = error.__traceback__ and error.__traceback__.tb_next
         return Fail(
             self.working("result").id, self.number, error, "".join(format_exception(type(error), error, frames))
