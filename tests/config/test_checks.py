@@ -72,6 +72,13 @@ def expr(text):
     return one_move({"guards": [{"kind": "expr", "expr": text}]})
 
 
+def late(state, **keys):
+    content = one_move(timeoutMs=1000, onTimeout={"target": "late"}, **keys)
+    content["workflows"]["w"]["states"]["late"] = state
+    return content
+
+
+SCANS = {"onEnter": {"output": {"scanned": True}}, "transitions": {"ship": {"target": "z"}}}
 REST = {"connections": {"api": {"kind": "rest", "baseUrl": "http://127.0.0.1"}}}
 
 
@@ -95,6 +102,7 @@ REST = {"connections": {"api": {"kind": "rest", "baseUrl": "http://127.0.0.1"}}}
         (one_move({"actor": "deterministic", "role": "a"}), "Remove 'role'"),
         (one_move({"inputSchema": {"type": "strng"}}), "not a valid JSON Schema"),
         (one_move({"branches": [{"when": {"kind": "all_of", "guards": []}, "target": "y"}]}), "'y' is not a state"),
+        (late(SCANS, rules=[{"reach": "ship", "after": "late"}]), "passing it would prove nothing"),
         (one_move(version=2), "Put it in quotes"),
         (one_move(revision=2, migrations={"one": {}}), "Write a number"),
         (one_move(migrations={"1": {}}), "below 1"),
@@ -196,6 +204,23 @@ CLI = {"kind": "cli", "command": "x"}
         (one_move({"output": {"a": {"add": [1, 2, 3]}}}), "always null"),
         (one_move(onTimeout={"target": "z"}), "without 'timeoutMs'"),
         (expr("$.arguments.a > 'b'"), "compares only numbers"),
+        (expr("$.arguments.a contains 5"), "tests nothing"),
+        (one_move({"executor": CLI | {"args": ["--id=$.arguments.id"]}}), "a path must be the whole text"),
+        (one_move({"executor": CLI | {"command": "sh", "args": ["-ec", "$.arguments.id"]}}), "run as shell code"),
+        (one_move({"executor": CLI | {"command": "sh", "args": ["-c", "echo $.input.id"]}}), "after the script"),
+        (one_move({"executor": CLI | {"env": {"ID": "$.arguments.id"}}}), "'env' takes no paths"),
+        (one_move({"executor": {"kind": "rest", "connection": "api", "path": "/$.input.id"}}, REST), "Use {name}"),
+        (one_move({"output": {"a": {"b": "$.arguments.b"}}}), "$.arguments.b stays text"),
+        (one_move({"output": {"a": "$.arguments.list[-1]"}}), "finds nothing"),
+        (one_move({"output": {"a": "$.arguments.n + 1"}}), "finds nothing"),
+        ({"connections": {"c": CLI | {"env": {"A": "Bearer $TOKEN"}}}}, "expands only ${NAME}"),
+        ({"connections": {"c": CLI | {"args": ["${LEVEL:-1}"]}}}, "expands only ${NAME}"),
+        ("connections:\n  c: {kind: cli, command: x, args: [3.10, 7, '0755']}", "3.10 is read as a number"),
+        ("proxy:\n  expose: [{name: a, executor: {kind: cli, command: x, args: [0755]}}]", "sent as 755"),
+        (one_move({"inputSchema": {"properties": {"a": {"maxLenght": 1}}}}), "Did you mean 'maxLength'?"),
+        (one_move(inputSchema={"amount": {"type": "number"}}), "Put it under 'properties'"),
+        (late({"terminal": True, "onEnter": {"output": {"told": True}}}), "never runs"),
+        (late({"transitions": {"on": {"actor": "deterministic", "target": "z"}}}), "without its chain"),
     ],
 )
 def test_what_is_legal_but_surely_wrong_is_a_warning(written, content, expected):

@@ -84,6 +84,10 @@ class Compiler:
         for problem in problems(definition, proved=False):
             if self._whole or problem.startswith(("Rule", "Migration", "A migration")):
                 self._findings.error(_place_of(problem, spec, rules), problem.replace(" with state() or @step()", ""))
+        for rule in rules:
+            if rule["after"] == late and "onEnter" in declared.get(late, ()):
+                message = f"A timeout enters {late!r} without its onEnter, so passing it would prove nothing."
+                self._findings.error(where(rule), f"{message} Give onTimeout another target.")
         return definition
 
     def proxy(self, tools: Sequence[Json]) -> Definition:

@@ -16,7 +16,7 @@ from ruamel.yaml.reader import ReaderError
 
 from waystate.config.findings import Findings, Items, Map, Place, joined, where
 from waystate.values.errors import DefinitionError, WaystateError
-from waystate.values.strict import MAX_DEPTH, Json, loads
+from waystate.values.strict import MAX_DEPTH, Json, dumps, loads
 from waystate.values.text import decode
 
 MAX_SIZE = 5 * 1024 * 1024
@@ -207,6 +207,8 @@ class _Reader:
             return 0
         if event.tag is not None and not isinstance(value, _TYPES.get(event.tag.removeprefix(_CORE), ())):
             self._unknown_tag(event, place)
+        if type(value) in (int, float) and (spelled := dumps(value)) != text:
+            self._findings.respelled[place, spelled] = text
         return value
 
     def _unknown_tag(self, event: Any, place: Place) -> None:
@@ -242,5 +244,5 @@ def _syntax(error: Exception, text: str) -> tuple[int, str]:
         if re.search(r"^ *\xa0|[:-]\xa0", each):
             return index + 1 - back, "This line has a no-break space, as copied text often does. Type a plain one."
     begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-    advice = "Check the indentation, and put text that has ': ' or starts with a symbol in quotes."
+    advice = "Check the indentation, and put text in quotes if it has ': ' or brackets, or starts with a symbol."
     return index + 1, f"This is not valid YAML: {error.problem}{begun}. {advice}"

@@ -8,9 +8,10 @@ from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
 
-from waystate.config.connections import VARIABLE, Connection
+from waystate.config.connections import Connection
 from waystate.config.failures import CLASSES, Failure, Lost, failure
 from waystate.config.findings import Findings, where
+from waystate.config.literals import check_executor
 from waystate.config.mappings import Value, mapping, template
 from waystate.config.paths import MISSING, Scope, Site, as_text, is_path
 from waystate.machine.checks import suggest
@@ -74,6 +75,7 @@ class Job:
         self.site.executors += [primary, *reliability.get("fallback", {}).get("executors", ())]
         work = None
         for spec in reversed(self.site.executors):
+            check_executor(spec, self.site.findings)
             kind = spec.get("kind", "noop")
             harmless = (
                 kind in ("noop", "human", "workflow")  # All that these do is committed with the move.
@@ -108,7 +110,6 @@ class Job:
         connection = self.around.connection(spec, "cli")
         if "command" not in spec and "connection" not in spec:
             self.site.findings.error(where(spec), "A cli executor needs a 'command' or a 'connection'. Add one.")
-        self._literal(spec, "command", "args", "env")
         arguments = template(spec.get("args", []), where(spec, "args"), self.site)
         name = spec.get("command") or connection.declared.get("command")
 
@@ -128,7 +129,6 @@ class Job:
         if method not in _METHODS:
             advice = suggest(method, _METHODS) or f" Use one of: {', '.join(_METHODS)}."
             self.site.findings.error(where(spec, "method"), f"{method!r} is not an HTTP method.{advice}")
-        self._literal(spec, "headers", "query", "body")
         path = spec.get("path", "/")
         self.site.placeholders += [(name, where(spec, "path")) for name in _PLACEHOLDER.findall(path)]
         query = template(spec.get("query", {}), where(spec, "query"), self.site)
@@ -217,13 +217,6 @@ class Job:
         tokens = dict(zip(_KEY_TOKENS, (step.run_id, self.transition, step.key), strict=True))
         return _PLACEHOLDER.sub(lambda match: tokens[match[1]], self._key)
 
-    def _literal(self, spec: Json, *keys: str) -> None:
-        for key in keys:
-            # A shell named as the command expands variables in its arguments by itself.
-            if (found := VARIABLE.search(as_text(spec.get(key)))) and not (key == "args" and "-c" in spec[key]):
-                message = f"{found[0]} is sent as written: only a connection expands variables. Move it there."
-                self.site.findings.warn(where(spec, key), message)
-
 
 @contextmanager
 def _reporting(connection: Connection, repeatable: bool) -> Iterator[None]:
@@ -271,4 +264,4 @@ def _filled(path: str, scope: Scope) -> str:
         # No escape helps here: servers read these as the same folder, or the one above.
         if segments[-1] != segment and segments[-1] in ("", ".", ".."):
             raise failure("permanent_error", f"{segment} cannot be {segments[-1]!r} in a URL, so nothing was sent.")
-    return "/" + "/".join(segments) + mark + _PLACEHOLDER.sub(value, query)
+    return "/" * bool(route) + "/".join(segments) + mark + _PLACEHOLDER.sub(value, query)

@@ -72,6 +72,8 @@ class Findings:
         self.file = file
         self.errors: list[Finding] = []
         self.warnings: list[Finding] = []
+        # Numbers that JSON spells otherwise, such as 3.10: what was written, by its place and JSON's spelling.
+        self.respelled: dict[tuple[Place, str], str] = {}
 
     def error(self, place: Place, message: str) -> None:
         """Note something that stops the file from loading."""

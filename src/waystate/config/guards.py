@@ -130,6 +130,8 @@ def _expression(text: str, place: Place, site: Site) -> _Test:
     asks_for_null = sign in ("==", "!=") and None in operands
     if sign in _ORDERS and not all(isinstance(each, Path) or is_number(each) for each in operands):
         site.findings.warn(place, f"{text!r} is never true: {sign} compares only numbers.")
+    if sign in ("contains", "starts_with") and not all(isinstance(each, Path | str) for each in operands):
+        site.findings.warn(place, f"{sign} reads all but text as empty, so {text!r} tests nothing. Quote the value.")
 
     def compares(step: Any) -> _No | None:
         scope, values = site.scope(step, step.context), []

@@ -6,6 +6,7 @@ from functools import cached_property
 from jsonschema_rs import ValidationError, Validator, validator_for
 
 from waystate.config.findings import Findings, Map, where
+from waystate.config.literals import check_schema
 from waystate.machine.codec import OBJECT
 from waystate.machine.definition import Arguments
 from waystate.values.errors import WorkError
@@ -53,6 +54,7 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
     if not isinstance(written, Map):
         return Input(written)
     schema = plain(written)
+    check_schema(written, findings)
     try:
         _validator(schema)
     except ValueError as error:

@@ -15,6 +15,7 @@ from waystate.config.executors import Surroundings
 from waystate.config.failures import Failure
 from waystate.config.findings import Finding, Findings, Map, where
 from waystate.config.inputs import CLOSED
+from waystate.config.literals import check_connection
 from waystate.config.shape import well_shaped
 from waystate.machine.workflow import Workflow
 from waystate.values.errors import StoreError
@@ -164,6 +165,7 @@ def _outline(spec: Json, depth: int = 5) -> Json:
 def _check_settings(document: Map, findings: Findings) -> None:
     """What the schema does not say: keys that depend on each other."""
     for name, spec in document.get("connections", {}).items():
+        check_connection(spec, findings)
         if spec.get("kind") == "mcp" and not spec.keys() & {"command", "url"}:
             findings.error(where(spec), f"Connection {name!r} has no 'command' or 'url'. Add one.")
         for key in spec.keys() & {"url", "baseUrl"}:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from waystate.config.failures import failure
 from waystate.config.findings import Findings, Place, where
+from waystate.config.literals import check_literal
 from waystate.config.paths import MISSING, Scope, Site, as_text, is_number, is_path
 from waystate.values.strict import Json, plain
 
@@ -62,6 +63,8 @@ def _value(spec: Json, place: Place, site: Site, output: bool) -> Value:
             return lambda scope: None
         left, right = (_value(operand, place, site, output) for operand in operands)
         return lambda scope: _calculate(_ARITHMETIC[name], left(scope), right(scope))
+    if name != "set":
+        check_literal(spec, place, site.findings)
     literal = plain(operands if name == "set" else spec)
     return lambda scope: literal
 

@@ -17,7 +17,9 @@ _ROOTS = {
     "$.input": "input",
     "$.output": "output",
 }
+PATH_WITHIN = re.compile(r"\$\.(?:arguments|context|workflow\.input|input|output)(?:\.\w+)+")
 _INDEX = re.compile(r"\[([0-9]+)\]")
+_COMPUTES = re.compile(r"""\[[-*?'":]|\.\*| [-+*/|] |\s\$\.""")
 
 
 class Scope(NamedTuple):
@@ -76,6 +78,9 @@ class Site:
         elif "" in keys or not (keys or root == "$.output"):
             self.findings.error(place, f"The path {text!r} lacks a key. Write it like {root}.name.")
         else:
+            if _COMPUTES.search(text):
+                advice = "A path has only keys and indexes from 0; an 'output' can add or concat."
+                self.findings.warn(place, f"{text!r} is read as plain keys, so it finds nothing. {advice}")
             self.reads.append((found := Path(text, _ROOTS[root], keys), place))
             return found
         return Path(text, "output", ())
