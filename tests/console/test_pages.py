@@ -1,14 +1,18 @@
 """What the pages say and do, over plain HTTP."""
 
 import html
+import json
 import re
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Barrier
 
 import pytest
 
 from tests.console import desk
 from waystate import Limits, Migration, Retry, Runtime, Transition, Workflow
+from waystate.cli import main
 from waystate.console import journals, lists
 from waystate.testing import Clock
 
@@ -52,6 +56,31 @@ def test_the_list_and_the_inbox_are_paged(rt, client):
     assert listed(first) + listed(follow(ana, first, "Newer")) == ids[:40]
 
 
+def test_the_inbox_and_its_command_put_the_longest_waiting_first(rt, client, tmp_path, capsys):
+    def told(*more):
+        assert main(["inbox", "--json", "--store", str(tmp_path / "runs.db"), *more]) == 0
+        return [each["id"] for each in json.loads(capsys.readouterr().out)]
+
+    rt.start("refund", {"customer": "Maya"}, id="asked again")
+    ids = [rt.start("payout", id=f"p{number}").id for number in range(21)]
+    rt.submit("asked again", "amend")
+    ana = client()
+    first = ana.get("inbox")
+    assert (listed(first), told()) == (ids[:20], [*ids, "asked again"])
+    rt.cancel(ids[19])
+    assert listed(follow(ana, first, "Newer")) == [ids[20], "asked+again"]
+    assert told("--after", ids[19]) == told("--after", ids[18]) == [ids[20], "asked again"]
+
+
+def test_a_damaged_run_is_named_in_the_inbox_and_hides_no_other(rt, client, tmp_path):
+    for drink in ("tea", "jam"):
+        rt.start("payout", {"for": drink}, id=drink)
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db, db:
+        db.execute("""UPDATE entries SET data = replace(data, '"tea"', '"gin"')""")
+    page = client().get("inbox")
+    assert (listed(page), "Entry 1 of run tea was changed" in text(page)) == (["jam"], True)
+
+
 def test_counting_stops_at_a_bound(rt, client, monkeypatch):
     monkeypatch.setattr(lists, "_COUNTED", 2)
     ids = [rt.start("payout").id for _ in range(3)]
@@ -79,6 +108,7 @@ def test_counting_stops_at_a_bound(rt, client, monkeypatch):
         ("runs?status=asleep", 400, "running, waiting"),
         ("runs?q=%00", 400, "one line of text"),
         ("runs?after=gone", 400, "no run 'gone'"),
+        ("inbox?since=noon", 400, "in seconds"),
         ("elsewhere", 404, "No such page"),
         ("runs/p/deeper", 404, "No such page"),
     ],

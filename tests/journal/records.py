@@ -10,8 +10,8 @@ import pytest
 from waystate.journal.store import Append, Commit, Identity, Sealed, Summary
 from waystate.values.errors import WaystateError
 
-WAITING = Summary(1, "review", "waiting", False, False, None)
-READY = Summary(1, "write", "running", False, True, None)
+WAITING = Summary(1, "review", "waiting", None, False, None)
+READY = Summary(1, "write", "running", None, True, None)
 
 
 def entry(seq, data="{}", kind="transition"):

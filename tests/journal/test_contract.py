@@ -118,7 +118,7 @@ def test_a_row_changes_only_with_a_summary(store):
     put(store, new("a", entries=[entry(1), entry(2)]))
     put(store, following("a", 2))
     assert store.row("a") == Row("a", "blog", None, "a", WAITING, 1001.25, 1002.25, 2, None, False)
-    changed = READY._replace(revision=2, awaiting=True, due=5.5)
+    changed = READY._replace(revision=2, awaiting=4.5, due=5.5)
     put(store, following("a", 3, summary=changed))
     assert store.row("a") == Row("a", "blog", None, "a", changed, 1001.25, 1004.25, 4, None, False)
     put(store, following("a", 4, count=0, summary=WAITING))
@@ -147,11 +147,22 @@ def test_a_shape_that_is_stored_again_becomes_the_most_recent(store):
     assert (store.shapes()["blog"], store.shapes_of("blog"), store.shape("y")) == ("z", ["y", "z"], "second")
 
 
+def test_those_that_await_a_human_are_listed_by_their_wait_and_paged_past_an_answer(store):
+    times = {"late": 9.25, "tied": 5.1, "none": None, "also": 5.1, "early": 0.0}
+    put(store, *(new(id, WAITING._replace(awaiting=at), labels={"a": "b"}) for id, at in times.items()))
+    assert (
+        ids(store, since=-float("inf")) == ids(store, since=0, labels={"a": "b"}) == ["early", "tied", "also", "late"]
+    )
+    assert ids(store, since=5.1, after="tied") == ["also", "late"]
+    put(store, following("tied", 1, summary=READY))
+    assert ids(store, since=5.1, after="tied") == ["also", "late"]
+
+
 def test_runs_are_listed_by_any_mix_of_filters(store):
     put(
         store,
         new("z%", labels={"team": "red", "tier": "1"}),
-        new("zb", WAITING._replace(awaiting=True), "shop", parent="z%", labels={"team": "red"}),
+        new("zb", WAITING._replace(awaiting=0.0), "shop", parent="z%", labels={"team": "red"}),
         new("Zc", READY, parent="zb", root="z%", entries=[entry(1), entry(2)]),
         new("d", READY._replace(status="failed"), labels={"team": "blue", "tier": "1"}),
     )

@@ -52,7 +52,7 @@ def test_a_copy_equals_its_source_and_can_be_topped_up(stores):
     grow(source, "a", 3, keys=["k"], shapes=[("z", "blog", "old"), ("y", "blog", "new")])
     grow(source, "child", parent="a", snapshot="first")
     grow(source, "a", 1200, snapshot="s")
-    grow(source, "a", 2, summary=WAITING._replace(due=50.0, awaiting=True))
+    grow(source, "a", 2, summary=WAITING._replace(due=50.0, awaiting=40.5))
     grow(source, "a", 2)
     grow(source, "b", summary=READY)
     grow(source, "c")

@@ -265,7 +265,7 @@ def test_a_thousand_entries_take_little_more_than_their_text(path):
 def test_finding_runs_takes_no_more_work_among_many_than_among_few():
     def work(count):
         store = open_store(":memory:")
-        waiting = WAITING._replace(awaiting=True, due=500)
+        waiting = WAITING._replace(awaiting=400, due=500)
         put(store, *(new(f"r{i}", waiting, labels={"team": "red"}) for i in range(count)))
         rare = READY._replace(status="failed")
         put(store, new("last", rare, "shop", labels={"team": "red", "vip": "y"}), lease=Lease("last", None, "me", -1))
@@ -274,6 +274,11 @@ def test_finding_runs_takes_no_more_work_among_many_than_among_few():
         for query in (
             {},
             {"awaiting": True},
+            {"since": 0},
+            {"since": 400, "after": "r700"},
+            {"since": 0, "workflow": "blog", "labels": {"team": "red"}},
+            {"since": 0, "workflow": "shop"},
+            {"since": 0, "labels": {"vip": "y"}},
             {"awaiting": True, "workflow": "shop"},
             {"workflow": "blog", "statuses": ["failed"]},
             {"statuses": ["waiting", "failed"]},

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from math import inf
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -28,7 +29,9 @@ def list_(
     cli: Invocation,
     workflow: OfWorkflow = None,
     state: Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only runs in this state.")] = None,
-    status: Annotated[Status | None, typer.Option("--status", help="Only runs with this status.")] = None,
+    status: Annotated[
+        Status | None, typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(get_args(Status))}.")
+    ] = None,
     label: Labels = None,
     parent: Parent = None,
     limit: Page = 50,
@@ -58,12 +61,19 @@ def inbox(
     limit: Page = 50,
     after: After = None,
 ) -> None:
-    """List the runs that wait for a person, the oldest first."""
-    wanted = query(workflow, labels=pairs("--label", label), awaiting="human")
-    runs = reading.runs(cli.reader._engine, _paged(cli, wanted, parent, limit, after))
+    """List the runs that wait for a person, the longest waiting first."""
+    engine = cli.reader._engine
+    wanted = _paged(cli, query(workflow, labels=pairs("--label", label)), parent, limit, after)
+    last = engine.store.row(wanted.after) if wanted.after else None
+    # If that run has been answered since, its start is the one time that is sure to skip nothing.
+    since = (last.summary.awaiting or last.created) if last else -inf
+    runs = reading.runs(engine, replace(wanted, since=since))
     page, found, cells = runs[: limit or None], [], []
     now = datetime.now(UTC).timestamp()
     for run in page:
+        if run.error is not None:
+            cli.note(f"{run.error.code}: {run.error.message}", "red")
+            continue
         offers = {name: asdict(offer) for name, offer in run.transitions.items() if offer.actor == "human"}
         facts = {
             name: getattr(run, name) for name in ("id", "workflow", "state", "version", "goal", "parent", "labels")
@@ -71,7 +81,7 @@ def inbox(
         found.append(facts | {"since": _moment(run._facts.entered), "transitions": offers})
         cells.append((run.id, run.workflow, run.state, run.version, span(now - run._facts.entered), ", ".join(offers)))
     cli.answer(found, None if page else "Nothing waits for a person.")
-    if page:
+    if cells:
         cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), cells)
     if len(runs) > len(page):
         cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")

@@ -12,7 +12,7 @@ from waystate.machine.actor import is_name
 from waystate.machine.definition import Definition
 from waystate.machine.diagram import dot
 from waystate.machine.prover import describe, prove, spell_path
-from waystate.values.errors import Refused
+from waystate.values.errors import Refused, StoreError
 
 # Counting stops here, so that a page costs the same in any store.
 _COUNTED = 10_000
@@ -28,17 +28,32 @@ def _page(visit: Visit, size: int, *, inbox: bool) -> tuple[list[Row], str | Non
     labels = {name: value} if label else None
     wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
     search = checked_name("An id", prefix) if prefix else None
-    rows = visit.store.rows(replace(wanted, prefix=search, awaiting=inbox, newest_first=not inbox, limit=size + 1))
-    return rows[:size], visit.here(after=rows[size - 1].id) if len(rows) > size else None
+    try:
+        since = float(given("since", "-inf")) if inbox else None
+    except ValueError:
+        raise Refused("INVALID_ARGUMENT", "'since' takes a time in seconds.") from None
+    rows = visit.store.rows(replace(wanted, prefix=search, since=since, newest_first=not inbox, limit=size + 1))
+    if len(rows) <= size:
+        return rows, None
+    last = rows[size - 1]
+    return rows[:size], visit.here(after=last.id, since=last.summary.awaiting if inbox else None)
 
 
 def inbox(visit: Visit) -> Response:
-    """What waits for a person, oldest first."""
+    """What waits for a person, the longest waiting first. A damaged run is named, and hides no other."""
     rows, more = _page(visit, 20, inbox=True)
-    found = (visit.journals.read(row.id) for row in rows)
-    asks = [asked(visit, seen) for seen in found if seen and seen.run.status in ("waiting", "running")]
-    done = visit.query.get("done")
-    return visit.render("inbox", asks=asks, more=more, done=visit.store.row(done) if done and is_name(done) else None)
+    asks, damaged = [], []
+    for row in rows:
+        try:
+            if (seen := visit.journals.read(row.id)) and seen.run.status in ("waiting", "running"):
+                asks.append(asked(visit, seen))
+        except StoreError as error:
+            if error.code != "JOURNAL_CORRUPT":
+                raise
+            damaged.append(error.message)
+    decided = visit.query.get("done", "")
+    done = visit.store.row(decided) if is_name(decided) else None
+    return visit.render("inbox", asks=asks, damaged=damaged, more=more, done=done)
 
 
 def runs(visit: Visit) -> Response:

@@ -101,7 +101,11 @@ class Live:
         """Its recorded entries, with all that is stored beside them."""
         run, journal, definition = self.run, self.journal, self.definition
         state, is_root = definition.states.get(run.state), run.parent is None
-        awaiting = state is not None and state.asks_human and any(edge.human for edge in offered(state, run))
+        awaiting = None
+        if state is not None and state.asks_human and any(edge.human for edge in offered(state, run)):
+            # A loop of steps that a person may interrupt keeps its first time, or each turn would rewrite the index.
+            before = self.summary
+            awaiting = (before and before.status == run.status == "running" and before.awaiting) or run.entered
         ready, time = (run.busy, due(definition, run)) if is_root else (False, None)
         summary = (run.revision, run.state, run.status, awaiting, ready, time)
         changed = None

@@ -10,7 +10,7 @@ UPGRADES: list[str] = [
     """
     CREATE TABLE @runs (
         n COUNTER PRIMARY KEY, id WORD NOT NULL UNIQUE, workflow WORD NOT NULL, parent WORD, root WORD NOT NULL,
-        revision INT64 NOT NULL, state WORD NOT NULL, status WORD NOT NULL, awaiting BOOLEAN NOT NULL,
+        revision INT64 NOT NULL, state WORD NOT NULL, status WORD NOT NULL, awaiting FLOAT,
         ready BOOLEAN NOT NULL, due FLOAT, created FLOAT NOT NULL, updated FLOAT NOT NULL, seq INT64 NOT NULL,
         holder WORD, expires FLOAT, queued FLOAT NOT NULL
     );
@@ -19,7 +19,8 @@ UPGRADES: list[str] = [
     CREATE INDEX runs_status ON @runs (status, n);
     CREATE INDEX runs_parent ON @runs (parent, n);
     CREATE INDEX runs_root ON @runs (root, n);
-    CREATE INDEX runs_awaiting ON @runs (n) WHERE awaiting;
+    CREATE INDEX runs_awaiting ON @runs (n) WHERE awaiting IS NOT NULL;
+    CREATE INDEX runs_inbox ON @runs (awaiting, n) WHERE awaiting IS NOT NULL;
     CREATE INDEX runs_ready ON @runs (queued) WHERE ready;
     CREATE INDEX runs_due ON @runs (due) WHERE due IS NOT NULL;
     CREATE INDEX runs_holder ON @runs (holder) WHERE holder IS NOT NULL;

@@ -73,8 +73,8 @@ class SqlStore(ABC):
         return _row(*found[0]) if found else None
 
     def rows(self, query: Query) -> list[Row]:
-        source, n, values = self._matching(query)
-        sql = f"SELECT {_ROW} FROM {source} ORDER BY {n} {'DESC' if query.newest_first else ''} LIMIT ?"
+        source, order, values = self._matching(query)
+        sql = f"SELECT {_ROW} FROM {source} ORDER BY {order} LIMIT ?"
         return [_row(*found) for found in self._read(sql, [*values, _bounded(query.limit)])]
 
     def count(self, query: Query) -> int:
@@ -83,15 +83,17 @@ class SqlStore(ABC):
         return sum(number for (number,) in self._read(sql, [*values, _bounded(query.limit)]))
 
     def _matching(self, query: Query) -> tuple[str, str, list[Any]]:
-        """The tables and conditions of a query, the column that orders it, and its values."""
+        """The tables and conditions of a query, its order, and its values."""
         equal = {"parent": query.parent, "root": query.root, "state": query.state, "workflow": query.workflow}
         filters: list[tuple[str, list[Any]]] = [(f"{name} = ?", [v]) for name, v in equal.items() if v is not None]
         if query.prefix:
             filters.insert(0, ("id BETWEEN ? AND ?", [query.prefix, query.prefix + "\U0010ffff"]))
         if query.statuses:
             filters.append((f"status IN ({', '.join('?' * len(query.statuses))})", list(query.statuses)))
-        if query.awaiting:
-            filters.append(("awaiting", []))
+        if query.since is not None:
+            filters.insert(0, ("awaiting >= ?", [query.since]))
+        elif query.awaiting:
+            filters.append(("awaiting IS NOT NULL", []))
         if query.roots_only:
             filters.append(("parent IS NULL", []))
         filters += [("name = ? AND value = ?", list(label)) for label in query.labels.items()]
@@ -112,9 +114,14 @@ class SqlStore(ABC):
             start = self._read("SELECT n FROM @runs WHERE id = ?", (query.after,))
             if not start:
                 raise Refused("UNKNOWN_RUN", f"There is no run {query.after!r} to list after. List from the start.")
-            where.append(f"{n} {'<' if query.newest_first else '>'} ?")
+            if query.since is None:
+                where.append(f"{n} {'<' if query.newest_first else '>'} ?")
+            else:
+                where.append("(awaiting <> ? OR r.n > ?)")
+                values.append(query.since)
             values += start[0]
-        return f"{tables} WHERE {' AND '.join(where)}", n, values
+        order = f"{n} DESC" if query.newest_first else n
+        return f"{tables} WHERE {' AND '.join(where)}", order if query.since is None else "awaiting, r.n", values
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         return self._read("SELECT workflow, state, status, count(*) FROM @runs GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")
@@ -241,7 +248,7 @@ def _claimable(
 
 def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:
     revision, state, status, awaiting, ready, due, created, updated, seq, holder, expired = rest
-    summary = Summary(revision, state, status, bool(awaiting), bool(ready), due)
+    summary = Summary(revision, state, status, awaiting, bool(ready), due)
     return Row(id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired))
 
 

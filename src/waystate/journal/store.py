@@ -45,13 +45,14 @@ class Identity(NamedTuple):
 class Summary(NamedTuple):
     """What runs are found by. It is derived from the journal, and written only when it changes.
 
+    `awaiting` is the time since which it has offered a human transition, if it offers one.
     `ready` (there is work to do now) and `due` (the next stored time) are set on roots alone, for the whole family.
     """
 
     revision: int
     state: str
     status: str
-    awaiting: bool
+    awaiting: float | None
     ready: bool
     due: float | None
 
@@ -109,7 +110,11 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Which runs to list, in the order of their creation. `after` is the id that ended the page before."""
+    """Which runs to list, in the order of their creation. `after` is the id that ended the page before.
+
+    `since` keeps those that began to await a human then or later, the longest waiting first. With `after`, it is
+    when that run began to: the run itself may have been answered by now.
+    """
 
     workflow: str | None = None
     state: str | None = None
@@ -119,6 +124,7 @@ class Query:
     root: str | None = None
     roots_only: bool = False
     awaiting: bool = False
+    since: float | None = None
     prefix: str | None = None
     updated_before: float | None = None
     after: str | None = None
