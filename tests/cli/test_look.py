@@ -66,7 +66,7 @@ def test_a_history_tells_of_retries_fallbacks_errors_and_actions(waystate):
         "drive (task 2) completed",
         "set_out -> knock: the step took 'knock'",
         "knock (task 3) failed. STEP_FAILED: 'knock' failed with LookupError: nobody in",
-        "knock -> door on the error STEP_FAILED: 'knock' failed with LookupError: nobody in",
+        "knock -> door: an error led there. STEP_FAILED: 'knock' failed with LookupError: nobody in",
         """agent asked for 'write' with {"text": "hi"}""",
         """door -> lingering: agent took 'write' with {"text": "hi"}; changed note""",
     ]
@@ -112,6 +112,17 @@ def test_following_a_history_gives_the_same_entries(waystate, options):
     followed = [json.loads(line) for line in waystate("history", "f", "--json", "-f", *options).out.splitlines()]
     assert sorted(map(str, followed)) == sorted(map(str, entries))
     assert len({entry["run"] for entry in entries}) == (3 if options else 1)
+
+
+def test_a_damaged_run_is_named_beside_the_inbox_and_can_be_deleted(waystate, order):
+    order("o1")
+    order("o2", item="jam")
+    with closing(sqlite3.connect("waystate.db")) as db, db:
+        db.execute("UPDATE entries SET data = replace(data, 'tea', 'gin')")
+    inbox = waystate("inbox", "--json")
+    assert ids(inbox) == ["o2"] and "JOURNAL_CORRUPT: Entry 1 of run o1" in inbox.err
+    waystate("delete", "o1")
+    assert ids(waystate("list", "--json")) == ["o2"]
 
 
 def test_verify_names_a_journal_that_was_edited_and_goes_on(waystate, order):

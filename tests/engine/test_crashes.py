@@ -72,7 +72,7 @@ def test_a_step_that_outlasts_its_lease_keeps_its_run(stored, process, ledger, b
     process("work", stored.store, 2)
     ledger.reached("second")
     background(rt.work)
-    time.sleep(4.5)
+    time.sleep(7)
     ledger.release()
     assert (ended(rt).version, len(keys(ledger)), kinds(rt, "run", "interrupted")) == (3, 1, [])
 

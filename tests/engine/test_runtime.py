@@ -229,6 +229,31 @@ def test_verify_names_the_first_bad_entry(tmp_path, damage):
             rt.verify("run")
 
 
+def test_a_damaged_run_hides_no_other_and_can_be_deleted(tmp_path):
+    with Runtime(tmp_path / "runs.db", [diary()]) as rt:
+        for id in ("first", "second"):
+            written(rt, f"{id} line", id=id)
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as database, database:
+        database.execute("UPDATE entries SET data = replace(data, 'first line', 'other line')")
+    with Runtime(tmp_path / "runs.db", [diary()]) as rt:
+        damaged, healthy = rt.list()
+        assert (damaged.id, damaged.status, damaged.error.code) == ("first", "waiting", "JOURNAL_CORRUPT")
+        assert (damaged.context, damaged.transitions, damaged.tasks, healthy.error) == ({}, {}, [], None)
+        assert [*rt.migrate("diary").refused] == ["first"]
+        with refused("JOURNAL_CORRUPT", "delete"):
+            rt.cancel("first")
+        rt.delete("first")
+        assert rt.list() == [healthy]
+
+
+def test_a_fork_made_without_the_code_stores_no_other_definition(stored):
+    flow = one_step(idle)
+    flow.task(boom)
+    run, reader = stored(flow).start(flow), stored()
+    reader.fork(run.id)
+    assert reader._engine.store.shapes_of("flow") == [run._facts.definition.digest]
+
+
 def test_only_an_ended_run_is_deleted_and_its_id_is_then_free(stored):
     flows = diary(), one_step(boom)
     rt, other = stored(*flows), stored(*flows)
@@ -301,12 +326,12 @@ def test_a_long_journal_is_not_read_to_take_one_transition(tmp_path, monkeypatch
 
     with Runtime(tmp_path / "runs.db", [flow]) as rt:
         rt.start(flow, id="run")
-        for _ in range(3):
+        for _ in range(20):
             rt.submit("run", "spin")
     read, entries = [], SqliteStore.entries
     monkeypatch.setattr(SqliteStore, "entries", lambda *a, **k: read.extend(found := entries(*a, **k)) or found)
     with Runtime(tmp_path / "runs.db", [flow]) as rt:
-        assert (rt.submit("run", "tick").context, 0 < len(read) < 150) == ({"n": 3000}, True)
+        assert (rt.submit("run", "tick").context, 0 < len(read) < 150) == ({"n": 20_000}, True)
 
 
 def test_a_step_may_use_its_runtime(plain):

@@ -11,11 +11,12 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Labels, RunId, pairs
 from waystate.cli.progress import ticking
-from waystate.cli.runs import ago, count, span
+from waystate.cli.runs import ago
 from waystate.cli.terminal import encoded, line
 from waystate.engine import reading
 from waystate.engine.arguments import query
 from waystate.journal.store import Query, Row, Store
+from waystate.machine.sentences import count, span
 from waystate.values.errors import StoreError
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]

@@ -9,7 +9,7 @@ from waystate.engine.engine import Engine
 from waystate.engine.kin import Kin
 from waystate.engine.live import Live
 from waystate.journal.chain import verified
-from waystate.journal.replay import history, unseal
+from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Query
 from waystate.machine.actor import SYSTEM, Actor, is_name
 from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
@@ -20,7 +20,7 @@ from waystate.machine.moves import unyielding
 from waystate.machine.policy import Limits
 from waystate.machine.progress import next_timer
 from waystate.machine.run import Explanation, Migrated, Run
-from waystate.values.errors import Refused, WorkError
+from waystate.values.errors import Refused, StoreError, WorkError
 
 OPEN = ("running", "waiting", "failed")
 
@@ -234,13 +234,23 @@ def fork(engine: Engine, source: Run, actor: Actor) -> Run:
 
 
 def delete(engine: Engine, id: str) -> None:
-    """Remove an ended run with its descendants."""
+    """Remove an ended or damaged run with its descendants."""
     with engine.drive(id) as drive:
-        status = drive.act(lambda live: live.run.status, going=False)
-        if status in OPEN:
-            raise Refused("RUN_OPEN", f"Run {id} is {status}, and only ended runs can be deleted. Cancel it first.")
+        check_deletable(engine, id)
         engine.store.delete(descendants(engine, id))
         drive.family.turn(drive.family.kin.lives.clear)
+
+
+def check_deletable(engine: Engine, id: str) -> None:
+    """Refuse an open run, unless its journal is damaged: that one can neither go on nor be cancelled."""
+    try:
+        run = Journal(engine.store, id).load().run
+    except StoreError as error:
+        if error.code == "JOURNAL_CORRUPT":
+            return
+        raise
+    if run.seq and not run.ended:
+        raise Refused("RUN_OPEN", f"Run {id} is {run.status}, and only ended runs can be deleted. Cancel it first.")
 
 
 def descendants(engine: Engine, id: str) -> list[str]:
@@ -268,6 +278,8 @@ def migrate(engine: Engine, code: Definition, dry_run: bool) -> Migrated:
                         with engine.drive(row.id) as drive:
                             drive.act(lambda live: _prepare(drive, live, code), going=False)
                     outcome.migrated.append(row.id)
-            except Refused as error:
+            except (Refused, StoreError) as error:
+                if isinstance(error, StoreError) and error.code != "JOURNAL_CORRUPT":
+                    raise
                 outcome.refused[row.id] = error.message
     return outcome

@@ -1,16 +1,20 @@
 """The calls that only read. They need no workflow code, and take no lock."""
 
 from collections.abc import Generator
+from dataclasses import replace
 from threading import Event
 
 from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history
-from waystate.journal.store import Query
+from waystate.journal.store import Query, Row
 from waystate.machine.actor import is_name
+from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
-from waystate.machine.run import Run
-from waystate.values.errors import Refused
+from waystate.machine.run import Run, view
+from waystate.machine.state import RunState
+from waystate.values.errors import Refused, StoreError
+from waystate.values.patch import Document
 
 _POLL = 0.05
 
@@ -42,8 +46,26 @@ def get(engine: Engine, id: str, version: int | None = None) -> Run:
 
 def runs(engine: Engine, query: Query) -> list[Run]:
     """The runs that a query finds, but for any that is deleted meanwhile."""
-    journals = (Journal(engine.store, row.id).load() for row in engine.store.rows(query))
-    return [engine.view(Live(engine, journal)) for journal in journals if journal.run.seq]
+    found = []
+    for row in engine.store.rows(query):
+        try:
+            if (journal := Journal(engine.store, row.id).load()).run.seq:
+                found.append(engine.view(Live(engine, journal)))
+        except StoreError as error:
+            if error.code != "JOURNAL_CORRUPT":
+                raise
+            found.append(_damaged(engine, row, error))
+    return found
+
+
+def _damaged(engine: Engine, row: Row, error: StoreError) -> Run:
+    """What the index knows of a run whose journal cannot be replayed, so that it hides no other from a list."""
+    run = RunState(row.id)
+    run.workflow, run.state, run.parent, run.seq = row.workflow, row.summary.state, row.parent, row.seq
+    run.created, run.updated, run.labels = row.created, row.updated, engine.store.labels(row.id)
+    run.entered, run.context = row.updated, Document({})
+    shown = view(run, Definition(row.workflow, run.state, {}), {}, {"code": error.code, "message": error.message})
+    return replace(shown, status=row.summary.status)
 
 
 def follow(engine: Engine, id: str, after: int, children: bool) -> Generator[Entry | None, None, None]:

@@ -142,7 +142,7 @@ class Runtime:
         return acting.cancel(self._engine, id, checked_actor(actor, OPERATOR))
 
     def delete(self, id: str) -> None:
-        """Remove a completed or cancelled run and its descendants, for good."""
+        """Remove a completed, cancelled or damaged run and its descendants, for good."""
         acting.delete(self._engine, id)
 
     def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR, wait: bool = True) -> Run:

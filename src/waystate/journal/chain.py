@@ -43,4 +43,4 @@ def verified(store: Store, id: str) -> Iterator[Sealed]:
 
 def broken(id: str, seq: int, how: str) -> StoreError:
     """The error for a journal that is not as it was written."""
-    return StoreError("JOURNAL_CORRUPT", f"Entry {seq} of run {id} {how}. Restore the run from a backup.")
+    return StoreError("JOURNAL_CORRUPT", f"Entry {seq} of run {id} {how}. Restore the run from a backup, or delete it.")
