@@ -1,5 +1,6 @@
 """The app that the command's tests use. Its steps leave marks in the folder that it is run from."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -141,6 +142,44 @@ def after(step):
 
 
 slow.state("done", terminal=True)
+
+transfer = Workflow("transfer")
+
+
+@transfer.step(to="book", repeatable=False)
+def remit(step):
+    mark("remit")
+    while not step._attempt.engine.closing:
+        time.sleep(0.01)
+
+
+@transfer.step(to="done")
+def book(step):
+    mark("book")
+
+
+transfer.state("done", terminal=True)
+
+forking = Workflow("forking")
+
+
+def idle(ready):
+    ready.set()
+    time.sleep(60)
+
+
+@forking.step(to="done")
+def supervise(step):
+    forks = multiprocessing.get_context("fork")
+    helper = forks.Process(target=idle, args=[ready := forks.Event()])
+    helper.start()
+    ready.wait()
+    helper.terminate()
+    helper.join()
+    mark(f"helper {helper.exitcode}")
+
+
+forking.state("done", terminal=True)
 
 wire = Workflow("wire")
 

@@ -131,3 +131,13 @@ def test_a_limit_stops_a_run_and_retry_can_lift_it(waystate):
     assert "LIMIT_REACHED" in stopped.out
     run = waystate("retry", "b", "--limit", "cost=none", "--json").json
     assert (run["context"]["total"], run["spent"], run["limits"]["cost"]) == (40, 4, None)
+
+
+def test_a_step_that_exits_does_not_pass_for_a_success(refusal):
+    Path("quitter.py").write_text(
+        "import sys, waystate\n"
+        "flow = waystate.Workflow('flow')\n"
+        "flow.step(to='done', name='quit')(lambda step: sys.exit(0))\n"
+        "flow.state('done', terminal=True)\n"
+    )
+    assert refusal("start", "flow", "--app", "quitter.py") == "STEP_FAILED"

@@ -1,12 +1,15 @@
 """What holds for every command: its options, its store, and its mistakes."""
 
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+
+from waystate.journal import sqlite
 
 LOOKS = ["list", "inbox", "show o1", "history o1", "diff o1", "verify", "draw --run o1", "migrate --dry-run"]
 CHANGES = ["submit o1 poke", "approve o1", "resume o1", "fork o1", "cancel o1", "retry o1", "resolve o1 1", "delete o1"]
@@ -38,6 +41,7 @@ def test_each_command_is_listed_and_has_help(waystate, words):
     assert f"\n  {words[0]} " in waystate("--help").out
     told = waystate(words[0], "-h").out
     assert told.startswith(f"Usage: waystate {words[0]}") and "--json" in told
+    assert not re.search(r"[{<][a-zA-Z=]|>=|\.\.\.\]\.\.\.", told)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +146,32 @@ def test_a_read_only_store_can_be_looked_at_and_not_changed(waystate, refusal, o
         waystate(*words.split())
     assert {refusal(*words) for words in (START, ["approve", "o1"], ["cancel", "o1"])} == {"STORE_READ_ONLY"}
     assert files() == before
+
+
+def test_a_locked_store_can_be_looked_at_and_is_changed_once_it_is_let_go(waystate, refusal, order, marks, monkeypatch):
+    monkeypatch.setattr(sqlite, "PATIENCE", 0.05)
+    order()
+    with closing(sqlite3.connect("waystate.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for words in LOOKS:
+            waystate(*words.split())
+        changes = (START, ["approve", "o1"], ["cancel", "o1"], ["fork", "o1"])
+        assert ({refusal(*words) for words in changes}, marks()) == ({"STORE_LOCKED"}, [])
+    assert waystate("approve", "o1", "--json").json["state"] == "signing"
+
+
+def test_a_full_disk_is_named_and_loses_nothing(waystate, order, process):
+    resource = pytest.importorskip("resource")
+    order()
+    Path("large.json").write_text(f'{{"item": "{"x" * 2_000_000}"}}')
+    for words in (["start", "order"], ["submit", "o1", "poke"]):
+        full = process(
+            *words, "@large.json", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6,) * 2)
+        )
+        _, said = full.communicate()
+        assert (full.returncode, said.partition(":")[0], said.count("\n")) == (1, "STORE_FULL", 1)
+    assert waystate("verify").out == "Verified 1 run.\n"
+    assert waystate("submit", "o1", "poke", "--json").json["version"] == 2
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%40x", "my hunter2", "x@hunter2", "x/hunter2"])

@@ -77,3 +77,34 @@ def test_another_worker_finishes_what_a_killed_one_began(waystate, busy, process
 
 def test_a_wrong_dispatch_url_is_refused(waystate):
     assert "temporal://" in waystate("worker", "--until-idle", "--dispatch", "nonsense", exits=1).err
+
+
+def test_on_sigterm_a_command_finishes_its_step_and_starts_no_other(waystate, process, marks):
+    command = process("start", "transfer", "--id", "t")
+    wait_until(marks)
+    command.terminate()
+    assert "Carry on with: waystate resume t" in command.communicate()[1]
+    assert (command.returncode, marks()) == (143, ["remit"])
+    waystate("resume", "t")
+    assert marks() == ["remit", "book"]
+
+
+def test_a_second_sigterm_hands_a_commands_work_back(waystate, process, marks):
+    command = process("start", "slow", "--id", "s")
+    wait_until(lambda: "held" in marks())
+    sent = []
+
+    def stopped():  # Two signals in quick succession may arrive as one.
+        sent.append(command.terminate() if len(sent) % 10 == 0 else None)
+        return command.poll() is not None
+
+    wait_until(stopped)
+    Path("go").touch()
+    waystate("resume", "s")
+    assert "cut short by a shutdown" in waystate("history", "s").out
+
+
+@pytest.mark.parametrize("words", [["resume", "f"], ["worker", "--until-idle"]], ids=lambda words: words[0])
+def test_a_step_can_terminate_a_process_that_it_forked(waystate, process, marks, words):
+    waystate("start", "forking", "--id", "f", "--no-wait")
+    assert (process(*words).wait(), marks()) == (0, [f"helper {-signal.SIGTERM}"])

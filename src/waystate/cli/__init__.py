@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.terminal import Misuse
+from waystate.cli.terminal import Misuse, Terminated
 from waystate.values.errors import WaystateError
 
 __all__ = ["main"]
@@ -79,8 +79,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except WaystateError as error:
             cli.fail(error)
             return 2 if isinstance(error, Misuse) else 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return 143 if isinstance(stop, Terminated) else 130
     except BrokenPipeError:
         return 141
 

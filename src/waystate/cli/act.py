@@ -1,7 +1,11 @@
 """The commands that callers use: start, submit, approve and resume."""
 
+import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Timer
 from typing import Annotated
 
 import typer
@@ -10,13 +14,16 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.options import Bounds, Human, Labels, Roles, RunId, limits, pairs, person, read_json
 from waystate.cli.progress import progress
 from waystate.cli.runs import report
-from waystate.cli.terminal import Misuse
+from waystate.cli.terminal import Misuse, terminate
 from waystate.engine.acting import new_id
 from waystate.engine.runtime import Runtime
+from waystate.engine.signals import on_sigterm
 from waystate.machine.actor import Actor
 from waystate.machine.run import Run
-from waystate.values.errors import Refused
+from waystate.values.errors import Refused, WaystateError
 
+# How many seconds running work has to finish after SIGTERM.
+_GRACE = 30
 _JSON = "JSON, @FILE, or - for standard input."
 Arguments = Annotated[str | None, typer.Argument(metavar="ARGUMENTS", help=_JSON)]
 Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent's name in the journal.")]
@@ -107,14 +114,37 @@ def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run], 
     """Make a call that drives a run, with progress, and report how the run then stands."""
     cli.reports_failures = True
     try:
-        with progress(cli, runtime):
+        with progress(cli, runtime), _winding_down(runtime):
             run = call()
-    except (KeyboardInterrupt, SystemExit) as stop:
+        if runtime._engine.closing and run.status == "running":
+            terminate()
+    except SystemExit:  # Its own exit code may be 0, which would pass for a run that came to rest.
+        raise WaystateError(
+            "STEP_FAILED", f"A step called exit(). Carry on with: {cli.command('resume', id)}"
+        ) from None
+    except KeyboardInterrupt:
         if runtime._engine.store.row(id) is not None:
-            why = "A step called exit()" if isinstance(stop, SystemExit) else "\nStopped"
-            cli.note(f"{why}. Carry on with: {cli.command('resume', id)}")
+            cli.note(f"\nStopped. Carry on with: {cli.command('resume', id)}")
         raise
     return report(cli, run, told)
+
+
+@contextmanager
+def _winding_down(runtime: Runtime) -> Iterator[None]:
+    """On SIGTERM, start nothing new. A second one, or the end of the grace, cuts running work short."""
+    engine, impatience = runtime._engine, Timer(_GRACE, os.kill, (os.getpid(), signal.SIGTERM))
+
+    def signalled() -> None:
+        if engine.closing:
+            terminate()
+        engine.closing = True
+        impatience.start()
+
+    with on_sigterm(signalled):
+        try:
+            yield
+        finally:
+            impatience.cancel()
 
 
 def _caller(agent: str | None, human: str | None, roles: list[str] | None) -> Actor:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.runs import count
 from waystate.cli.terminal import Misuse, line
 from waystate.journal.replay import history
 from waystate.machine import diagram
@@ -16,6 +15,7 @@ from waystate.machine.definition import Definition
 from waystate.machine.fit import moves
 from waystate.machine.prover import Move, describe, prove, spell_path
 from waystate.machine.run import Task
+from waystate.machine.sentences import count
 from waystate.machine.workflow import compiled
 from waystate.values.errors import DefinitionError, Refused
 from waystate.values.text import write_atomically
@@ -89,7 +89,10 @@ def draw(
     ] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Mark this run's path and state.")] = None,
     tasks: Annotated[bool, typer.Option("--tasks", help="With --run, draw its tasks instead.")] = False,
-    format: Annotated[Format | None, typer.Option("--format", help="By default, by -o's suffix, or mermaid.")] = None,
+    format: Annotated[
+        Format | None,
+        typer.Option("--format", metavar="FORMAT", help="mermaid, dot or svg. By default, by -o's suffix, or mermaid."),
+    ] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Draw a workflow. If it breaks a rule, the path that breaks the first such rule is marked.

@@ -10,7 +10,8 @@ import typer
 
 from waystate.cli.apps import EXAMPLES, demos, imported
 from waystate.cli.invocation import Invocation
-from waystate.cli.terminal import Misuse
+from waystate.cli.terminal import Misuse, terminate
+from waystate.engine.signals import on_sigterm
 from waystate.values.errors import WaystateError
 from waystate.values.text import read_text
 
@@ -44,7 +45,8 @@ def demo(
     cli.reports_failures = True
     cli.print_logs()
     try:
-        code = int(module.main(arguments, cli.store) or 0)
+        with on_sigterm(terminate):
+            code = int(module.main(arguments, cli.store) or 0)
     except SystemExit as stop:  # From its own parser of arguments.
         if isinstance(stop.code, str):
             cli.note(stop.code)

@@ -11,7 +11,8 @@ from waystate.agents.walk import Options, Turn, Walker
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
 from waystate.cli.runs import run_json
-from waystate.cli.terminal import Misuse, line
+from waystate.cli.terminal import Misuse, line, terminate
+from waystate.engine.signals import on_sigterm
 
 
 def drive(
@@ -45,7 +46,8 @@ def drive(
         cli.say(line(f"{turn.state}: {turn.move or 'no move'}. {outcome}"), "red" if turn.refusal else None)
 
     id = cli.run_id(run)
-    walk = Walker(cli.runtime(cli.app_for(id)), id, model, goal, max_turns, options).walk(show)
+    with on_sigterm(terminate):
+        walk = Walker(cli.runtime(cli.app_for(id)), id, model, goal, max_turns, options).walk(show)
     turns = [asdict(turn) for turn in walk.turns]
     said = f"Stopped ({walk.reason}). {walk.message}"
     cli.answer({"reason": walk.reason, "message": walk.message, "turns": turns, "run": run_json(walk.run)}, said)

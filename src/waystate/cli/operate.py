@@ -15,14 +15,16 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.look import OfWorkflow, every
 from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_json
 from waystate.cli.progress import ticking
-from waystate.cli.runs import count, headline, next_steps, run_json
-from waystate.cli.terminal import Misuse
-from waystate.engine.acting import OPEN, descendants
+from waystate.cli.runs import headline, next_steps, run_json
+from waystate.cli.terminal import Misuse, terminate
+from waystate.engine.acting import OPEN, check_deletable, descendants
 from waystate.engine.arguments import query
 from waystate.engine.engine import Engine
+from waystate.engine.signals import on_sigterm
 from waystate.journal import copy as copying
 from waystate.journal.store import open_store
 from waystate.machine.actor import OPERATOR, Actor
+from waystate.machine.sentences import count
 from waystate.values.errors import Refused
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
@@ -54,7 +56,8 @@ def cancel(cli: Invocation, run: RunId, human: Human = None) -> None:
     """End a run and all its descendants. With --app, a parent that waited for it is driven on."""
     id = cli.run_id(run)
     cli.reports_failures = True
-    ended = (cli.runtime(cli.app) if cli.app_option else cli.reader).cancel(id, actor=_operator(human))
+    with on_sigterm(terminate):
+        ended = (cli.runtime(cli.app) if cli.app_option else cli.reader).cancel(id, actor=_operator(human))
     cli.answer(run_json(ended))
     headline(cli, ended)
 
@@ -141,9 +144,10 @@ def delete(
     if before is None:
         ids = [cli.run_id(each) for each in runs or ()]
         for id in ids:
-            if (row := engine.store.row(id)) and row.summary.status in OPEN:
-                advice = "Cancel it first. Nothing was deleted."
-                raise Refused("RUN_OPEN", f"Run {id} is {row.summary.status}, and has not ended. {advice}")
+            try:
+                check_deletable(engine, id)
+            except Refused as error:
+                raise Refused(error.code, f"{error.message} Nothing was deleted.") from None
         for id in ids:
             if id not in gone:
                 gone |= dict.fromkeys(descendants(engine, id))

@@ -26,6 +26,15 @@ class Misuse(WaystateError):
         super().__init__(code, message)
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which like Ctrl-C hands running work back: exit code 143."""
+
+
+def terminate() -> None:
+    """Stop the command as SIGTERM asks."""
+    raise Terminated
+
+
 def safe(text: object) -> str:
     """Text with whatever a terminal would obey spelled out. Line breaks and tabs stay."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))

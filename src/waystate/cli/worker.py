@@ -3,13 +3,14 @@
 import signal
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Thread, current_thread, main_thread
+from threading import Thread
 from typing import Annotated, Any
 
 import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.engine.live import Live
+from waystate.engine.signals import on_signal
 from waystate.machine.entry import Entry
 
 _MOVES = frozenset({"transition", "completed", "failed", "cancelled", "reported"})
@@ -38,7 +39,7 @@ def worker(
         if live.run.status != "running" and any(entry.kind in _MOVES for entry in entries):
             news.put({name: getattr(live.run, name) for name in ("id", "workflow", "state", "status", "version")})
 
-    def signalled(number: int, frame: object) -> None:
+    def signalled() -> None:
         nonlocal stopping
         if stopping:
             raise KeyboardInterrupt
@@ -56,8 +57,8 @@ def worker(
         cli.answer(run, f"{run['id']}  {run['workflow']}  {run['status']} in {run['state']!r}", indent=None)
 
     runtime._engine.listen(heard)
-    for number in (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ():
-        cli.held.callback(signal.signal, number, signal.signal(number, signalled))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        cli.held.enter_context(on_signal(number, signalled))
     store = runtime._engine.store
     absent = "" if store.exists() else ", which does not exist yet"
     source = f", from {dispatch}" if dispatch else ""

@@ -1,16 +1,14 @@
 """Driving every run that is due, many at once, in turn with other workers."""
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from threading import Event, Thread, current_thread, get_ident, main_thread
+from threading import Event, Thread, get_ident
 from time import monotonic, sleep
 
 from waystate.engine.drive import Drive
 from waystate.engine.engine import Engine
 from waystate.engine.family import Family
 from waystate.engine.live import Live
+from waystate.engine.signals import on_sigterm
 from waystate.engine.threads import log
 from waystate.journal.holder import is_dead
 from waystate.machine.entry import Entry
@@ -64,7 +62,7 @@ class Worker:
             engine.store.watch(self.wake)
         try:
             engine.callers[self] = get_ident()
-            with self._draining_on_sigterm():
+            with on_sigterm(self.stop):
                 self._loop(until_idle)
                 while self._unopened:
                     sleep(0.005)
@@ -144,17 +142,6 @@ class Worker:
             self._unopened.discard(family.root)
             del self._driving[family.root]
             self.wake()
-
-    @contextmanager
-    def _draining_on_sigterm(self) -> Iterator[None]:
-        if current_thread() is not main_thread() or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-            yield
-            return
-        signal.signal(signal.SIGTERM, lambda number, frame: self.stop())
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def worker_for(engine: Engine) -> Worker:
