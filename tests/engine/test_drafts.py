@@ -128,6 +128,11 @@ def change_typed(rng, it):
         return
 
 
+def spelled(stored):
+    """Its exact text, but for the order of the set's members."""
+    return json.dumps({key: sorted(value) if key == "numbers" else value for key, value in stored.items()})
+
+
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize(
     ("codec", "change"), [(OBJECT, change_json), (Codec(Typed), change_typed)], ids=["dict", "model"]
@@ -138,12 +143,12 @@ def test_a_kept_draft_shows_what_was_committed_and_gives_exactly_its_changes(cod
     for _ in range(60):
         mark, base = moments[-1] if rng.random() < 0.8 else rng.choice(moments)
         draft = drafts.borrow(mark, base)
-        assert json.dumps(codec.encode(draft.value)) == json.dumps(codec.encode(codec.decode(base)))
+        assert spelled(codec.encode(draft.value)) == spelled(codec.encode(codec.decode(base)))
         for _ in range(rng.randrange(4)):
             change(rng, draft.value)
-        wanted = json.dumps(codec.encode(draft.value))
+        wanted = spelled(codec.encode(draft.value))
         patch = json.loads(json.dumps(drafts.give_back(draft)))
-        assert json.dumps(patched(base, patch)) == wanted
+        assert spelled(patched(base, patch)) == wanted
         if mark is drafts.latest and patch and rng.random() < 0.8:
             if rng.random() < 0.2:
                 drafts.give_back(drafts.borrow(mark, base, preview=patch))

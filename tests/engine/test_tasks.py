@@ -3,6 +3,8 @@
 import asyncio
 import math
 import threading
+from decimal import Decimal
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -287,6 +289,21 @@ def test_any_other_overlap_fails_the_later_task_and_keeps_its_work(plain, one, o
     assert place == "few" or ("writer0" in run.error.message and "writer1" in run.error.message)
     assert failure.data["unmerged"]["output"].startswith("output")
     assert failure.data["unmerged"]["patch"]
+
+
+def test_parallel_additions_to_a_set_and_to_a_decimal_merge(plain):
+    class Crawl(BaseModel):
+        seen: set[str]
+        bill: Annotated[Decimal, Adds]
+
+    def visit(page, crawl):
+        crawl.seen |= {page, "index"}
+        crawl.bill += Decimal("0.10")
+
+    rt = plain(meeting([partial(visit, page) for page in "abc"], context=Crawl))
+    run = rt.start("flow", {"seen": [*"stuvwxyz"], "bill": "1.05"})
+    assert run.context == Crawl(seen={*"abcstuvwxyz", "index"}, bill=Decimal("1.35"))
+    assert len(plain().get(run.id).context["seen"]) == 12
 
 
 def test_tasks_that_both_create_a_list_are_told_to_create_it_first(plain):

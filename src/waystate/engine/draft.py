@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from waystate.engine.watch import Watch, boxes_in
 from waystate.machine.codec import ANY, Codec
 from waystate.values.patch import Op, Patch, align, alike, diff, displaced, patched, splice
-from waystate.values.strict import SCALARS, Json, invalid, plain_key
+from waystate.values.strict import SCALARS, Json, dumps, invalid, plain_key
 
 Place: TypeAlias = tuple[Any, ...]
 Shadow: TypeAlias = "Branch | Leaf | None"
@@ -150,7 +150,8 @@ class Draft:
             if not clean:
                 self._stale[node] = above.copy()
             if not clean or new is not old:
-                self._patch += diff(node.stored, codec.encode(new, path), path)
+                stored = codec.encode(new, path)
+                self._patch += diff(node.stored, _in_order(node.stored, stored) if codec.is_set else stored, path)
         elif new is not old and not (type(new) is type(old) and type(new) in SCALARS and new == old):
             stored = new if type(new) is int and (codec.untyped or codec.exact is int) else codec.encode(new, path)
             if node is not None:
@@ -305,6 +306,14 @@ class Draft:
             for node in self._unwatched:
                 node.rewatch()
             self._unwatched.clear()
+
+
+def _in_order(old: Json, new: Json) -> Json:
+    """A set's members in their stored order, and then the new ones. So adding to a set is an append."""
+    if type(old) is not list or type(new) is not list:
+        return new
+    places = {dumps(member): place for place, member in enumerate(old)}
+    return sorted(new, key=lambda member: places.get(dumps(member), len(old)))
 
 
 def _starts_equal(old: list[Any], new: list[Any]) -> bool:

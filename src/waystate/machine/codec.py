@@ -62,6 +62,7 @@ class Codec:
         self.container: type | None = None
         self._parts: dict[object, Codec] = {}
         origin = get_origin(bare) or bare
+        self.is_set = origin in (set, frozenset)
         if self.constrained:
             return
         key = (get_args(bare) or (Any,))[0]

@@ -5,14 +5,15 @@ from waystate.machine.commands import Finish
 from waystate.machine.graph import Node
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError
-from waystate.values.merge import Place, Writes
+from waystate.values.merge import Place, Writes, is_number
 from waystate.values.patch import Patch, patched
 from waystate.values.strict import Json, Path
 
 
 def merged(context: Codec, run: RunState, writes: Writes, task: Node, result: Finish) -> Patch:
     """The result's patch as it applies now, or `WRITE_CONFLICT`."""
-    sums: dict[Place, float] = {}
+    sums: dict[Place, Json] = {}
+    patch = []
     # Two changes that are each valid may not be so together, where a type has a say about more than one part.
     doubtful = False
     for op in result.patch:
@@ -21,11 +22,16 @@ def merged(context: Codec, run: RunState, writes: Writes, task: Node, result: Fi
             doubtful = doubtful or codec.validates or not (codec.container or codec.untyped)
             codec = codec.part(key)
         doubtful = doubtful or (op[0] != "set" and not (codec.container or codec.untyped))
-        if codec.adds and op[0] == "set" and type(op[2]) in (int, float) and _at(run.context.root, op[1]) is not None:
-            sums[tuple(op[1])] = _at(result.base, op[1]) or 0
-            doubtful = doubtful or codec.constrained
+        now = _at(run.context.root, op[1]) if codec.adds or codec.is_set else None
+        if codec.adds and op[0] == "set" and is_number(op[2]) and is_number(now):
+            before = _at(result.base, op[1])
+            sums[tuple(op[1])] = before if is_number(before) else 0
+            doubtful = doubtful or codec.constrained or type(now) is str
+        if codec.is_set and op[0] == "append" and type(now) is list:
+            op = ["append", op[1], [member for member in op[2] if member not in now]]
+        patch.append(op)
     writer = f"{task.name!r} (task {task.id})"
-    patch = writes.merge(result.patch, result.seq, writer, sums, run.context.root)
+    patch = writes.merge(patch, result.seq, writer, sums, run.context.root)
     if doubtful:
         try:
             context.decode(patched(run.context.root, patch))
@@ -41,4 +47,4 @@ def _at(value: Json, path: Path) -> Json:
             value = value[key]
     except (LookupError, TypeError):
         return None
-    return value if type(value) in (int, float) else None
+    return value

@@ -1,5 +1,6 @@
 """Merging the patches of work that ran in parallel."""
 
+import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -8,6 +9,8 @@ from waystate.values.patch import Op, Patch
 from waystate.values.strict import Json, plain, spell
 
 Place: TypeAlias = tuple[str | int, ...]
+
+_DECIMAL = r"-?[0-9]+(\.[0-9]+)?(E[-+][0-9]{1,5})?"
 
 
 class Adds:
@@ -35,7 +38,7 @@ class Writes:
         """Whether anything was written after entry `base`."""
         return self._touched.get((), (0, ""))[0] > base
 
-    def merge(self, patch: Patch, base: int, writer: str, sums: Mapping[Place, float], current: Json) -> Patch:
+    def merge(self, patch: Patch, base: int, writer: str, sums: Mapping[Place, Json], current: Json) -> Patch:
         """`patch`, made on the value as of entry `base`, as it applies to `current`.
 
         `sums` has the value at `base` of each `Adds` number that the patch sets.
@@ -49,10 +52,8 @@ class Writes:
                 now = current
                 for key in place:
                     now = now[key]
-                if type(now) in (int, float):
-                    total = op[2] if now == sums[place] else plain(now + (op[2] - sums[place]), place)
-                    merged.append(["set", op[1], total])
-                    continue
+                merged.append(["set", op[1], plain(_total(now, sums[place], op[2]), place)])
+                continue
             if op[0] != "append":
                 marks.append(self._touched.get(place))
             for mark in marks:
@@ -61,6 +62,21 @@ class Writes:
                     raise WorkError("WRITE_CONFLICT", message)
             merged.append(op)
         return merged
+
+
+def is_number(stored: Json) -> bool:
+    """Whether it is an int, a float, or the text that a `Decimal` is stored as."""
+    return type(stored) in (int, float) or (type(stored) is str and bool(re.fullmatch(_DECIMAL, stored)))
+
+
+def _total(now: Json, before: Json, after: Json) -> Json:
+    if now == before:
+        return after
+    if str not in map(type, (now, before, after)):
+        return now + (after - before)
+    from decimal import Decimal
+
+    return str(Decimal(now) + (Decimal(after) - Decimal(before)))
 
 
 def _advice(op: Op) -> str:
