@@ -115,6 +115,13 @@ def test_a_model_understands_a_message_and_is_not_asked_when_nobody_spoke(demo, 
     prompts = play_model(monkeypatch, lambda *_: {"action": "rename", "old": "menu", "new": "tabs", "reason": ""})
     demo("style.css", "The navigation should be called tabs", "--model", "any")
     assert '<nav class="tabs">' in files()["visit.html"] and len(prompts) == 1
+    assert "menu, card" in str(prompts[0])
+
+
+def test_a_name_that_a_model_made_up_changes_nothing_and_the_tour_says_so(demo, monkeypatch):
+    play_model(monkeypatch, lambda *_: {"action": "rename", "old": "card", "new": "banner", "reason": ""})
+    assert "Nothing was renamed" in demo("--model", "any", code=1)
+    assert "banner" not in str(files())
 
 
 def test_a_model_that_cannot_be_used_leaves_the_owner_stale_until_the_next_time(demo):

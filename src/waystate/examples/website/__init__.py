@@ -45,6 +45,11 @@ def main(argv: list[str], store: str) -> int:
             report(before, run)
             if run.context.stale:
                 return 1
+            unchanged = run.context.items[item].content == before.context.items[item].content
+            if unchanged and item == "style.css" and not options.item:
+                advice = "Try a larger model, or none." if options.model else f"Delete {ROOT} to start afresh."
+                show(f"\nNothing was renamed, so the tour ends here. {advice}")
+                return 1
     if not options.item:
         show(f"\nOpen {ROOT}/index.html: it still works. The owners outlive this process, so run the demo with")
         show(f'  style.css "{WHY}"\nor edit the files yourself, under: {command(store)} watch {run.id}')

@@ -85,8 +85,13 @@ def understand(step: Owner, change: Change) -> Request | None:
     if change.message is None:
         return None
     if step.deps:
-        prompt = f"You look after the file {change.item}. What does this message ask for?\n\n{change.message}"
-        return ask(step, step.deps, prompt, Request, stream=False)
+        known = dict.fromkeys(classes.defined(change.content) if change.item.endswith(".css") else ())
+        role = f"You look after {change.item}" + (f", whose classes are: {', '.join(known)}." if known else ".")
+        prompt = f"{role} What does this message ask for?\n\n{change.message}"
+        request = ask(step, step.deps, prompt, Request, stream=False)
+        if request.action == "rename" and request.new.lstrip(".") not in re.findall(classes.NAME, change.message):
+            request.action = "other"  # The model made the name up.
+        return request
     if found := RENAME.fullmatch(change.message.strip()):
         return Request(action="rename", old=found[1][:60], new=found[2][:60], reason=(found[3] or "")[:200])
     recall = re.search(r"\b(what|why)\b", change.message, re.IGNORECASE)
