@@ -10,6 +10,8 @@ import pytest
 
 from tests.engine.flows import ANA, approval, boom, idle, kinds, one_step, path, refused
 from waystate import Retry, Runtime, Transition, Workflow
+from waystate.engine import reading
+from waystate.journal.copy import copy
 from waystate.journal.sqlite import SqliteStore
 
 
@@ -204,6 +206,13 @@ def test_follow_gives_entries_as_they_land_until_the_run_rests(runtime, ledger, 
     assert [entry.kind for entry in rt.follow("run", after=3)] == ["emitted", "transition"]
 
 
+def test_follow_ends_when_its_runtime_is_closed():
+    with Runtime(":memory:", [one_step(idle)]) as rt:
+        following = reading.follow(rt._engine, rt.start("flow", wait=False).id, 0, False)
+        assert (next(following).kind, next(following)) == ("started", None)
+    assert list(following) == []
+
+
 def test_many_emits_keep_their_order_in_few_entries(plain):
     rt = plain(one_step(lambda step: [step.emit(number) for number in range(5000)] and None))
     batches = kinds(rt, rt.start("flow"), "emitted")
@@ -324,10 +333,11 @@ def test_a_long_journal_is_not_read_to_take_one_transition(tmp_path, monkeypatch
         step.context["n"] = step.context.get("n", 0) + 1
         return "spin" if step.context["n"] % 1000 else "open"
 
-    with Runtime(tmp_path / "runs.db", [flow]) as rt:
+    with Runtime(":memory:", [flow]) as rt, Runtime(tmp_path / "runs.db") as on_disk:
         rt.start(flow, id="run")
         for _ in range(20):
             rt.submit("run", "spin")
+        copy(rt._engine.store, on_disk._engine.store)
     read, entries = [], SqliteStore.entries
     monkeypatch.setattr(SqliteStore, "entries", lambda *a, **k: read.extend(found := entries(*a, **k)) or found)
     with Runtime(tmp_path / "runs.db", [flow]) as rt:

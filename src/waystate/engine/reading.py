@@ -107,6 +107,9 @@ def follow(engine: Engine, id: str, after: int, children: bool) -> Generator[Ent
                 return
             if not stirred.wait(_POLL):
                 yield None
+    except StoreError as error:
+        if error.code != "STORE_CLOSED":  # Closing the runtime ends what follows it, between two looks or during one.
+            raise
     finally:
         engine.listen(listener, on=False)
 
