@@ -179,7 +179,7 @@ def test_the_timeline_tells_what_the_engine_did_by_itself(site, client, tmp_path
         assert {ana.get(f"version?id=f&version={number}").status_code for number in range(last + 1)} == {200}
     for said in (
         *("It was migrated to version 2", "The timer took ring", "shaky failed, and will be tried again"),
-        *("shaky began, attempt 2", "falls back to spare", "shaky spent 2", "An error led from work to end"),
+        *("shaky began, attempt 2", "falls back to spare", "shaky spent 2", "An error led there work → end"),
     ):
         assert said in told
 

@@ -1,6 +1,5 @@
 """`waystate history`: a journal as sentences."""
 
-from collections import Counter
 from collections.abc import Iterable
 from heapq import merge
 from typing import Annotated, Any
@@ -9,17 +8,16 @@ import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
-from waystate.cli.runs import count, span
 from waystate.cli.terminal import encoded, line
 from waystate.engine.acting import descendants
 from waystate.journal import replay
 from waystate.machine.actor import SYSTEM, actor_json
 from waystate.machine.entry import Entry
+from waystate.machine.sentences import fault, sentence
 from waystate.values.strict import Json
 
 _BOOKKEEPING = frozenset({"began", "claimed", "reported", "emitted", "spent"})
 _STYLES = {"refused": "yellow", "attempt_failed": "red", "failed": "red", "interrupted": "yellow"}
-_MOVERS = {"step": "the step", "timer": "the timer", "chain": "the chain", "deadline": "the deadline"}
 
 
 def history(
@@ -78,72 +76,29 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
 
 
 def _sentence(entry: Entry, width: int | None) -> str:
-    data, actor = entry.data, entry.actor
-    who = "the operator" if actor.kind == "system" and actor != SYSTEM else "the system" if actor == SYSTEM else actor
-    who = f"{who} ({', '.join(actor.roles)})" if actor.roles else str(who)
-    mover = _MOVERS.get(data.get("via"), who)
-    task = f"{data.get('name', 'a task')} (task {data.get('task')})"
-    given = f" with {line(encoded(data['arguments'], ascii=False), width)}" if data.get("arguments") else ""
+    data = entry.data
+    text = "".join(_part(role, value, data, width) for role, value in sentence(entry))
+    if entry.kind == "transition":
+        text = (f"stays in {data['from']}" if data["to"] is None else f"{data['from']} -> {data['to']}") + f": {text}"
+    if entry.kind != "refused" and data.get("arguments"):
+        text += f" with {_part('value', data['arguments'], data, width)}"
+    error = fault(entry)
+    return text + _changes(data) + (". " + line(f"{error['code']}: {error['message']}", width) if error else "")
 
-    def fault(error: Json) -> str:
-        return line(f"{error['code']}: {error['message']}", width)
 
-    match entry.kind:
-        case "started":
-            return f"{who} started {data['workflow']} in {data['state']}"
+def _part(role: str, value: Json, data: Json, width: int | None) -> str:
+    match role:
+        case "person" if value.roles:
+            return f"{value} ({', '.join(value.roles)})"
         case "transition":
-            move = f"stays in {data['from']}" if data["to"] is None else f"{data['from']} -> {data['to']}"
-            if data["via"] == "error":
-                return f"{move} on the error {fault(data['error'])}"
-            return f"{move}: {mover} took {data['name']!r}{given}{_changes(data)}"
-        case "refused":
-            return f"{mover} was refused {data['name']!r} in {data['state']}. {fault(data)}"
-        case "claimed":
-            return f"{mover} asked for {data['name']!r}{given}"
-        case "began":
-            child = f" as the child run {data['child']}" if "child" in data else ""
-            return f"{task} began{child}" + (f", attempt {data['attempt']}" if "attempt" in data else "")
-        case "completed" if "resolved" in data:
-            return f"{who} resolved {task} as {line(encoded(data.get('output', data.get('held')), ascii=False), width)}"
-        case "completed":
-            names = Counter(each["name"] for each in data.get("spawns", ()))
-            listed = ", ".join(name if number == 1 else f"{name} x{number}" for name, number in names.items())
-            text = f"{task} spawned {line(listed, width)}" if names else f"{task} completed"
-            cancels = f", cancelled {count(len(data['cancels']), 'task')}" if data.get("cancels") else ""
-            return f"{text}{cancels}{_changes(data)}"
-        case "attempt_failed":
-            wait = f" in {span(data['retry_at'] - entry.time)}" if "retry_at" in data else ""
-            then = f"falls back to {data['fallback']}" if "fallback" in data else f"will be tried again{wait}"
-            return f"{task} failed{'' if 'final' in data else f', and {then}'}. {fault(data['error'])}"
-        case "interrupted":
-            text = f"{task} was cut short by a {'crash' if 'crash' in data else 'shutdown'}"
-            return f"{text}. {fault(data['error'])}" if "error" in data else text
-        case "failed":
-            return f"the run failed. {fault(data['error'])}"
-        case "cancelled":
-            return f"it ran out of time in {data['state']}" if "expired" in data else f"{who} cancelled the run"
-        case "retried":
-            bounds = ", ".join(f"{name}={value}" for name, value in data.get("limits", {}).items())
-            return f"{who} retried the run" + (f" with the limits {bounds}" if bounds else "")
-        case "forked":
-            return f"{who} forked this run from version {data['version']} of {data['source']}"
-        case "resumed":
-            return "the fork went on"
-        case "redefined":
-            return f"its definition changed{_changes(data)}"
-        case "migrated":
-            return f"it was migrated to version {data['revision']} of its workflow{_changes(data)}"
-        case "timed_out":
-            return f"its deadline passed in {data['state']}"
-        case "spent":
-            return f"{task} spent {data['cost']:.10g}"
-        case "reported":
-            return f"the child run {data['child']} is {data['report']['status']}"
-        case "emitted":
-            items = data["items"]
-            text = "".join(items) if all(type(each) is str for each in items) else encoded(items, ascii=False)[1:-1]
-            return f"{task} emitted: {line(text, width)}"
-    return f"{entry.kind}: {line(encoded(data, ascii=False), width)}"
+            return repr(value)
+        case "task":
+            return f"{value} (task {data.get('task')})"
+        case "value":
+            return line(encoded(value, ascii=False), width)
+        case "text":
+            return line(value, width)
+    return str(value)
 
 
 def _changes(data: Json) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
 from waystate.machine.run import Failure, Offer, Run, Task
+from waystate.machine.sentences import span
 
 # How many of a run's waiting children, or of its stale owners, are named.
 _PENDING = 10
@@ -147,20 +148,7 @@ def _offer(offer: Offer) -> str:
     return ("stays put" if offer.target is None else f"-> {offer.target}") + (f" ({'; '.join(notes)})" if notes else "")
 
 
-def span(seconds: float) -> str:
-    """A length of time, roughly."""
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{max(seconds, 0) * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{int(seconds < 10)}f} s"
-
-
 def ago(moment: float) -> str:
     """How long ago, or how long from now."""
     gone = time.time() - moment
     return "just now" if 0 <= gone < 1 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"
-
-
-def count(number: int, noun: str) -> str:
-    """A number of things: "1 run", "2 runs"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"

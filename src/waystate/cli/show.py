@@ -9,10 +9,11 @@ import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import At, RunId
-from waystate.cli.runs import ago, fields, headline, next_steps, run_json, span
+from waystate.cli.runs import ago, fields, headline, next_steps, run_json
 from waystate.cli.terminal import STATUS_STYLES, columns, line
 from waystate.engine import reading
 from waystate.machine.run import Run, Task
+from waystate.machine.sentences import span
 from waystate.machine.state import RunState
 
 # Of more tasks than this, those that need attention are shown first.

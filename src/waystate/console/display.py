@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from waystate.machine.sentences import count, fault, sentence, span
 from waystate.machine.svg import svg
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, dumps
@@ -49,24 +50,11 @@ def clip(text: str, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
-def count(number: int, noun: str) -> str:
-    """A number of things: "1 run", "2 runs"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def span(seconds: float) -> str:
-    """A length of time, roughly."""
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{max(seconds, 0) * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{int(seconds < 10)}f} s"
-
-
 def moment(at: float | datetime, clock: bool = False) -> Markup:
     """How long ago or ahead, or the time on the `clock`. The script puts it in the reader's time zone."""
     seconds = min(at.timestamp() if isinstance(at, datetime) else at, 2.5e11)
     when, gone = datetime.fromtimestamp(seconds, UTC), time.time() - seconds
-    rough = "just now" if -1 < gone < 90 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"
+    rough = "just now" if -1 < gone < 120 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}" title="{0:%Y-%m-%d %H:%M:%S} UTC"{1}>{2}</time>').format(
         when, Markup(" data-clock") if clock else "", f"{when:%b %d, %H:%M:%S} UTC" if clock else rough
     )
@@ -143,5 +131,5 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"clip": clip, "span": span, "moment": moment, "json": dumps, "fold": fold, "picture": picture}
-TEMPLATES.globals |= {"link": link, "count": count, "anchor": anchor}
+TEMPLATES.globals |= {"link": link, "count": count, "anchor": anchor, "sentence": sentence, "fault": fault}
 TEMPLATES.globals["static"] = {name: link(name, v=anchor(file.content)) for name, file in STATIC.items()}
