@@ -54,6 +54,13 @@ def test_all_errors_come_at_once_with_file_line_and_suggestion(problems):
     assert all(problem.startswith("flow.yaml:") for problem in found)
 
 
+def test_a_slip_among_many_names_still_gets_its_suggestion(problems):
+    states = {f"state_{n}": {"terminal": True} for n in range(200)}
+    states["a"] = {"transitions": {"one": {"target": "xtate_117"}, "two": {"target": "state_42x"}}}
+    found = problems({"workflows": {"w": {"initialState": "a", "states": states}}})
+    assert [problem.split("Did you mean ")[1] for problem in found] == ["'state_117'?", "'state_42'?"]
+
+
 def test_unreachable_and_closed_states_are_errors_with_their_lines(problems):
     stuck, unreached = problems("""
         workflows:

@@ -1,6 +1,7 @@
 """What makes a definition unusable, found before anything runs."""
 
 import inspect
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 
 from waystate.machine.actor import is_name
@@ -24,8 +25,18 @@ def suggest(name: object, known: Iterable[str]) -> str:
     """' Did you mean …?' if a known name is close, or nothing."""
     from difflib import get_close_matches
 
-    close = get_close_matches(str(name), list(known), n=1)
+    word, names = str(name), list(map(str, known))
+    if len(names) > 64:  # Comparing is slow, and a slip leaves the start of a name or its end as it was.
+        alike_at_end = _neighbours(word[::-1], [each[::-1] for each in names])
+        names = _neighbours(word, names) + [each[::-1] for each in alike_at_end]
+    close = get_close_matches(word, names, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _neighbours(word: str, names: list[str]) -> list[str]:
+    ordered = sorted(names)
+    at = bisect(ordered, word)
+    return ordered[max(at - 4, 0) : at + 4]
 
 
 def successors(workflow: Definition, state: State) -> Iterator[str]:
