@@ -39,12 +39,12 @@ def of_workflow(spec: Json, workflow: Definition, moves: Sequence[Move]) -> _Fou
             yield where(late, key), f"{key!r} does nothing in onTimeout. Move it to a transition of the target."
     if late and "timeoutMs" not in spec:
         yield where(spec, "onTimeout"), "onTimeout does nothing without 'timeoutMs'. Add it."
-    if workflow.deadline and (name := workflow.deadline.target):
-        skipped = f"A timeout enters {name!r} without its"
-        if workflow.states[name].chains:
+    if workflow.deadline and (target := workflow.deadline.target):
+        skipped = f"A timeout enters {target!r} without its"
+        if workflow.states[target].chains:
             yield where(late), f"{skipped} chain, so the run waits there. Let a caller take the transition."
-        entered = name == workflow.initial or any(name in edge.targets for _, edge in workflow.edges())
-        if workflow.states[name].step and not entered:
+        entered = target == workflow.initial or any(target in edge.targets for _, edge in workflow.edges())
+        if workflow.states[target].step and not entered:
             yield where(late), f"{skipped} onEnter, which therefore never runs. Move it to a transition."
     for state in spec["states"].values():
         if "onEnter" in state and not state["onEnter"].keys() & {"executor", "output"}:
