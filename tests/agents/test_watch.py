@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.website import FILES, on_disk, opened, website
+from tests.services import wait_until
 from waystate import Runtime
 from waystate.cli import main
 
@@ -49,6 +50,18 @@ def test_a_file_that_cannot_be_taken_is_named_and_the_others_go_on(root, capsys)
     told = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     outcomes = {each["item"]: each.get("transition") or each["refused"]["code"] for each in told}
     assert outcomes == {"0.css": "NOT_TEXT", "1.css": "OUTSIDE_ROOT", "z.css": "add", "a.html": "CYCLE"}
+
+
+def test_a_file_and_a_folder_can_take_each_others_place(root, capsys):
+    (root / "b.html").unlink()
+    (root / "b.html").mkdir()
+    (root / "b.html/c.css").write_text("")
+    assert main(command(root, "--once")) == 0
+    assert capsys.readouterr().out.splitlines() == ["b.html/c.css added", "b.html removed; ran a.js"]
+    shutil.rmtree(root / "b.html")
+    (root / "b.html").write_text("")
+    assert main(command(root, "--once")) == 0
+    assert capsys.readouterr().out.splitlines() == ["b.html/c.css removed", "b.html added; ran a.js"]
 
 
 def test_a_missing_root_removes_nothing(root, capsys):
@@ -94,6 +107,31 @@ def test_edits_reach_the_owners_live_and_their_own_writes_do_not_loop_back(root)
         finally:
             watch.kill()
     assert on_disk(root) == {name: text.replace("red", "green") for name, text in FILES.items()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems take no name that is not UTF-8.")
+def test_watching_outlives_a_replaced_root_and_a_name_that_is_not_text(root):
+    line = [sys.executable, "-m", "waystate", *command(root)]
+    options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"PYTHONPATH": "."}, "stderr": subprocess.PIPE}
+
+    def is_followed(colour):
+        (root / ".a.css.swp").write_text(colour)
+        (root / ".a.css.swp").replace(root / "a.css")
+        wait_until(lambda: colour in (root / "a.js").read_text() or watch.poll() is not None)
+        return watch.poll() is None
+
+    with subprocess.Popen(line, **options) as watch:
+        try:
+            assert b"Watching" in watch.stderr.readline()
+            watch.send_signal(signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(watch.pid, os.WUNTRACED)[1])
+            shutil.copytree(root.rename(root.parent / "old"), root)
+            watch.send_signal(signal.SIGCONT)
+            assert is_followed("blue") and is_followed("green")
+            (root / os.fsdecode(b"caf\xe9.css")).write_text("")
+            assert is_followed("pink")
+        finally:
+            watch.kill()
 
 
 def test_submit_prints_the_owners_reply_and_what_is_stale(root, capsys):

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from threading import Event, current_thread, main_thread
 from typing import Annotated
 
@@ -71,29 +72,44 @@ class _Watcher:
 
     def follow(self) -> bool:
         """Catch up after each burst of edits. True means that it was asked to stop."""
-        self._check_root()
-        stop, store, begun = Event(), self.runtime._engine.store, False
+        stop = Event()
         if current_thread() is main_thread():
             self.cli.held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: stop.set()))
-        bursts = watchfiles.watch(
-            self.folder.root,
-            watch_filter=None,
-            stop_event=stop,
-            rust_timeout=500,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        )
-        # The full look comes after the watch has begun, so that no edit falls between the two.
-        for burst in bursts:
-            row = store.row(self.id)
-            if burst or not begun or row is None or row.seq != self.run.seq:
-                self.catch_up({self._name(path) for _, path in burst} if begun else ["."])
+        for count, places in enumerate(self._bursts(stop)):
+            row = self.runtime._engine.store.row(self.id)
+            if places or row is None or row.seq != self.run.seq:
+                self.catch_up(places)
             if self.run.status != "waiting":
                 return False
-            if not begun:
+            if not count:
                 self.cli.note(f"Watching {self.folder.root}. Ctrl-C stops.", "dim")
-                begun = True
         return True
+
+    def _bursts(self, stop: Event) -> Iterator[set[str]]:
+        """The places that changed, or none after a quiet moment. A root that is replaced is watched anew."""
+        while not stop.is_set():
+            root = self._check_root()
+            bursts = watchfiles.watch(
+                self.folder.root,
+                watch_filter=None,
+                stop_event=stop,
+                rust_timeout=500,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            )
+            try:
+                for count, burst in enumerate(bursts):
+                    deleted = (watchfiles.Change.deleted, self.folder.root) in burst
+                    if deleted or not os.path.samestat(root, self._check_root()):
+                        break
+                    # The full look comes after the watch has begun, so that no edit falls between the two.
+                    yield {self._name(path) for _, path in burst} if count else {"."}
+            except (OSError, RuntimeError) as error:
+                if "Unable to decode path" not in str(error):  # The full look then refuses that file by name.
+                    message = f"Cannot watch {named(self.folder.root)}: {error}. --once catches up without watching."
+                    raise WaystateError("UNREADABLE_FILE", message) from error
+            finally:
+                bursts.close()
 
     def catch_up(self, places: Iterable[str]) -> None:
         """Look at these files and folders. The root is "."."""
@@ -102,7 +118,7 @@ class _Watcher:
         items, names = self.run._context["items"], set[str]()
         for place in places:
             names.add(place)
-            if place not in items and not os.path.isfile(self._path(place)):
+            if os.path.isdir(self._path(place)) or place not in items:
                 names.update(name for name in items if place == "." or name.startswith(f"{place}/"))
                 names.update(self._files(place))
         owned = [name for name in names if name in items or (self.layout.owner(name) and _is_wanted(name))]
@@ -111,10 +127,11 @@ class _Watcher:
             while self.run.status == "waiting" and not self._submit(name):
                 self.run = self.runtime.resume(self.id)
 
-    def _check_root(self) -> None:
+    def _check_root(self) -> os.stat_result:
         """A root that is missing, or not mounted, must not read as the deletion of every file."""
         if not os.path.isdir(self.folder.root):
             raise WaystateError("UNREADABLE_FILE", f"The workspace's root {named(self.folder.root)} is not a folder.")
+        return os.stat(self.folder.root)
 
     def _files(self, place: str) -> Iterator[str]:
         if _is_wanted(place) and not os.path.islink(self._path(place)):
@@ -131,9 +148,8 @@ class _Watcher:
     def _news(self, name: str) -> str | None:
         """The transition that brings the run up to date with a file."""
         record = self.run._context["items"].get(name)
-        if record is None and os.path.isdir(self._path(name)):
-            return None
-        text = self.folder.read(self.layout.name(name))[0]
+        displaced = os.path.isdir(path := self._path(name)) or any(map(os.path.isfile, PurePath(path).parents))
+        text = None if displaced else self.folder.read(self.layout.name(name))[0]
         if record is None:
             return None if text is None else "add"
         if text is None:
