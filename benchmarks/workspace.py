@@ -13,9 +13,10 @@ from waystate import Change, Runtime, Step, Workspace
 _EDITS = count()
 
 
-def filled(store: str, items: int, files: bool) -> Runtime:
+def filled(store: str, items: int) -> Runtime:
     """A stylesheet, and pages of 1 KB that all depend on it."""
-    site = Workspace("site", root=Path(store).parent / "www" if files else None)
+    root = Path(store).parent / "www"
+    site = Workspace("site", root=root)
 
     @site.owner("*")
     def page(step: Step, change: Change) -> str | None:
@@ -24,7 +25,8 @@ def filled(store: str, items: int, files: bool) -> Runtime:
     rt = Runtime(store, [site])
     rt.submit(rt.start(site, id="site").id, "add", {"item": "style.css"})
     for index in range(1, items):
-        rt.submit("site", "add", {"item": f"{index}.html", "content": f"{index:08}" * 128, "depends_on": ["style.css"]})
+        (root / f"{index}.html").write_text(f"{index:08}" * 128)
+        rt.submit("site", "add", {"item": f"{index}.html", "depends_on": ["style.css"]})
     return rt
 
 
@@ -38,7 +40,6 @@ def edit(rt: Runtime) -> float:
 
 
 def measure() -> Iterator[Figure]:
-    for what, files in (("files", True), ("items", False)):
-        with scratch() as one, scratch() as other, filled(one, 5000, files) as large, filled(other, 50, files) as small:
-            found = ratio(partial(edit, large), partial(edit, small), rounds=15)
-            yield Figure(f"One leaf changed among 5,000 {what}, against 50", found.value, "×", 3, detail=found.detail)
+    with scratch() as one, scratch() as other, filled(one, 5000) as large, filled(other, 50) as small:
+        found = ratio(partial(edit, large), partial(edit, small), rounds=15)
+        yield Figure("One leaf changed among 5,000 files, against 50", found.value, "×", 3, detail=found.detail)
