@@ -3,6 +3,7 @@
 import re
 import socket
 from threading import Thread
+from urllib.parse import urljoin
 
 import httpx2
 import pytest
@@ -58,6 +59,13 @@ def rt(site, tmp_path):
 class Client(httpx2.Client):
     """Sends what a browser would, for tests that need no browser."""
 
+    def enter(self, link):
+        """Follow a link with a token, and stay in the folder that it leads to."""
+        answer = self.get(link)
+        assert answer.status_code == 200
+        self.base_url = answer.url.join("./")
+        return answer
+
     def press(self, page, address=None, **fields):
         """Post with the hidden fields of the last form on a page."""
         hidden = re.findall(r'type="hidden" name="(form_key|seq)" value="([^"]*)"', self.get(page).text)
@@ -73,7 +81,7 @@ def client(site):
     def make(name="ana"):
         made.append(Client(base_url=site.url, follow_redirects=True, trust_env=False, timeout=60))
         if name is not None:
-            assert made[-1].get("", params={"token": token(name)}).status_code == 200
+            made[-1].enter(f"?token={token(name)}")
         return made[-1]
 
     yield make
@@ -89,6 +97,11 @@ def browser(chromium):
         playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_ARGS) as it,
     ):
         yield it
+
+
+def go(page, address):
+    """Follow a link from the page that is open."""
+    return page.goto(urljoin(page.url, address))
 
 
 @pytest.fixture

@@ -31,11 +31,25 @@ def test_no_page_opens_without_a_session(rt, site, client):
 def test_the_secret_leaves_the_address_and_is_not_the_cookie(rt, site, client):
     ana = client(None)
     answer = ana.get(f"runs?q=a&token={token('ana')}")
-    assert str(answer.url) == f"{site.url}runs?q=a"
-    cookie = answer.history[0].headers["set-cookie"]
-    assert token("ana") not in cookie + answer.text
+    assert answer.url.raw_path.endswith(b"/runs?q=a")
+    cookie = answer.history[-1].headers["set-cookie"]
+    assert token("ana") not in cookie + answer.text + str(answer.url)
     assert "HttpOnly" in cookie
     assert "SameSite=lax" in cookie
+
+
+def test_on_loopback_each_token_leads_to_its_own_folder_and_elsewhere_links_can_be_shared(rt, site, client):
+    anas, bens = (str(client(name).base_url) for name in PEOPLE)
+    assert len({site.url, anas, bens}) == 3
+    ben = client(None)
+    assert str(ben.enter(f"{anas}runs?token={token('ben')}").url) == f"{bens}runs"
+    assert [cookie.path.strip("/") for cookie in ben.cookies.jar] == [ben.base_url.path.strip("/")]
+    assert client(None).get(f"{anas}runs").status_code == 401
+
+    site.app = Console(rt, tokens={SECRET: PEOPLE["ana"]}, hosts=["ops.example.com", "ops.localhost"])
+    for host, folder in {"ops.example.com": False, "ops.localhost": True, "localhost:1": True, "[::1]": True}.items():
+        answer = client(None).get(f"runs?token={SECRET}", headers={"host": host}, follow_redirects=False)
+        assert (answer.headers["location"] != "./runs", "set-cookie" not in answer.headers) == (folder, folder)
 
 
 def test_the_sign_in_form_goes_nowhere_else_whatever_the_address(rt, site, client):

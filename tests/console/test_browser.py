@@ -1,5 +1,7 @@
 """The console as people use it, in Chromium. Each test also checks that the browser's console stays clean."""
 
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from urllib.parse import urlencode
 
 import pytest
@@ -9,6 +11,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from tests.console import crew, desk
+from tests.console.conftest import go
 from tests.console.desk import PEOPLE
 from waystate import Actor, Refused, Runtime, Transition, Workflow
 
@@ -39,7 +42,7 @@ def test_a_person_approves_one_run_and_rejects_another_from_the_inbox(rt, visit)
     cards.first.get_by_label("Method").select_option("voucher")
     button(cards.first, "Approve").click()
     expect(page.locator("main")).to_contain_text("completed in paid")
-    page.goto("inbox")
+    go(page, "inbox")
     page.get_by_label("Reason").fill("Out of\nwarranty")
     button(page, "Reject").click()
     expect(page.locator("main")).to_contain_text("completed in declined")
@@ -190,7 +193,7 @@ def test_an_operator_retries_resolves_and_cancels_each_after_a_confirmation(rt, 
         ("retried", "Retry", "retry", "completed"),
         ("cancelled", "Cancel run", "cancel", "cancelled"),
     ):
-        page.goto(f"run?id={id}")
+        go(page, f"run?id={id}")
         link(page, opener).click()
         assert rt.get(id).status == "failed"
         button(page, f"Yes, {verb} it").click()
@@ -234,10 +237,10 @@ def test_markup_stays_text_on_every_page(site, visit, tmp_path):
             ("workflows", "td"),
             (f"workflow?{urlencode({'name': markup})}", "h1", "#states"),
         ):
-            page.goto(address)
+            go(page, address)
             check(*places)
         assert "".join(page.locator("svg .state").first.locator("text").all_text_contents()).startswith(markup[:25])
-        page.goto(f"run?{id}x")
+        go(page, f"run?{id}x")
         expect(page.locator("main")).to_contain_text("<img src=x")
 
 
@@ -254,7 +257,30 @@ def test_nothing_is_shown_without_the_secret(rt, visit):
     assert page.evaluate("document.cookie") == ""
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
-    assert page.goto("run?id=r").status == 401
+    assert go(page, "run?id=r").status == 401
+
+
+def test_a_page_on_another_port_gets_neither_the_session_nor_its_folder(site, visit):
+    heard = []
+
+    class Preview(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(str(self.headers))
+            self.send_response(200)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+
+    page = visit("runs")
+    (cookie,) = page.context.cookies()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Preview) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        other = page.context.new_page()
+        for path in ("", "runs", "~/runs"):
+            other.goto(f"http://127.0.0.1:{server.server_port}/{path}")
+        server.shutdown()
+    assert len(heard) >= 3
+    assert not any(cookie["value"] in each or cookie["path"] in each for each in heard)
+    assert page.reload().status == 200
 
 
 def test_the_inbox_works_on_a_phone_under_a_prefix_and_in_the_dark(rt, site, visit):
@@ -262,15 +288,16 @@ def test_the_inbox_works_on_a_phone_under_a_prefix_and_in_the_dark(rt, site, vis
     rt.start("refund", {"customer": "M" * 300}, id="r" * 100, labels={"a" * 100: "b" * 100})
     phone = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "color_scheme": "dark"}
     page = visit("ops/console", **phone)
-    assert page.url == f"{site.url}ops/console/inbox"
-    assert [cookie["path"] for cookie in page.context.cookies()] == ["/ops/console"]
+    (cookie,) = page.context.cookies()
+    assert cookie["path"].startswith("/ops/console/~")
+    assert page.url == f"{site.url[:-1]}{cookie['path']}/inbox"
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert button(page, "Approve").bounding_box()["height"] >= 44
     page.get_by_label("Amount").fill("5")
     button(page, "Approve").tap()
     expect(page.locator("main")).to_contain_text("completed in paid")
-    page.goto(f"ops/console/run?id={'r' * 100}")
+    go(page, f"run?id={'r' * 100}")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
@@ -297,7 +324,7 @@ def test_it_serves_postgresql(site, visit, postgres_url):
         link(page, "refund").click()
         expect(page.locator("#rules")).to_contain_text("proved Every path to 'paid' passes 'approve', taken by a human")
         expect(page.locator("#states tr", has_text="paid")).to_have_text("paid end 1")
-        assert page.goto("run?id=%00").status == 404
+        assert go(page, "run?id=%00").status == 404
 
 
 def test_a_workspace_and_a_team_show_their_owners_and_take_a_word(site, visit, tmp_path):
@@ -319,7 +346,7 @@ def test_a_workspace_and_a_team_show_their_owners_and_take_a_word(site, visit, t
         expect(said.last).to_contain_text("Done: <b>Bolder</b>")
         expect(page.locator("#content")).to_contain_text("/* <b>Bolder</b> */")
 
-        page.goto("run?id=report")
+        go(page, "run?id=report")
         expect(page.locator("#owners .node.status-stale")).to_contain_text("reporter")
         link(page.locator("#owners"), "analyst").click()
         expect(page.locator("#output")).to_contain_text("All about otters")

@@ -35,7 +35,7 @@ def test_it_prints_a_link_by_which_one_decides(client, tmp_path):
             browser.base_url = url.partition("?")[0]
             assert url.startswith("http://127.0.0.1:")
             assert browser.get("inbox").status_code == 401
-            assert browser.get(url).url.path == "/inbox"
+            assert browser.enter(url).url.path.endswith("/inbox")
             browser.press("decide?id=p", transition="sign", version=0)
         assert rt.history("p")[-1].actor == Actor.human("ana", ["finance", "operator"])
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from hmac import compare_digest
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
@@ -15,6 +16,8 @@ from waystate.values.errors import Refused
 
 OPERATOR = "operator"
 TOKEN = re.compile(r"[!-~]{16,}")
+
+DOOR = re.compile(r"~[0-9a-f]{24}/")
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MONTH = 30 * 86400
@@ -84,6 +87,19 @@ def _cookie(request: Request) -> str:
     return "waystate" + "".join(re.findall(r":(\d+)$", request.headers.get("host", "")))
 
 
+def door(request: Request, session: str) -> str:
+    """The folder that a session's pages lie in. On loopback it is secret, and elsewhere there is none.
+
+    A browser sends a cookie to every port of its host, where an agent may listen, but only along the cookie's path.
+    """
+    name = _hostname(request.headers.get("host", "")) or ""
+    try:
+        local = ip_address(name).is_loopback
+    except ValueError:
+        local = name.rstrip(".").rpartition(".")[2] == "localhost"
+    return f"~{_digest('door', session)[:24]}/" if local else ""
+
+
 def session(request: Request) -> tuple[str, bool]:
     """The browser's session, and whether it is new. One that no token opened names nobody, and only guards forms."""
     known = request.cookies.get(_cookie(request))
@@ -91,7 +107,7 @@ def session(request: Request) -> tuple[str, bool]:
 
 
 def keep_session(request: Request, response: Response, value: str | None) -> None:
-    """Give the browser a session, or take it away. Without a path, the cookie keeps to the console's prefix."""
+    """Give the browser a session, or take it away. Without a path, the cookie keeps to the folder of the page."""
     secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
     response.set_cookie(_cookie(request), value or "", _MONTH if value else 0, path=None, secure=secure, httponly=True)
 

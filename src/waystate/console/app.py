@@ -138,6 +138,8 @@ class Console:
             visit.person = None
             return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=True)
         page = visit.page if ("GET", visit.page) in _PAGES else ""
+        if (door := access.door(visit.request, session)) != visit.door:  # The cookie is only ever set behind it.
+            return redirect(link(f"{'../' if visit.door else './'}{door}{page}", **visit.query), 307)
         response = redirect(link(f"./{page}", **{**visit.query, "token": None}))
         access.keep_session(visit.request, response, session)
         return response

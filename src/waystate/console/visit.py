@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from waystate.console.access import OPERATOR
+from waystate.console.access import DOOR, OPERATOR
 from waystate.console.display import TEMPLATES, link
 from waystate.console.journals import Journals, Seen
 from waystate.engine.runtime import Runtime
@@ -15,9 +15,9 @@ from waystate.machine.actor import Actor, is_name
 from waystate.values.errors import Refused, StoreError
 
 
-def redirect(to: str) -> Response:
+def redirect(to: str, status: int = 303) -> Response:
     """Send the browser to another page."""
-    return RedirectResponse(to, 303)
+    return RedirectResponse(to, status)
 
 
 class Visit:
@@ -26,7 +26,9 @@ class Visit:
     def __init__(self, request: Request, runtime: Runtime, journals: Journals) -> None:
         self.request, self.runtime, self.journals = request, runtime, journals
         self.engine, self.store = runtime._engine, runtime._engine.store
-        self.page: str = request.path_params["page"]
+        path: str = request.path_params["page"]
+        self.door = found[0] if (found := DOOR.match(path)) else ""
+        self.page = path.removeprefix(self.door)
         self.query = {name: value for name, value in request.query_params.items() if value}
         self.form: dict[str, str] = {}
         self.person: Actor | None = None
