@@ -190,6 +190,13 @@ def test_a_stream_that_just_ends_is_not_taken_for_a_reply(provider):
         assert (run.status, run.error and run.error.code, run.spent) == ("failed", "MODEL_UNAVAILABLE", 2)
 
 
+@pytest.mark.parametrize(("reserved", "spent"), [(0, 2 * 0.6 / 1e6), (0.25, 0.25)])
+def test_a_broken_stream_costs_its_listed_price_or_else_the_larger_reservation(provider, caplog, reserved, spent):
+    provider.script += [hangs_up("Do", " not")]
+    with asked(lambda step: ask(step, MODEL, "Hi"), Limits(cost=1), cost=reserved) as (_, run):
+        assert (run.spent, "No price" in caplog.text) == (pytest.approx(spent), False)
+
+
 def test_an_endpoint_that_is_down_is_named_without_its_password(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

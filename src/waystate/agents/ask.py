@@ -93,11 +93,12 @@ async def ask_async(
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:
         paid = _PAID.get(attempt, 0.0)
-        if cost is None:
+        limits = attempt.run.limits or attempt.definition.limits
+        if cost is None and not attempt.work.cost and limits.cost is not None:
+            warn_unpriced(details["model"])
+        if cost is None or "incomplete" in details:
             # Spending replaces the reservation, which is the best guess there is.
-            cost = max(0.0, attempt.work.cost - paid)
-            if not attempt.work.cost and (attempt.run.limits or attempt.definition.limits).cost is not None:
-                warn_unpriced(details["model"])
+            cost = max(cost or 0.0, attempt.work.cost - paid)
         _PAID[attempt] = paid + cost
         await asyncio.to_thread(attempt.spend, cost, details)
 

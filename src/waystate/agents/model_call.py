@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic_ai
 from pydantic import ValidationError
-from pydantic_ai import Agent, NativeOutput, PromptedOutput, RunContext, TextOutput, ToolOutput
+from pydantic_ai import Agent, NativeOutput, PromptedOutput, RequestUsage, RunContext, TextOutput, ToolOutput
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.messages import (
@@ -211,7 +211,9 @@ class _Meter(AbstractCapability[Any]):
         if self._pieces:
             name = getattr(self.model, "model_name", None)
             details = {"model": name, "input_tokens": 0, "output_tokens": self._pieces, "incomplete": True}
-            await self._charge(details, None)
+            usage, provider = RequestUsage(output_tokens=self._pieces), getattr(self.model, "system", None)
+            partial = ModelResponse([], usage=usage, model_name=name, provider_name=provider)
+            await self._charge(details, _listed_price(partial) if name else None)
 
     async def _charge(self, details: dict[str, Json], cost: float | None) -> None:
         if (prices := self.call.prices) is not None:
