@@ -131,7 +131,7 @@ def main():
     episodes = parser.parse_args().episodes
     pydantic_ai.BANNER_ENABLED = False
     totals = {"flat tools": Counter(), "drive": Counter()}
-    with local_model() as url, suppress(KeyboardInterrupt):
+    with local_model(sampling=True) as url, suppress(KeyboardInterrupt):
         os.environ |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "x"}
         for episode in range(episodes):
             for arm, (effects, calls) in zip(totals, (asyncio.run(flat(episode)), driven(episode)), strict=True):

@@ -220,6 +220,15 @@ class Temporal(Server):
 class LocalModel(Server):
     """A small chat model behind an OpenAI-compatible `url`. Its first start downloads it."""
 
+    def __init__(self, sampling=False):
+        self.sampling = sampling
+
+    def prepare(self):
+        # Its threads spin while they wait for each other, which is slow on busy cores.
+        self.options["env"] = os.environ | {"LLAMA_ARG_THREADS": "1"}
+        if not self.sampling:  # Always the likeliest reply, so that no test depends on luck.
+            self.options["env"]["LLAMA_ARG_TOP_K"] = "1"
+
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}/v1"
@@ -239,14 +248,14 @@ def _healthy(url):
 
 
 @contextmanager
-def local_model():
+def local_model(sampling=False):
     """The base URL of the model in WAYSTATE_TEST_MODEL_URL, or of one started here if it was downloaded before."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "waystate-local-model"
     if url := os.environ.get("WAYSTATE_TEST_MODEL_URL"):
         wait_until(lambda: _healthy(url), f"the model at {url}")
         yield url
     elif MODEL_SERVER.exists() and (cache / "smollm2-135M.gguf").exists():
-        with LocalModel() as server:
+        with LocalModel(sampling) as server:
             yield server.url
     else:
         raise Missing("there is no local model; set WAYSTATE_TEST_MODEL_URL to the /v1 URL of a llama.cpp server")
