@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Literal
 
 from waystate.engine.drive import Drive
@@ -90,8 +91,9 @@ def _obstructed(live: Live, name: str) -> bool:
 
 def _ending(engine: Engine, id: str, claim: int) -> Entry | None:
     """The transition or the refusal that a claim led to."""
-    endings = history(engine.store, id, claim, ("refused", "transition"))
-    return next((each for each in endings if each.data.get("claim") == claim), None)
+    kinds = ("refused", "transition")
+    entries = chain(engine.landed(id), history(engine.store, id, claim, kinds))
+    return next((each for each in entries if each.kind in kinds and each.data.get("claim") == claim), None)
 
 
 def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:

@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from threading import Lock, get_ident
@@ -187,6 +187,12 @@ class Engine:
                 raise self.unknown(id)
             family = self.family(row.root)
         return Drive(self, family, id)
+
+    def landed(self, id: str) -> Sequence[Entry]:
+        """The entries of this runtime's latest commit to a root, if they are still in memory."""
+        family = self._families.get(id)
+        live = None if family is None else family.kin.lives.get(id)
+        return () if live is None else live.landed
 
     def remember(self, family: Family) -> None:
         """Keep a family that may be called again, so that it need not be replayed."""

@@ -34,6 +34,8 @@ class Live:
         self.synced = self.reconciled = 0
         self.summary: Summary | None = None
         self.entries: list[Entry] = []
+        # Its latest commit from this process, so that a caller need not read back what it has just written.
+        self.landed: Sequence[Entry] = ()
         self._lineage: Sequence[tuple[Definition, RunState]] = ()
         self._drafts: dict[str | None, Drafts] = {}
         if self.run.seq:
@@ -123,7 +125,8 @@ class Live:
 
     def committed(self) -> list[Entry]:
         """The append landed. Returns its entries."""
-        entries, self.entries = self.entries, []
+        entries = self.landed = self.entries
+        self.entries = []
         return entries
 
     @property
