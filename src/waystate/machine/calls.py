@@ -112,7 +112,8 @@ def _permitted(workflow: Definition, run: RunState, command: Submit) -> Edge:
     edge = state.edges.get(command.name)
     if edge is None or edge.by in ("step", "timer"):
         what = "is not a transition" if edge is None else f"is taken only by the {edge.by}"
-        legal = ", ".join(each.name for each in offered(state, run)) or "nothing"
+        names = [each.name for each in offered(state, run)]
+        legal = (", ".join(names[:20]) or "nothing") + (f", and {len(names) - 20} more" if names[20:] else "")
         raise WorkError("INVALID_TRANSITION", f"{name} {what} of {run.state!r}. Legal now: {legal}.")
     if run.fatal or (unyielding(run) if edge.interrupts else run.move or run.work or run.chaining):
         raise WorkError("BUSY", f"The work of {run.state!r} is not finished. Wait for it, or resume the run.")
@@ -167,12 +168,17 @@ def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope)
     return [revived, run.entry(scope.now, "completed", data, command.actor)._replace(seq=revived.seq + 1)]
 
 
+def has_open_tasks(run: RunState) -> bool:
+    """Whether work is under way that a fork could not take over."""
+    begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
+    return run.move is not None or bool(run.graph.children) or any(each.status not in ENDED for each in begun)
+
+
 def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> list[Entry]:
     """The entry that follows a copied past."""
     if not workflow.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
-    begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
-    if run.move is not None or run.graph.children or any(each.status not in ENDED for each in begun):
+    if has_open_tasks(run):
         message = f"Version {run.version} of {command.source} has open tasks. Fork an earlier or a later one."
         raise Refused("BUSY", message)
     data = {"source": command.source, "version": run.version, "nonce": command.nonce}
