@@ -18,8 +18,8 @@ CLOSED: Json = {"type": "object", "properties": {}, "additionalProperties": Fals
 class Input:
     """Arguments that fit an `inputSchema`, with its defaults filled in."""
 
-    def __init__(self, schema: Json) -> None:
-        self.schema = schema
+    def __init__(self, schema: Json, imported: bool = False) -> None:
+        self.schema, self._imported = schema, imported
 
     @cached_property
     def _validator(self) -> Validator | None:
@@ -34,6 +34,9 @@ class Input:
         _fill(value, self.schema)
         if self._validator is None or self._validator.is_valid(value):
             return value
+        # Servers publish defaults that their own schemas refuse, such as null for optional text.
+        if self._imported and self._validator.is_valid(bare := OBJECT.accept({} if given is None else given)):
+            return bare
         reasons = [
             f"'{spell(error.instance_path)}': {error.message}" if error.instance_path else error.message
             for error in self._validator.iter_errors(value)
@@ -52,7 +55,7 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
         return OBJECT
     written = owner["inputSchema"]
     if not isinstance(written, Map):
-        return Input(written)
+        return Input(written, imported=True)
     schema = plain(written)
     check_schema(written, findings)
     try:
