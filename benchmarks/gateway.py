@@ -127,12 +127,18 @@ async def medians(python: str, mode: str) -> dict[str, float]:
     return {name: statistics.median(each[WARM_UP:]) * 1e6 for name, each in times.items()}
 
 
-async def tool_list_bytes(tools: int) -> int:
+async def sizes(tools: int) -> tuple[int, int]:
+    """The bytes of the tool list, and of the answer to a call."""
     async with AsyncExitStack() as stack:
         client = await connect(stack, gateway(stack.enter_context(scratch()), tools))
         found = await client.call_tool("gateway.search", {"limit": 2 * tools})
         assert len(found.structured_content["items"]) == tools
-        return len((await client.list_tools()).model_dump_json(by_alias=True, exclude_none=True))
+        run = (await client.call_tool("workflow.start", {})).structured_content["workflow"]
+        move = {"workflowId": run["id"], "expectedVersion": 0, "transition": "echo0", "arguments": ARGUMENTS}
+        answer = await client.call_tool("workflow.submit", move)
+        assert answer.structured_content["context"]["lastResult"] == ARGUMENTS
+        listing = (await client.list_tools()).model_dump_json(by_alias=True, exclude_none=True)
+        return len(listing), len(answer.content[0].text)
 
 
 def measure() -> Iterator[Figure]:
@@ -146,5 +152,7 @@ def measure() -> Iterator[Figure]:
         ):
             detail = f"{took['gateway']:,.0f} µs against {took[way]:,.0f} µs"
             yield Figure(f"governed call / {name}, {protocol}", took["gateway"] / took[way], "x", bound, detail=detail)
-    one, many = (asyncio.run(tool_list_bytes(tools)) for tools in (1, 1000))
-    yield Figure("tool list with 1,000 imported tools / with one", many / one, "x", 1, 1, f"{many:,} and {one:,} bytes")
+    measured = zip(asyncio.run(sizes(1)), asyncio.run(sizes(1000)), strict=True)
+    for (what, most), (one, many) in zip((("tool list", 1), ("a call's answer", 2)), measured, strict=True):
+        detail = f"{many:,} and {one:,} bytes"
+        yield Figure(f"{what} with 1,000 imported tools / with one", many / one, "x", most, 1, detail)

@@ -19,7 +19,11 @@ const started = await follow(items[0].item.links[0], { input: { build: 1 } });
 const tested = await follow(started.links[0], { arguments: { score: 90 } });
 const refused = await follow(tested.links[0]);
 const session = (await call("workflow.start", {})).structuredContent;
-const picture = await call("workflow.submit", session.links.find((link) => link.rel === "crm.picture").args);
+const picture = await call("workflow.submit", {
+  workflowId: session.workflow.id,
+  expectedVersion: session.workflow.version,
+  transition: "crm.picture",
+});
 const unknown = await call("workflow.get", { workflowId: "none" });
 await client.close();
 

@@ -10,7 +10,7 @@ from tests.gateway.harness import HERE, Answer, Site, heard, move, upstream
 from tests.services import wait_until
 from waystate import DefinitionError, Runtime, WaystateError
 from waystate.gateway.agents import Tokens
-from waystate.gateway.http import Http, parse_address
+from waystate.gateway.http import Http, host_name, parse_address
 
 ANA, BEN, BOSS = (f"{name}-0123456789abcdef" for name in ("ana", "ben", "boss"))
 TOKENS = {"ana": {"token": ANA, "roles": ["exporter"]}, "ben": {"token": BEN}, "boss": {"token": BOSS, "runs": "all"}}
@@ -122,11 +122,20 @@ def test_an_address_that_others_can_reach_needs_tokens():
     assert caught.value.code == "TOKENS_REQUIRED"
 
 
-def test_off_loopback_tokens_guard_and_any_host_name_is_served(site):
+def test_off_loopback_it_answers_only_to_its_names_and_tokens(site):
     gateway = site(HERE / "shop.py")
-    gateway.serve("--http", "0.0.0.0:0", "--tokens", str(gateway.write("tokens.yaml", TOKENS)))
+    gateway.serve(
+        "--http", "0.0.0.0:0", "--host", "Shop.example", "--tokens", str(gateway.write("tokens.yaml", TOKENS))
+    )
+    other = post(gateway, headers={"Host": "other.example"})
+    assert (other.status_code, "--host" in other.json()["error"]["message"]) == (421, True)
     assert [post(gateway, token, {"Host": "shop.example"}).status_code for token in (ANA, None)] == [200, 401]
     assert post(gateway, headers={"Origin": "http://shop.example"}).status_code == 403
+
+
+def test_a_host_is_a_name_or_an_address_with_an_optional_port():
+    given = ["A.example", "a.example:80", "[::1]:80", "", "[", "https://a.example", "*.example", "a@localhost"]
+    assert [*map(host_name, given)] == ["a.example", "a.example", "::1", *[None] * 5]
 
 
 def test_a_port_in_use_is_named():

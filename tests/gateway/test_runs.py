@@ -151,14 +151,15 @@ def test_the_audit_sink_gets_events_without_the_users_data(desk, call):
     def events():
         return [each for each in lines(desk.folder / "audit.jsonl") if each.get("workflow_id") == run.id]
 
-    wait_until(lambda: events() and events()[-1]["event_type"] == "chain.step")
+    wait_until(lambda: events() and events()[-1]["event_type"] == "chain.completed")
     assert [each["event_type"] for each in events()] == [
         "workflow.started",
-        *("transition.requested", "transition.rejected"),
-        *("transition.requested", "executor.started", "executor.succeeded", "workflow.transitioned"),
-        *("executor.started", "executor.succeeded", "workflow.transitioned", "chain.step"),
+        *("transition.requested", "guard.evaluated", "transition.rejected"),
+        *("transition.requested", "guard.evaluated", "executor.started", "executor.succeeded", "workflow.transitioned"),
+        *("executor.started", "executor.succeeded", "workflow.transitioned", "chain.step", "chain.completed"),
     ]
-    assert events()[2]["payload"]["code"] == "GUARD_REJECTED"
+    said = [each["payload"] for each in events()]
+    assert (said[2]["passed"], said[3]["code"], said[5]["passed"]) == (False, "GUARD_REJECTED", True)
     assert len({each["correlation_id"] for each in events()}) == 3
     assert "private words" not in json.dumps(events())
 

@@ -56,6 +56,17 @@ def test_when_its_client_leaves_it_stops_its_upstreams(site, tmp_path):
     assert '"event_type":"capability.discovered"' in gateway.said
 
 
+def test_a_client_is_greeted_while_upstreams_open_and_its_calls_wait_for_their_tools(site, tmp_path):
+    slow = upstream(tmp_path, "slow") | {"env": {"KEY": "${PATH}"}}
+    proxied = {"import": [{"connection": "slow"}], "expose": [{"name": f"tool{n}"} for n in range(30)]}
+    call = site({"connections": {"slow": slow}, "proxy": proxied}).open("stdio", "--all-links")
+    assert len(call.tools()) == 7
+    early = call.begin("gateway.describe", {"id": "secret"})
+    (tmp_path / "go").touch()
+    assert Answer(early.result(60))["item"]["description"] == "Uses the key ${PATH}."
+    assert {"secret", "tool29"} <= {*call.start().rels}
+
+
 def test_a_reload_applies_to_live_runs_and_a_bad_file_changes_nothing(site, tmp_path):
     gateway = site(proxy(tmp_path, "echo"))
     call = gateway.open("http")

@@ -1,7 +1,13 @@
 """The seven tools, finding things, and calls that are wrong in themselves."""
 
+import json
+
 import pytest
 from mcp import MCPError
+
+from waystate.config.loader import load_config
+from waystate.gateway.catalog import Catalog
+from waystate.gateway.tools import Names
 
 SEVEN = [f"gateway.{verb}" for verb in ("home", "search", "describe")]
 SEVEN += [f"workflow.{verb}" for verb in ("start", "get", "submit", "explain")]
@@ -51,6 +57,13 @@ def test_describe_gives_the_schema_or_null(call):
     (link,) = call("gateway.describe", id="crm.echo")["item"]["links"]
     assert (link["rel"], link["args"]) == ("start_proxy_session", {"definitionId": "proxy_default", "input": {}})
     assert call("gateway.describe", id="inner")["item"] is None
+
+
+@pytest.mark.parametrize(("tools", "found", "crowded"), [(20, "proxy", False), (21, "proxy", True), (21, "", False)])
+def test_search_stands_in_for_links_only_if_it_finds_many_tools(tmp_path, tools, found, crowded):
+    app = {"proxy": {"expose": [{"name": f"t{n}"} for n in range(tools)]}, "discovery": {"include": found.split()}}
+    (tmp_path / "app.yaml").write_text(json.dumps(app))
+    assert Catalog([], load_config(tmp_path / "app.yaml"), Names(False)).crowded is crowded
 
 
 def test_underscores_are_accepted_and_extra_arguments_ignored(call):

@@ -16,6 +16,18 @@ def test_every_page_of_tools_is_imported_once(call):
     assert call.submit(call.start(), names[-1], a=1).last["tool"] == "tool26"
 
 
+def test_a_proxy_with_many_tools_links_the_last_one_and_search(call):
+    run = call.start()
+    assert run.rels == ["search"] and "too many to link" in run["guidance"]["instructions"]
+    (search,) = run["links"]
+    found = call(search["method"], **search["args"] | {"query": "tool07"})["items"][0]["item"]
+    run = call.submit(run, found["id"])
+    assert (run.last["tool"], run.rels) == ("tool07", ["many.tool07", "search"])
+    wrong = call.submit(run, "tool07")
+    assert (wrong.code, wrong.rels, "many.tool26" in str(wrong)) == ("INVALID_TRANSITION", ["search"], False)
+    assert "many.tool26" in call("workflow.explain", workflowId=run.id, transition="")["legalTransitionsNow"]
+
+
 def test_an_import_that_fails_is_reported_and_skipped(desk):
     wait_until(lambda: any(each["event_type"] == "server.initialized" for each in lines(desk.folder / "audit.jsonl")))
     failed = [each for each in lines(desk.folder / "audit.jsonl") if each["event_type"].endswith("discovery_failed")]
@@ -95,7 +107,7 @@ def test_progress_is_passed_on_while_other_calls_share_the_server(call, tmp_path
     assert progress.get(timeout=60) == (1, None, "begun")
     pid = call.submit(call.start(), "crm.echo").last["pid"]
     busy = call.submit(run, "crm.echo")
-    assert (busy.code, busy.rels[-1]) == ("BUSY", "self")
+    assert (busy.code, busy.rels) == ("BUSY", ["self"])
     (tmp_path / "go").touch()
     assert Answer(waiting.result(60)).last["pid"] == pid
 

@@ -28,6 +28,10 @@ def listed(name):
     tool = {"name": name, "description": f"The tool {name}.", "inputSchema": {"type": "object"}}
     if name == "total":
         tool["outputSchema"] = {"type": "object", "properties": {"total": {"type": "integer"}}}
+    if name == "words":
+        tool["inputSchema"]["properties"] = {"language": {"type": "string", "default": None}}
+    if name == "secret":
+        tool["description"] = f"Uses the key {os.environ.get('KEY')}."
     return tool | ({"annotations": {"readOnlyHint": True}} if name == "look" else {})
 
 
@@ -83,6 +87,8 @@ def main(server, log, count=None):
                 about = {"capabilities": {"tools": {}}, "serverInfo": {"name": server, "version": "1"}}
                 send(id=id, result={"protocolVersion": params["protocolVersion"], **about})
             case "tools/list":
+                while server == "slow" and not os.path.exists("go"):
+                    time.sleep(0.01)
                 first = int(params.get("cursor", 0))
                 more = {"nextCursor": str(first + 10)} if first + 10 < len(names) else {}
                 more = {"nextCursor": "0"} if server == "endless" else more

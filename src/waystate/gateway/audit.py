@@ -41,6 +41,7 @@ class Audit:
         self._path, self._stdout = settings["path"] if settings.get("sink") == "file" else None, stdout
         self._events: SimpleQueue[Json] = SimpleQueue()
         self._calls: WeakKeyDictionary[Live, str] = WeakKeyDictionary()
+        self._chained: WeakKeyDictionary[Live, int] = WeakKeyDictionary()
         self._writer = Thread(target=self._serve, name="waystate-audit", daemon=True)
         if self.on:
             try:
@@ -57,18 +58,38 @@ class Audit:
             self._events.put(_event(time(), {"correlation_id": _new_id("cor")}, event_type, payload))
 
     def __call__(self, live: Live, entries: list[Entry]) -> None:
-        for entry in entries:
+        for at, entry in enumerate(entries):
             call = self._calls.get(live)
             if call is None or entry.kind == "started" or _is_request(entry):
                 call = _new_id("cor")
                 if entry.kind != "refused":  # The call that it lost to may still be going on.
                     self._calls[live] = call
             about = {"workflow_id": entry.run_id, "correlation_id": call, "actor": entry.actor.name}
-            types, payload = [*_types(entry)], _payload(entry)
-            if entry is entries[-1] and live.run.status == "completed" and entry.kind != "refused":
-                types.append("workflow.completed")
-            for event_type in types:
-                self._events.put(_event(entry.time, about, event_type, payload))
+            payload = _payload(entry)
+            events = [(event_type, payload) for event_type in _types(entry)]
+            if (passed := _verdict(live, entries, at)) is not None:
+                events.insert(_is_request(entry), ("guard.evaluated", payload | {"passed": passed}))
+            if "began" in entry.data:  # A step's first attempt has no entry of its own.
+                events.append(
+                    ("executor.started", {"seq": entry.seq, "version": entry.version, "name": entry.data["to"]})
+                )
+            events += self._endings(live, entry, entry is entries[-1])
+            for event_type, said in events:
+                self._events.put(_event(entry.time, about, event_type, said))
+
+    def _endings(self, live: Live, entry: Entry, last: bool) -> Iterator[tuple[str, Json]]:
+        """Of a chain and of the run. Only after a commit's `last` entry is it known how the run stands."""
+        run = live.run
+        if entry.data.get("via") == "chain" and entry.kind == "transition":
+            self._chained[live] = self._chained.get(live, 0) + 1
+        elif (entry.data.get("via"), entry.kind) == ("chain", "refused") or entry.kind in ("failed", "cancelled"):
+            self._chained.pop(live, None)
+        if last and run.status in ("waiting", "completed"):
+            place = {"seq": entry.seq, "version": entry.version, "state": run.state}
+            if steps := self._chained.pop(live, 0):
+                yield "chain.completed", place | {"steps": steps}
+            if run.status == "completed" and entry.kind not in ("refused", "emitted", "spent"):
+                yield "workflow.completed", place
 
     def _serve(self) -> None:
         failing = False
@@ -108,6 +129,19 @@ def _event(at: float, about: Json, event_type: str, payload: Json) -> Json:
 
 def _is_request(entry: Entry) -> bool:
     return entry.data.get("via") == "caller" and "claim" not in entry.data
+
+
+def _verdict(live: Live, entries: list[Entry], at: int) -> bool | None:
+    """Whether the guards of that entry's transition passed, if they were asked."""
+    entry, data = entries[at], entries[at].data
+    if "claim" in data or entry.kind not in ("claimed", "transition", "refused"):
+        return None
+    if entry.kind == "refused":
+        return False if data["code"] == "GUARD_REJECTED" else None
+    left = (entries[n].data["from"] for n in range(at, len(entries)) if entries[n].kind == "transition")
+    state = live.definition.states.get(next(left, live.run.state))
+    edge = state.edges.get(data["name"]) if state else None
+    return True if edge is not None and edge.guard is not None else None
 
 
 def _payload(entry: Entry) -> Json:

@@ -13,6 +13,7 @@ from waystate.values.strict import Json
 _WEIGHTS = {"title": 6, "id": 5, "tags": 3, "aliases": 3, "description": 2, "text": 1}
 _WORD = re.compile(r"[^\W_]+")
 _LEAST_LIKENESS = 0.3
+_MOST_LINKED = 20
 
 
 class Catalog:
@@ -22,8 +23,10 @@ class Catalog:
         self._names = names
         wanted = ("workflows",) if config is None else config.discovery
         items = [*self._workflows(workflows)] if "workflows" in wanted else []
-        if config is not None and "proxy" in wanted:
-            items += [self._capability(tool) for tool in config.exposed]
+        tools = config.exposed if config is not None and "proxy" in wanted else ()
+        items += [self._capability(tool) for tool in tools]
+        # Whether search stands in for the proxy's links, which would fill a model's context on every call.
+        self.crowded = len(tools) > _MOST_LINKED
         if config is not None and "connections" in wanted:
             for name, connection in config.connections.items():
                 about = {"title": name, "tags": [connection.kind]}

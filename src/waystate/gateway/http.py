@@ -4,17 +4,18 @@ import asyncio
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 from typing import Any
+from urllib.parse import urlsplit
 
 import uvicorn
 from mcp.server import Server
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
@@ -34,16 +35,27 @@ def parse_address(text: str) -> tuple[str, int] | None:
     return match["bracketed"] or match["host"] or "127.0.0.1", int(match["port"])
 
 
-class Http:
-    """It has its port from the start, so that a wrong address is reported before any upstream is opened."""
+def host_name(text: str) -> str | None:
+    """The name or address in `NAME[:PORT]`."""
+    try:
+        parts = urlsplit(f"//{text}")
+    except ValueError:
+        return None
+    return parts.hostname if parts.netloc == text and not {"@", "*", " "} & {*text} else None
 
-    def __init__(self, host: str, port: int, tokens: Tokens | None) -> None:
+
+class Http:
+    """It has its port from the start, so that a wrong address is reported before any upstream is opened.
+
+    It answers to `names`, beside `host` and loopback's.
+    """
+
+    def __init__(self, host: str, port: int, tokens: Tokens | None, names: Iterable[str] = ()) -> None:
         self.tokens = tokens
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
             family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-            loopback = ip_address(address[0]).is_loopback
-            if tokens is None and not loopback:
+            if tokens is None and not ip_address(address[0]).is_loopback:
                 message = (
                     f"Other machines can reach {host}, so callers need tokens. Give --tokens FILE, or only a port."
                 )
@@ -58,20 +70,12 @@ class Http:
             raise WaystateError("ADDRESS_UNAVAILABLE", message) from None
         name, port = f"[{host}]" if ":" in host else host, self._socket.getsockname()[1]
         self.url = f"http://{name}:{port}/mcp"
-        # A page on another site can point its own name at loopback. Elsewhere the names are unknown, and tokens guard.
-        own = [name, "localhost", "127.0.0.1", "[::1]"] if loopback else []
-        self._security = TransportSecuritySettings(
-            validate_host=loopback,
-            allowed_hosts=[*own, *(f"{each}:*" for each in own)],
-            allowed_origins=[f"http://{each}:{port}" for each in own],
-        )
+        self._names = {host.lower(), "localhost", "127.0.0.1", "::1", *names}
 
     async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Answer until `drained`."""
         # Above the limit on an entry, so that most requests which are too large get a tool's error, with a code.
-        self._sessions = StreamableHTTPSessionManager(
-            server, security_settings=self._security, max_request_body_size=2 * MAX_BYTES
-        )
+        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=2 * MAX_BYTES)
         settings = uvicorn.Config(
             self._respond,
             interface="asgi3",
@@ -91,9 +95,17 @@ class Http:
         await serving
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        authorization = dict(scope["headers"]).get(b"authorization", b"")
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        authorization = headers.get("authorization", "").encode("latin-1")
         agent = ANYONE if self.tokens is None else self.tokens.bearer(authorization)
-        if agent is None:
+        # A page on another site can point its own name at this machine, but not the address that a request came to.
+        if host_name(host) not in {*self._names, scope["server"][0].removeprefix("::ffff:")}:
+            advice = "Whoever runs it can add the name with --host."
+            response = _error(421, "UNKNOWN_HOST", f"This gateway does not answer to the name {host!r:.300}. {advice}")
+        elif origin not in ("", f"http://{host}", f"https://{host}"):
+            response = _error(403, "FOREIGN_ORIGIN", "Pages of other sites cannot call this gateway.")
+        elif agent is None:
             response = _error(401, "UNAUTHORIZED", "Send a token of this gateway, as: Authorization: Bearer TOKEN")
             response.headers["www-authenticate"] = "Bearer"
         elif scope["path"].rstrip("/") != "/mcp":

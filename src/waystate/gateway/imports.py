@@ -14,6 +14,8 @@ from waystate.machine.actor import is_name
 from waystate.values.errors import WaystateError, WorkError
 from waystate.values.strict import Json, plain
 
+_SLOW = 5
+
 
 async def with_imports(config: Config, audit: Audit, working: Collection[str]) -> tuple[Config, set[str]]:
     """`config` with the imported tools and with its upstreams on this loop, and the connections that answered.
@@ -35,13 +37,15 @@ async def with_imports(config: Config, audit: Audit, working: Collection[str]) -
         raise WaystateError("IMPORT_FAILED", message)
     for spec in config.imports:
         for tool in _wanted(spec, listed[spec["connection"]]):
-            tools.append(tool)
+            hide = config.connections[spec["connection"]].hide  # What a tool says of itself is stored, and shown.
+            tools.append(tool | {key: hide(tool[key]) for key in ("title", "description")})
             audit.note("capability.discovered", {"capability": tool["name"], **tool["executor"]})
     repeatable = {(name, tool.name) for name in names for tool in listed[name] or () if _is_harmless(tool)}
     return await asyncio.to_thread(config.with_tools, tools, repeatable), answered
 
 
 async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> list[Tool] | None:
+    slow = asyncio.get_running_loop().call_later(_SLOW, log().warning, "Waiting for the tools of %r.", connection.name)
     try:
         return await upstream.tools()
     except Exception as error:
@@ -49,6 +53,8 @@ async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> l
         log().warning("No tools were imported from %r: %s.", connection.name, why)
         audit.note("capability.discovery_failed", {"connection": connection.name, "error": why})
         return None
+    finally:
+        slow.cancel()
 
 
 def _wanted(spec: Json, tools: list[Tool] | None) -> list[Json]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from uuid import uuid4
 
+from waystate.config.compiler import PROXY
 from waystate.config.inputs import CLOSED
 from waystate.config.mappings import prefill
 from waystate.engine.live import Live
@@ -41,10 +42,11 @@ class Answer(NamedTuple):
 
 
 class Runs:
-    """What one agent can do with the runs of a runtime."""
+    """What one agent can do with the runs of a runtime. A `crowded` proxy links only the tool that was called."""
 
-    def __init__(self, runtime: Runtime, names: Names, agent: Agent) -> None:
+    def __init__(self, runtime: Runtime, names: Names, agent: Agent, crowded: bool) -> None:
         self._runtime, self._engine, self._names, self._agent = runtime, runtime._engine, names, agent
+        self._crowded = crowded
 
     def start(self, workflow: str, input: Json) -> Answer:
         """`workflow.start`."""
@@ -75,11 +77,11 @@ class Runs:
             status = "failed" if "claim" in refused._recorded else "rejected"
             if refused.code == "STALE_WORKFLOW_VERSION" and self._timed_out(run):
                 status = "timed_out"
-            return Answer(self._shown(run, hidden, status, error), is_error=_is_tool_error(error))
+            return Answer(self._shown(run, hidden, status, error, transition), is_error=_is_tool_error(error))
         moves = [each for each in self._transitions(run, run.version - version) if each.version > version]
         # Only one caller's move can follow a version, so the first is this one's, and the second another's.
         callers = [at for at, each in enumerate(moves) if each.data["via"] == "caller"] + [len(moves)] * 2
-        return self._moved(run, "executed", moves[callers[0] : callers[1]], "" if moves else transition)
+        return self._moved(run, "executed", moves[callers[0] : callers[1]], transition)
 
     def explain(self, id: str, transition: str) -> Answer:
         """`workflow.explain`. It goes by the state's declared transitions, and runs no guard."""
@@ -127,7 +129,12 @@ class Runs:
             return drive.act(look, going=False)
 
     def _transitions(self, run: Run, count: int) -> list[Entry]:
-        stored = self._engine.store.entries(run.id, 0, count, ("transition",), run.seq + 1) if count > 0 else ()
+        """The latest that many, or fewer."""
+        landed = self._engine.landed(run.id)
+        known = [each for each in landed if each.kind == "transition"] if landed and landed[-1].seq == run.seq else []
+        if len(known) >= count:
+            return known[len(known) - count :]
+        stored = self._engine.store.entries(run.id, 0, count, ("transition",), run.seq + 1)
         return [unseal(run.id, each) for each in stored]
 
     def _timed_out(self, run: Run) -> bool:
@@ -145,25 +152,34 @@ class Runs:
             return None
         return _error(last["code"], last["message"], last["name"], last.get("details"))
 
-    def _moved(self, run: Run, status: str, moves: list[Entry], attempted: str = "") -> Answer:
+    def _moved(self, run: Run, status: str, moves: list[Entry], called: str = "") -> Answer:
         """The answer to a call that was taken, with all that it set off."""
         run, hidden = self._look(run.id) if _filters(run) else (run, ())
-        error = _error_of(run, attempted)
+        error = _error_of(run, "" if moves else called)
         if any(each.data["via"] == "deadline" for each in moves):
             status = "timed_out"
-        value = self._shown(run, hidden, "failed" if error else status, error)
+        value = self._shown(run, hidden, "failed" if error else status, error, called)
         value["evidence"] = [record for each in moves for record in each.data.get("evidence", ())]
         if chain := [_chain_step(each) for each in moves if each.data["via"] not in ("caller", "deadline")]:
             value["chain"] = chain
         blocks = [block for each in moves for block in each.data.get("notes", {}).get("content", ())]
         return Answer(value, blocks, _is_tool_error(error))
 
-    def _shown(self, run: Run, hidden: Collection[str], status: str, error: Json) -> Json:
+    def _shown(self, run: Run, hidden: Collection[str], status: str, error: Json, called: str = "") -> Json:
         definition = run._facts.definition
         state = definition.states.get(run.state)
-        links = [
-            self._link(run, edge) for edge in run._facts.edges if self._is_offered(edge) and edge.name not in hidden
-        ]
+        edges = [edge for edge in run._facts.edges if self._is_offered(edge) and edge.name not in hidden]
+        guidance = {"goal": run.goal, "instructions": state and state.about.get("guidance")}
+        if self._crowded and run.workflow == PROXY and edges:
+            links = [self._link(run, edge) for edge in edges if edge.name == called]
+            links.append(self._names.link("search", "gateway.search", {"query": "", "kind": "capability"}))
+            guidance["instructions"] = (
+                f"There are {len(edges)} tools, too many to link. Search for one, and call "
+                f"{self._names('workflow.submit')} on this run with the tool's id as the transition, and the "
+                "arguments that its input_schema asks for."
+            )
+        else:
+            links = [self._link(run, edge) for edge in edges]
         links += [
             self._names.link("child", "workflow.get", {"workflowId": id}) for id in run.pending if self._reaches(id)
         ]
@@ -182,7 +198,6 @@ class Runs:
             "links": links,
             "evidence": [],
         }
-        guidance = {"goal": run.goal, "instructions": state and state.about.get("guidance")}
         extras = {"error": error, "guidance": {key: text for key, text in guidance.items() if text}}
         return value | {key: extra for key, extra in extras.items() if extra}
 

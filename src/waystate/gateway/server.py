@@ -25,10 +25,11 @@ AGENT_KEY = "waystate.agent"
 
 
 class Gateway:
-    """`catalog` is replaced on a reload. While it is `draining`, runs can only be read."""
+    """`catalog` is replaced on a reload. Calls wait until it is `open`, and while it is `draining` only read."""
 
-    def __init__(self, runtime: AsyncRuntime, catalog: Catalog, names: tools.Names) -> None:
+    def __init__(self, runtime: AsyncRuntime, catalog: Catalog, names: tools.Names, all_links: bool) -> None:
         self.catalog, self.draining, self.calls = catalog, False, 0
+        self.open, self._all_links = asyncio.Event(), all_links
         self._runtime, self._names, self._listing = runtime, names, {"tools": tools.listing(names)}
         self.server: Server[Any] = Server(
             "waystate",
@@ -55,6 +56,7 @@ class Gateway:
         token = RELAY.set(relay)
         self.calls += 1
         try:
+            await self.open.wait()
             answer, text = await self._runtime._call(partial(self._worded, tool, given, agent))
         except asyncio.CancelledError:
             if not self.draining:
@@ -87,7 +89,8 @@ class Gateway:
             return Answer(getattr(self.catalog, verb)(*arguments))
         if self.draining and verb in ("start", "submit"):
             raise Refused("SHUTTING_DOWN", "The gateway is stopping. Nothing was done; try again when it is back.")
-        answer: Answer = getattr(Runs(self._runtime._runtime, self._names, agent), verb)(*arguments)
+        runs = Runs(self._runtime._runtime, self._names, agent, self.catalog.crowded and not self._all_links)
+        answer: Answer = getattr(runs, verb)(*arguments)
         return answer
 
     def _refusal(self, code: str, message: str, given: Json) -> Answer:

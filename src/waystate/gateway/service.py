@@ -19,13 +19,16 @@ from waystate.gateway.audit import Audit
 from waystate.gateway.catalog import Catalog
 from waystate.gateway.imports import with_imports
 from waystate.gateway.server import Gateway
-from waystate.gateway.stdio import MOMENT, Stdio
+from waystate.gateway.stdio import Stdio
 from waystate.gateway.tools import Names
 from waystate.machine.workflow import Workflow
 from waystate.values.errors import WaystateError
 
 if TYPE_CHECKING:
     from waystate.gateway.http import Http
+
+# Long enough for requests that came just before the end of the input to be taken up, and for answers to leave.
+MOMENT = 0.05
 
 
 class Service:
@@ -40,6 +43,7 @@ class Service:
         stdout: TextIO,
         say: Callable[[str], None],
         grace: float,
+        all_links: bool,
     ) -> None:
         self._transport, self._names, self._source, self._config, self._say = transport, names, source, config, say
         self._audit = Audit(config.audit if config else {}, stdout)
@@ -48,19 +52,14 @@ class Service:
         self._chores: set[asyncio.Task[None]] = set()
         self._stopping, self._stale = asyncio.Event(), asyncio.Event()
         self._grace, self._deadline = grace, float("inf")
+        self._all_links = all_links
 
     async def run(self, store: str, workflows: list[Workflow], deps: Any) -> None:
         """Serve until the client leaves or a signal says to stop."""
         for name, handler in (("SIGINT", self._interrupt), ("SIGTERM", self._stop), ("SIGHUP", self._stale.set)):
             _on_signal(name, handler)
         try:
-            if self._config is not None:
-                importing = self._chore(self._import(self._config))
-                await asyncio.wait([importing, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
-                if not importing.done():
-                    return
-                self._config, self._imported = importing.result()
-            runtime = AsyncRuntime(store, self._config.workflows if self._config else workflows, deps)
+            runtime = AsyncRuntime(store, () if self._config else workflows, deps)
             try:
                 await self._serve(runtime)
             finally:
@@ -74,15 +73,34 @@ class Service:
     async def _serve(self, runtime: AsyncRuntime) -> None:
         engine = self._engine = runtime._engine
         await runtime._call(engine.store.exists)  # A store that cannot be used is reported now, not to a client.
-        self._gateway = Gateway(runtime, Catalog(engine.workflows.values(), self._config, self._names), self._names)
+        catalog = Catalog(engine.workflows.values(), None, self._names)
+        self._gateway = Gateway(runtime, catalog, self._names, self._all_links)
         if self._audit.on:
             engine.listen(self._audit)
+        # Clients drop a server that is slow to greet them, so that is done while the upstreams open.
+        drained = asyncio.Event()
+        serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._client_left, drained))
+        serving.add_done_callback(lambda _: self._stop())
+        try:
+            if self._config is not None:
+                importing = self._chore(self._adopt(self._config))
+                await asyncio.wait([importing, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
+                if not importing.done():
+                    return
+                importing.result()
+            await self._work(runtime)
+        finally:
+            self._gateway.draining = True
+            drained.set()
+            await serving
+
+    async def _work(self, runtime: AsyncRuntime) -> None:
+        engine = self._engine
         self._audit.note("server.initialized", {"workflows": sorted(engine.workflows)})
-        worker, drained = Worker(engine, grace=self._grace), asyncio.Event()
+        worker = Worker(engine, grace=self._grace)
         working = asyncio.create_task(runtime._call(lambda: worker.run(until_idle=False)))
-        serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._stop, drained))
-        for task in (working, serving):
-            task.add_done_callback(lambda _: self._stop())
+        working.add_done_callback(lambda _: self._stop())
+        self._gateway.open.set()
         reloading = self._chore(self._reloads())
         self._say(f"Serving MCP at {getattr(self._transport, 'url', 'standard input and output')}")
         await self._stopping.wait()
@@ -97,10 +115,16 @@ class Service:
         self._deadline = monotonic() + 1  # For the calls whose work was handed back to say how their runs stand.
         await self._until(lambda: not self._gateway.calls)
         await asyncio.sleep(MOMENT)
-        drained.set()
-        await serving
         if not working.cancel():  # It has no work left, but may be waiting for a store that is down.
             working.result()
+
+    def _client_left(self) -> None:
+        async def after_its_last_requests() -> None:
+            await self._gateway.open.wait()
+            await asyncio.sleep(MOMENT)
+            self._stop()
+
+        self._chore(after_its_last_requests())
 
     def _stop(self) -> None:
         self._deadline = min(self._deadline, monotonic() + self._grace)
@@ -121,9 +145,14 @@ class Service:
         task.add_done_callback(self._chores.discard)
         return task
 
-    async def _import(self, config: Config) -> tuple[Config, set[str]]:
+    async def _adopt(self, config: Config) -> None:
+        """Import its tools, and go by it from now on. All of it or none."""
         self._opened.update(config.connections.values())
-        return await with_imports(config, self._audit, self._imported)
+        config, imported = await with_imports(config, self._audit, self._imported)
+        found = await asyncio.to_thread(definitions, config.workflows)
+        catalog = Catalog((definition for _, definition in found.values()), config, self._names)
+        self._engine.load(found)
+        self._config, self._imported, self._gateway.catalog = config, imported, catalog
 
     async def _reloads(self) -> None:
         """Each file stands alone, so that a mistake in the app cannot keep a revoked token alive."""
@@ -151,18 +180,14 @@ class Service:
             self._say(f"Reloaded {path}")
 
     async def _reload(self, old: Config) -> None:
-        """All of it or none. A connection that is declared as before stays open."""
+        """A connection that is declared as before stays open."""
         new = await asyncio.to_thread(load_config, self._source)
         same = {
             name: each
             for name, each in old.connections.items()
             if name in new.connections and new.connections[name].declared == each.declared
         }
-        new, imported = await self._import(replace(new, connections={**new.connections, **same}))
-        found = await asyncio.to_thread(definitions, new.workflows)
-        catalog = Catalog((definition for _, definition in found.values()), new, self._names)
-        self._engine.load(found)
-        self._config, self._imported, self._gateway.catalog = new, imported, catalog
+        await self._adopt(replace(new, connections={**new.connections, **same}))
 
     async def _retire(self, connections: set[Connection]) -> None:
         """Close them once the work that is running now, which may be using them, has ended."""

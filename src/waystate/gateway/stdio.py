@@ -14,9 +14,6 @@ from mcp.server import Server
 from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-# Long enough for requests that came just before the end of the input to be taken up, and for answers to leave.
-MOMENT = 0.05
-
 
 def take_stdin() -> BinaryIO:
     """Standard input, for the protocol alone. Steps and their programs then read nothing there."""
@@ -36,6 +33,10 @@ class Stdio:
     async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Call `stop` when the client leaves, and go on answering until `drained`."""
         self._stop = stop
+        for stream in (self._stdin, self._stdout):
+            # A launcher that shares its own pipes, as Node's do, may have left them non-blocking.
+            with suppress(AttributeError, OSError):  # Windows.
+                os.set_blocking(stream.fileno(), True)
         Thread(target=self._read, args=(asyncio.get_running_loop(),), name="waystate-stdin", daemon=True).start()
         ending = asyncio.create_task(drained.wait())
         ending.add_done_callback(lambda _: self._lines.put_nowait(None))
@@ -46,7 +47,7 @@ class Stdio:
             with suppress(OSError):
                 for line in self._stdin:
                     loop.call_soon_threadsafe(self._lines.put_nowait, line.removeprefix(BOM_UTF8))
-            loop.call_soon_threadsafe(loop.call_later, MOMENT, self._stop)
+            loop.call_soon_threadsafe(self._stop)
 
     async def receive(self) -> SessionMessage:
         """The next message. A line that is none gets an error."""
