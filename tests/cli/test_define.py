@@ -29,7 +29,7 @@ café.state("shut", terminal=True)
 def test_check_proves_the_rules_and_touches_no_store(waystate):
     checked = waystate("check").out
     assert "proved  every path to 'ship' passes 'release', taken by a human" in checked
-    assert checked.endswith("OK: 8 workflows, 1 of 1 rule proved.\n")
+    assert checked.endswith("OK: 10 workflows, 1 of 1 rule proved.\n")
     assert not Path("waystate.db").exists()
 
 
