@@ -27,7 +27,7 @@ def watch(rt: Runtime, run: Run) -> Run:
     def narrate() -> None:
         for entry in rt.follow(run.id, after=run.seq):
             for news in entry.data["items"] if entry.kind == "emitted" else ():
-                show(f"  {news}")
+                show(f"  {news}".rstrip())
 
     narrator = Thread(target=narrate, daemon=True)
     narrator.start()

@@ -72,7 +72,7 @@ def test(step: Step[Session]) -> str:
     if not outcomes:
         raise LookupError(f"{project.folder} has no unittest.TestCase in a file named test*.py.")
     step.context.outcomes, step.context.candidates, step.context.fixes = outcomes, {}, {}
-    step.emit(f"test     {len(failing(outcomes))} of {len(outcomes)} fail")
+    step.emit(f"test     {len(failing(outcomes))} of {len(outcomes)} fail\n")
     return "investigate" if failing(outcomes) else "mended"
 
 
@@ -90,7 +90,7 @@ def analyse(step: Step[Session], name: str) -> None:
     places = [place for place in edits.suspects(work.outcomes, name) if work.project.editable(place[0])][:30]
     suggested = suggest(step, name, places) if work.model and places else []
     work.candidates[name] = [*dict.fromkeys(suggested + edits.candidates(work.project, places))][: work.tries]
-    step.emit(f"analyse  {short(name)}: {work.outcomes[name].problem}")
+    step.emit(f"analyse  {short(name)}: {work.outcomes[name].problem}\n")
     enter(step, name, 0)
 
 
@@ -143,7 +143,7 @@ def apply(step: Step[Session]) -> str:
             continue
         after = work.project.edited(edit).test()
         if after and mends(after, work.outcomes, name):
-            step.emit(f"fix      {edit}    (candidate {work.candidates[name].index(edit) + 1})")
+            step.emit(f"fix      {edit}    (candidate {work.candidates[name].index(edit) + 1})\n")
             write_test(step, edit, after[name].calls)
             work.project.edits.append(edit)
             work.outcomes = after
@@ -166,7 +166,7 @@ def write_test(step: Step[Session], edit: Edit, calls: dict[str, str | None]) ->
         before = trial.test(first=name) or {}
         if name in failing(before) and mends(trial.edited(edit).test(), step.context.outcomes, name):
             project.added = added
-            step.emit(f"write    {file}: {call} == {result}")
+            step.emit(f"write    {file}: {call} == {result}\n")
             return
 
 

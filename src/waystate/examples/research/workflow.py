@@ -46,7 +46,7 @@ research = Workflow(
 def say(step: Step[Research], news: str) -> None:
     """Report progress. `deps` is a pause in seconds, which leaves you time to kill the process."""
     time.sleep(step.deps or 0)
-    step.emit(news)
+    step.emit(f"{news}\n")
 
 
 @research.step(to="plan", on_error="give_up")
@@ -54,7 +54,7 @@ def read(step: Step[Research]) -> None:
     """Index the documents, and weigh the question's words by how rare they are there."""
     brief, found = step.context.brief, index(step.context.brief.docs)
     for reason in found.skipped:
-        step.emit(f"skipped    {reason}")
+        step.emit(f"skipped    {reason}\n")
     if not found.passages:
         raise LookupError(f"{brief.docs} has no text to read in files that end in {', '.join(SUFFIXES)}.")
     step.context.weights = {word: found.rarity(word) for word in prose.keywords(brief.question)}
