@@ -103,6 +103,31 @@ def test_a_live_page_never_swaps_a_question_under_its_reader(rt, visit):
     assert button(steady, "Approve").bounding_box() == place
 
 
+def test_a_click_that_was_meant_for_stop_does_not_answer_the_next_question(site, visit, tmp_path):
+    draft = Workflow("draft")
+    stop = Transition("end", actor="human", interrupts=True)
+    draft.step(name="write", to={"written": "review", "stop": stop})(lambda step: None)
+    draft.state("review", to={"approve": Transition("end", actor="human")})
+    draft.state("end", terminal=True)
+    with Runtime(tmp_path / "draft.db", [draft]) as rt:
+        site.show(rt)
+        rt.start(draft, id="d", wait=False)
+        page = visit("inbox")
+        expect(button(page, "Stop")).to_be_visible()
+        page.evaluate(
+            """() => new MutationObserver((_, self) => {
+                const { x, y } = document.querySelector("article button").getBoundingClientRect();
+                window.hit = document.elementFromPoint(x + 9, y + 9).tagName;
+                self.disconnect();
+            }).observe(document.querySelector("article"), { attributeFilter: ["data-held"] })"""
+        )
+        rt.resume("d")
+        expect(page.locator("article button")).to_have_text("Approve")
+        assert page.evaluate("hit") != "BUTTON"
+        button(page, "Approve").click()
+        expect(page.locator("main")).to_contain_text("completed in end")
+
+
 def test_the_list_is_filtered_and_live(rt, visit):
     rt.start("payout", id="ours", labels={"team": "a"})
     rt.start("payout", id="theirs", labels={"team": "b"})
@@ -139,9 +164,10 @@ def test_a_run_shows_its_path_tasks_refusals_spend_and_kin(rt, visit):
     expect(page.get_by_label("Breadcrumb")).to_contain_text("child of b")
     expect(page.locator("#path .node.taken")).to_have_text(["assess", "review"])
     expect(page.locator("#path .edge.taken")).to_have_count(1)
-    link(page, "Enlarge").click()
-    assert page.locator("#path").bounding_box()["width"] == page.viewport_size["width"]
-    link(page, "Close").click()
+    for card in (page.locator("#path"), page.locator("#tasks")):
+        link(card, "Enlarge").click()
+        assert card.locator("figure").bounding_box()["width"] == page.viewport_size["width"]
+        link(page, "Close").click()
     expect(page.locator("#tasks .node.status-completed")).to_have_count(3)
     expect(page.locator("#tasks .bar rect")).to_have_count(3)
     expect(page.locator("#timeline li").first).to_contain_text("bot agent was refused approve")

@@ -6,9 +6,11 @@ import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from decimal import Decimal
 from threading import Barrier
 
 import pytest
+from pydantic import create_model
 
 from tests.console import desk
 from waystate import Limits, Migration, Retry, Runtime, Transition, Workflow
@@ -131,7 +133,13 @@ def test_a_huge_context_is_folded_and_all_of_it_can_be_reached(rt, client):
     assert "message 10 " in text(more)
     assert "message 1999 " in text(follow(ana, more, "Last"))
     assert "the end" in text(follow(ana, follow(ana, page, "118,007 more characters"), "Last"))
-    assert "0" * 5000 in text(follow(ana, page, r"4,901 more characters"))
+    assert "0" * 5000 in text(follow(ana, page, r"3,001 more characters"))
+
+
+def test_a_bulky_field_does_not_fold_away_those_after_it(rt, client):
+    sources = [{f"field {number}": "x" * 500 for number in range(8)}] * 10
+    rt.start("payout", {"sources": sources, "doubts": ["Two disagree."], "report": "word " * 200 + "the end"})
+    assert all(said in text(client().get("inbox")) for said in ("Two disagree.", "the end"))
 
 
 def test_a_long_history_is_paged_without_a_gap(rt, client, monkeypatch):
@@ -187,6 +195,23 @@ def test_the_timeline_tells_what_the_engine_did_by_itself(site, client, tmp_path
 def test_text_that_would_hide_or_reorder_is_spelled_out(rt, client):
     rt.start("payout", {"to": "abc\u202e001\x1b"}, id="p")
     assert "abc\\u202e001\\x1b" in text(client().get("inbox"))
+
+
+def test_an_amount_of_money_is_a_line_and_keeps_every_digit(site, client):
+    pay, paid = Workflow("pay"), []
+    amounts = create_model("Amounts", net=(Decimal, ...), tip=(Decimal | None, None))
+    send = Transition("end", actor="human", input=amounts, action=lambda step: paid.append(step.arguments))
+    pay.state("ask", to={"send": send})
+    pay.state("end", terminal=True)
+    with Runtime(":memory:", [pay]) as rt:
+        site.show(rt)
+        rt.start(pay, id="p")
+        assert "<textarea" not in client().get("inbox").text
+        typed = {".net": "12345678901234567.10", ".tip": "a bit"}
+        assert client().press("decide?id=p", transition="send", version=0, **typed).status_code == 422
+        client().press("decide?id=p", transition="send", version=0, **typed | {".tip": ""})
+        rt.resume("p")
+    assert [(str(each.net), each.tip) for each in paid] == [("12345678901234567.10", None)]
 
 
 def test_a_stale_page_cannot_approve_what_the_run_asks_now(rt, client):
@@ -250,6 +275,8 @@ def test_a_run_that_nobody_drives_can_be_resumed(rt, client):
 
 def test_a_version_that_cannot_be_forked_says_why(rt, client):
     rt.start("refund", {"customer": "Maya"}, id="r")
+    offered = ["Fork from here" in text(client().get(f"version?id=r&version={at}")) for at in (1, rt.get("r").version)]
+    assert offered == [False, True]
     assert "has open tasks" in text(client().press("operate?id=r&verb=fork&version=1"))
 
 

@@ -92,9 +92,9 @@ class Fold:
         noun = "field" if isinstance(value, dict) else "item"
         if depth and (self._left <= 0 or depth > 6):
             return self._more(path, len(value), noun)
-        # Each of the first fields gets its line, however much those before it took.
-        parts = self.parts(value, path, 0, 10 if depth else 40, depth)
-        if len(value) > (shown := 10 if depth else 40):
+        shown = 10 if depth else 40
+        parts = self.parts(value, path, 0, shown, depth)
+        if len(value) > shown:
             parts += self._more(path, len(value) - shown, f"more {noun}", shown)
         if not depth or (len(value) <= 6 and len(parts) < 1500):
             return parts
@@ -102,13 +102,15 @@ class Fold:
 
     def parts(self, value: Json, path: Sequence[str | int], start: int, most: int, depth: int = 0) -> Markup:
         """Some of the fields or items of a value."""
-        pairs = islice(value.items() if isinstance(value, dict) else enumerate(value), start, start + most)
-        rows = Markup().join(
-            Markup("<div><dt>{}</dt><dd>{}</dd></div>").format(
-                legible(clip(str(key))), self.show(part, (*path, key), depth + 1)
-            )
-            for key, part in pairs
-        )
+        pairs = list(islice(value.items() if isinstance(value, dict) else enumerate(value), start, start + most))
+        rows = Markup()
+        for number, (key, part) in enumerate(pairs):
+            # At the top, each part gets a share of the budget: the last field is often the one to decide on.
+            kept = 0 if depth else max(self._left - max(self._left // (len(pairs) - number), 2), 0)
+            self._left -= kept
+            shown = self.show(part, (*path, key), depth + 1)
+            self._left += kept
+            rows += Markup("<div><dt>{}</dt><dd>{}</dd></div>").format(legible(clip(str(key))), shown)
         return Markup('<dl class="tree {}">{}</dl>').format(type(value).__name__, rows)
 
     def _more(self, path: Sequence[str | int], number: int, noun: str, start: int = 0) -> Markup:

@@ -114,7 +114,7 @@ class Form:
 def _plain(schema: Json, root: Json) -> tuple[dict[str, Json], bool]:
     """A schema without its references and its null, and whether it had a null."""
     nullable = False
-    for _ in range(10):
+    for _ in range(20):
         if not isinstance(schema, dict):
             break
         schema = dict(schema)
@@ -124,10 +124,11 @@ def _plain(schema: Json, root: Json) -> tuple[dict[str, Json], bool]:
             for key in reference.split("/")[1:]:
                 target = target.get(key) if isinstance(target, dict) else None
             schema = {**target, "title": None, **schema} if isinstance(target, dict) else schema
-        elif isinstance(options, list) and len(options) == 2 and {"type": "null"} in options:
-            other, nullable = options[options[0] == {"type": "null"}], True
+        elif isinstance(options, list) and {"type": "null"} in options:
+            schema["anyOf"], nullable = [each for each in options if each != {"type": "null"}], True
+        elif isinstance(options, list) and len(options) == 1:
             del schema["anyOf"]
-            schema = other | schema if isinstance(other, dict) else schema
+            schema = options[0] | schema if isinstance(options[0], dict) else schema
         elif isinstance(kinds, list) and len(kinds) == 2 and "null" in kinds:
             schema["type"], nullable = kinds[kinds[0] == "null"], True
         else:
@@ -151,6 +152,8 @@ def _field(name: str, given: Json, root: Json, required: bool) -> Field:
         short = schema.keys() & {"format", "pattern"} or _at_most(schema.get("maxLength"), 120)
         made.kind, made.default = "line" if short else "text", default if isinstance(default, str) else ""
         hint = _HINTS.get(str(schema.get("format")), "")
+    elif _is_decimal(schema.get("anyOf")):  # As text, it keeps every digit.
+        made.kind, made.default = "line", "" if default is None else str(default)
     elif kind in ("integer", "number"):
         made.kind = kind
     elif kind == "array" and items.get("type") == "string":
@@ -161,6 +164,11 @@ def _field(name: str, given: Json, root: Json, required: bool) -> Field:
         hint = f"As JSON, with {', '.join(inner)}." if isinstance(inner, dict) and inner else "As JSON."
     made.help, made.typed = f"{made.help} {hint}".strip(), made.default
     return made
+
+
+def _is_decimal(options: Json) -> bool:
+    kinds = [isinstance(each, dict) and each.get("type") for each in options] if isinstance(options, list) else []
+    return kinds == ["number", "string"]
 
 
 def _at_most(limit: Json, most: int) -> bool:

@@ -8,6 +8,7 @@ from waystate.engine import reading
 from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history, unseal
+from waystate.machine.calls import has_open_tasks
 from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.fit import moves
@@ -30,6 +31,7 @@ class Seen(NamedTuple):
     parked: bool
     failed: dict[str, str]
     step: str | None
+    open_tasks: bool
 
 
 class Journals:
@@ -63,7 +65,8 @@ class Journals:
         failed = {each.id: each.name for each in tasks if each.fails and not each.returned and not each.child}
         run = self._engine.view(live, check=now)
         definition = run._facts.definition if now and run.state in run._facts.definition.states else live.definition
-        return Seen(run, definition, state.root, state.parked, failed, state.work.id if state.work else None)
+        step = state.work.id if state.work else None
+        return Seen(run, definition, state.root, state.parked, failed, step, has_open_tasks(state))
 
     def latest(self, id: str, before: int, kinds: Collection[str], most: int) -> tuple[list[Entry], int | None]:
         """The last entries of these kinds before a seq, and the seq before which there may be more."""

@@ -17,6 +17,12 @@ function outdate(card) {
   for (const button of card.querySelectorAll("button")) button.disabled = true;
 }
 
+// Where a run that worked comes to ask something, a click that was meant for its Stop must not answer that.
+function pause(card) {
+  card.inert = true;
+  setTimeout(() => (card.inert = false), 1000);
+}
+
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
@@ -30,6 +36,7 @@ function morph(old, fresh) {
       else old.setAttribute(name, value);
     }
     morphChildren(old, fresh);
+    if ("held" in old.dataset) pause(old);
   }
 }
 
@@ -61,7 +68,7 @@ function morphChildren(old, fresh) {
 
 // Space between elements would be matched out of order, and move them.
 function tidy(page) {
-  for (const parent of page.querySelectorAll("main, header, section, article, form, table, tbody, ol, .narrow, .columns, .stack")) {
+  for (const parent of page.querySelectorAll("main, header, section, article, form, table, tbody, ol, .drawing, .narrow, .columns, .stack")) {
     for (const node of [...parent.childNodes]) if (node.nodeType === Node.TEXT_NODE && !node.data.trim()) node.remove();
   }
   localise(page);
