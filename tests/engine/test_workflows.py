@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tests.engine.flows import ANA, approval, boom, idle, kinds, one_step, path, refused
 from tests.engine.ledger import soon
-from waystate import Actor, Limits, Retry, Rule, Step, Transition, Workflow
+from waystate import Actor, Limits, Retry, Rule, Runtime, Step, Transition, Workflow
 
 
 class Post(BaseModel):
@@ -421,3 +421,17 @@ def test_a_submit_that_would_pass_a_limit_is_refused(plain):
         rt.submit(run.id, "leave")
     assert (rt.get(run.id).status, path(rt, run)) == ("waiting", ["go", "go"])
     assert rt.submit(rt.retry(run.id, Limits()).id, "leave").status == "completed"
+
+
+def test_a_loop_that_a_person_may_stop_does_not_rewrite_the_index_at_each_turn():
+    loop, seqs = Workflow("loop"), []
+
+    @loop.step(to={"again": "turn", "end": "done", "stop": Transition("done", actor="human", interrupts=True)})
+    def turn(step):
+        seqs.append(rt._engine.store.row(step.run_id).seq)
+        return "again" if len(seqs) < 5 else "end"
+
+    loop.state("done", terminal=True)
+    with Runtime(":memory:", [loop]) as rt:
+        assert rt.start(loop).status == "completed"
+    assert len(set(seqs)) == 1
