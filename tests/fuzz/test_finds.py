@@ -43,6 +43,8 @@ def test_bad_input_is_refused_with_a_code(name, text, code):
 def test_a_path_that_no_system_could_have_is_refused():
     with pytest.raises(WaystateError, match="cannot be read"):
         waystate.load("~\0")
+    with pytest.raises(WaystateError, match="not text that a path can hold"):
+        Runtime("~\0")
 
 
 def test_a_journal_written_by_a_clock_of_whole_seconds_does_not_pass_for_damaged():

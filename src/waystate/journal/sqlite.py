@@ -49,7 +49,9 @@ class SqliteStore(SqlStore):
             raise StoreError(
                 "STORE_UNAVAILABLE", f"This Python has SQLite {sqlite3.sqlite_version}. Install 3.35 or later."
             )
-        self._path = location if location == MEMORY else os.path.abspath(os.path.expanduser(location))
+        self._path = location
+        with suppress(ValueError):  # The check below names the cause.
+            self._path = location if location == MEMORY else os.path.abspath(os.path.expanduser(location))
         if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in self._path):
             raise StoreError("STORE_UNAVAILABLE", f"{self._path!r} is not text that a path can hold. Choose another.")
         self._stop = threading.Event()
