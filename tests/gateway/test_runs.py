@@ -1,5 +1,6 @@
 """Starting, reading and moving runs through MCP."""
 
+import io
 import json
 import re
 
@@ -8,6 +9,7 @@ import pytest
 from tests.gateway.harness import HERE, heard, lines
 from tests.services import wait_until
 from waystate import Actor, Refused, Runtime, load
+from waystate.gateway.audit import Audit
 
 
 def in_review(call):
@@ -162,6 +164,24 @@ def test_the_audit_sink_gets_events_without_the_users_data(desk, call):
     assert (said[2]["passed"], said[3]["code"], said[5]["passed"]) == (False, "GUARD_REJECTED", True)
     assert len({each["correlation_id"] for each in events()}) == 3
     assert "private words" not in json.dumps(events())
+
+
+def test_the_audit_sink_hears_of_entry_work_and_of_the_end(tmp_path):
+    states = {
+        "open": {"transitions": {"close": {"actor": "deterministic", "target": "closed"}}},
+        "closed": {"terminal": True, "onEnter": {"executor": {"kind": "human"}}},
+    }
+    (tmp_path / "app.yaml").write_text(json.dumps({"workflows": {"a": {"initialState": "open", "states": states}}}))
+    audit = Audit({"sink": "stdout"}, out := io.StringIO())
+    with Runtime(":memory:", load(tmp_path / "app.yaml")) as rt:
+        rt._engine.listen(audit)
+        rt.start("a")
+    audit.close()
+    assert [json.loads(line)["event_type"] for line in out.getvalue().splitlines()] == [
+        *("workflow.started", "workflow.transitioned", "chain.step"),
+        *("executor.started", "human.approval.requested", "executor.succeeded"),
+        *("chain.completed", "workflow.completed"),
+    ]
 
 
 def test_python_workflows_are_served_alike(site):

@@ -1,9 +1,11 @@
 """A gateway's life: its standard output, reloading, stopping, and finishing what others left."""
 
 import json
+import os
 import signal
+import subprocess
 
-from tests.gateway.harness import HERE, Answer, heard, is_alive, move, upstream
+from tests.gateway.harness import HERE, WAYSTATE, Answer, heard, is_alive, move, upstream
 from tests.gateway.test_http import HELLO
 from tests.services import wait_until
 from waystate import Runtime
@@ -45,6 +47,20 @@ def test_only_the_protocol_reaches_standard_output(site):
     answers = {answer["id"]: answer for answer in map(json.loads, rest.splitlines())}
     assert (shop.process.returncode, answers["last"]["result"]["isError"], "error" in answers[2]) == (0, False, True)
     assert all(f"noise from {what}" in shop.said for what in ("the import", "a step", "a program"))
+
+
+def test_pipes_that_a_launcher_left_non_blocking_carry_a_long_answer(tmp_path):
+    (tmp_path / "app.yaml").write_text(json.dumps({"proxy": {"expose": [{"name": "a", "description": "x" * 10**6}]}}))
+    (its_input, requests), (answers, its_output) = os.pipe(), os.pipe()
+    for end in (its_input, its_output):
+        os.set_blocking(end, False)
+    command = [*WAYSTATE, "serve", "--app", "app.yaml"]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=its_input, stdout=its_output) as process:
+        os.close(its_input)
+        os.close(its_output)
+        with open(requests, "wb") as process.stdin, open(answers, "rb") as process.stdout:
+            greet(process)
+            assert len(ask(process, "gateway.describe", id="a")["item"]["description"]) == 10**6
 
 
 def test_when_its_client_leaves_it_stops_its_upstreams(site, tmp_path):

@@ -44,6 +44,12 @@ def test_structured_content_and_other_blocks_pass_through(call):
     assert call.submit(run, "crm.words").last == {"content": [{"type": "text", "text": "only words"}]}
 
 
+def test_a_default_that_the_tools_own_schema_refuses_is_not_sent(desk, call):
+    assert call.submit(call.start(), "crm.words").status == "executed"
+    assert heard(desk.folder, "crm", tool="words")[-1]["params"].get("arguments", {}) == {}
+    assert call.submit(call.start(), "crm.words", language=1).code == "INPUT_SCHEMA_VIOLATION"
+
+
 def test_tools_of_one_name_reach_their_own_servers(call):
     for server in ("crm", "billing"):
         assert call.submit(call.start(), f"{server}.notify").last["server"] == server
