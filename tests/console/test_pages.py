@@ -275,8 +275,9 @@ def test_a_run_that_nobody_drives_can_be_resumed(rt, client):
 
 def test_a_version_that_cannot_be_forked_says_why(rt, client):
     rt.start("refund", {"customer": "Maya"}, id="r")
-    offered = ["Fork from here" in text(client().get(f"version?id=r&version={at}")) for at in (1, rt.get("r").version)]
-    assert offered == [False, True]
+    ana, versions = client(), range(rt.submit("r", "amend").version + 1)
+    offered = ["Fork from here" in text(ana.get(f"version?id=r&version={at}")) for at in versions]
+    assert offered == [ana.press(f"operate?id=r&verb=fork&version={at}").status_code == 200 for at in versions]
     assert "has open tasks" in text(client().press("operate?id=r&verb=fork&version=1"))
 
 

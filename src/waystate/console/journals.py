@@ -8,10 +8,10 @@ from waystate.engine import reading
 from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history, unseal
-from waystate.machine.calls import has_open_tasks
 from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.fit import moves
+from waystate.machine.graph import ENDED
 from waystate.machine.prover import Move
 from waystate.machine.run import Run
 
@@ -66,7 +66,8 @@ class Journals:
         run = self._engine.view(live, check=now)
         definition = run._facts.definition if now and run.state in run._facts.definition.states else live.definition
         step = state.work.id if state.work else None
-        return Seen(run, definition, state.root, state.parked, failed, step, has_open_tasks(state))
+        spawned = any(each.parent and each.status not in ENDED for each in graph.tasks.values())
+        return Seen(run, definition, state.root, state.parked, failed, step, spawned)
 
     def latest(self, id: str, before: int, kinds: Collection[str], most: int) -> tuple[list[Entry], int | None]:
         """The last entries of these kinds before a seq, and the seq before which there may be more."""

@@ -168,17 +168,12 @@ def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope)
     return [revived, run.entry(scope.now, "completed", data, command.actor)._replace(seq=revived.seq + 1)]
 
 
-def has_open_tasks(run: RunState) -> bool:
-    """Whether work is under way that a fork could not take over."""
-    begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
-    return run.move is not None or bool(run.graph.children) or any(each.status not in ENDED for each in begun)
-
-
 def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> list[Entry]:
     """The entry that follows a copied past."""
     if not workflow.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
-    if has_open_tasks(run):
+    begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
+    if run.move is not None or run.graph.children or any(each.status not in ENDED for each in begun):
         message = f"Version {run.version} of {command.source} has open tasks. Fork an earlier or a later one."
         raise Refused("BUSY", message)
     data = {"source": command.source, "version": run.version, "nonce": command.nonce}
