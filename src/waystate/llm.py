@@ -2,6 +2,6 @@
 
 from waystate.agents.ask import ask, ask_async
 from waystate.agents.model_errors import ModelError, ModelUnavailable
-from waystate.agents.walk import Walk, drive
+from waystate.agents.walk import Turn, Walk, drive
 
-__all__ = ["ModelError", "ModelUnavailable", "Walk", "ask", "ask_async", "drive"]
+__all__ = ["ModelError", "ModelUnavailable", "Turn", "Walk", "ask", "ask_async", "drive"]

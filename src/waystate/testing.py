@@ -29,7 +29,7 @@ class Clock:
         with self._lock:
             self._now += span
 
-    def skip_to(self, time: float) -> None:
+    def _skip_to(self, time: float) -> None:
         """Move it on to `time`, unless that has passed."""
         with self._lock:
             self._now = max(self._now, time)

@@ -50,5 +50,5 @@ def test_a_path_that_no_system_could_have_is_refused():
 def test_a_journal_written_by_a_clock_of_whole_seconds_does_not_pass_for_damaged():
     flow = Workflow("flow")
     flow.state("done", terminal=True)
-    with Runtime(":memory:", [flow], clock=SimpleNamespace(now=lambda: 5, skip_to=print)) as rt:
+    with Runtime(":memory:", [flow], clock=SimpleNamespace(now=lambda: 5, _skip_to=print)) as rt:
         assert rt.get(rt.start(flow).id).status == "completed"

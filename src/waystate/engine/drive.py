@@ -121,7 +121,7 @@ class Drive(AbstractContextManager["Drive"]):
         if root.busy or family.due is None:
             return None if root.parked else poll
         if engine.clock is not None:
-            engine.clock.skip_to(family.due)
+            engine.clock._skip_to(family.due)
         return max(0.0, min(family.due - engine.now(), _LONGEST_POLL))
 
     def _in_its_own_way(self) -> bool:

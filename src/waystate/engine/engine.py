@@ -45,7 +45,7 @@ class Clock(Protocol):
     def now(self) -> float:
         """Seconds since the epoch."""
 
-    def skip_to(self, time: float) -> None:
+    def _skip_to(self, time: float) -> None:
         """A caller has nothing to do but wait until then."""
 
 
@@ -261,6 +261,8 @@ class Engine:
                     pass
             self.drain(lambda: list(self.keeper.families.values()), grace)
             self._see_callers_out()
+            if self.dispatch is not None:
+                self.dispatch.close()
         finally:
             self.closed = True
             self._recent.clear()
@@ -274,8 +276,6 @@ class Engine:
             not (each.calling or by == me) for each, by in self.callers.copy().items()
         ):
             time.sleep(0.005)
-            if self.dispatch is not None:
-                self.dispatch.close()
 
 
 _ENGINES: WeakSet[Engine] = WeakSet()

@@ -35,7 +35,7 @@ class Runtime:
         found, span = definitions(workflows), seconds(lease)
         if not span:
             raise wrong("lease", "a number of seconds above 0", lease)
-        if clock is not None and not (hasattr(clock, "now") and hasattr(clock, "skip_to")):
+        if clock is not None and not (hasattr(clock, "now") and hasattr(clock, "_skip_to")):
             raise wrong("clock", "a waystate.testing.Clock", clock)
         self._engine = Engine(open_store(store), deps, clock, span)
         self._engine.load(found)
