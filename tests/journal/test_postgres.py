@@ -246,3 +246,14 @@ def test_a_process_paused_inside_a_commit_loses_its_run_and_writes_nothing(postg
             child.send_signal(signal.SIGCONT)
         assert child.stdout.read() == "lost\n"
     assert store.heads("a") == {"a": (1, "new")}
+
+
+def test_a_renewal_that_waits_for_a_connection_is_not_overtaken(postgres_url, opened, monkeypatch):
+    monkeypatch.setattr(postgres, "CONNECTIONS", 1)
+    store = opened(postgres_url)
+    put(store, new("a", READY), lease=Lease("a", None, "me", -1))
+    with ThreadPoolExecutor(1) as thread:
+        with store._room:
+            thread.submit(store.renew, "me", 600, ["a"])
+            wait_until(lambda: store._room._waiting)
+        assert not store.row("a").expired

@@ -17,6 +17,7 @@ from waystate.journal.postgres_server import LOCK_TIMEOUT, Cursor, Server
 from waystate.journal.sql import SqlStore, dialect, listed
 from waystate.journal.sql_commit import Execute, as_statement, insert_after, write
 from waystate.journal.store import Commit, Conflict
+from waystate.journal.turns import Turns
 from waystate.values.errors import StoreError
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ class PostgresStore(SqlStore):
         self._watchers = []
         self._pid = os.getpid()
         self._idle: list[Cursor] = []
-        self._room = threading.Semaphore(CONNECTIONS)
+        self._room = Turns(CONNECTIONS)
 
     def exists(self) -> bool:
         if not self._created:
