@@ -219,3 +219,15 @@ def test_a_worker_outlasts_a_store_that_fails_for_a_while(plain, ledger, backgro
     store.commit = commit
     soon(lambda: rt.get("run").status == "completed", timeout=45)
     assert ledger.lines == ["ran"]
+
+
+def test_until_idle_raises_when_the_store_failed_under_a_run_that_is_still_due(plain):
+    rt = plain(one_step(idle))
+    rt.start("flow", wait=False)
+
+    def full(change):
+        raise StoreError("STORE_FULL", "The disk is full.")
+
+    rt._engine.store.commit = full
+    with refused("STORE_FULL"):
+        rt.work(until_idle=True)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager
 
+import psycopg
 import pytest
 
 from tests.journal.proxy import proxied
@@ -116,3 +117,13 @@ def test_a_family_goes_on_in_the_store_that_it_was_copied_to(store, tmp_path, op
         rt.work(until_idle=True)
         assert [found.status for found in rt.list(labels={"team": "red"})] == ["completed", "completed"]
         assert rt.verify(run.id)
+
+
+def test_until_idle_waits_for_a_due_run_that_another_process_is_writing_to(postgres_url):
+    with Runtime(postgres_url, [counter], deps=str) as rt, psycopg.connect(postgres_url) as other:
+        id = rt.start(counter, wait=False).id
+        other.execute("SELECT 1 FROM waystate.runs FOR UPDATE")
+        claim = rt._engine.store.claim
+        rt._engine.store.claim = lambda *arguments: (claim(*arguments), other.commit())[0]
+        rt.work(until_idle=True)
+        assert_counted_once(rt, id)

@@ -14,7 +14,6 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from waystate.engine.temporal import PATIENCE, Dispatch
 from waystate.engine.temporal_workflow import ACTIVITY, Errand
 from waystate.engine.worker import Worker
-from waystate.journal.holder import is_dead
 from waystate.journal.store import Row
 from waystate.values.errors import Refused, WaystateError
 
@@ -33,7 +32,6 @@ class TemporalWorker(Worker):
             raise Refused("INVALID_ARGUMENT", "Temporal's client does not survive a fork. Open the Runtime after it.")
         super().__init__(dispatch.engine)
         self._dispatch = dispatch
-        self._until_idle = False
         self._serving: Future[None] | None = None
         self._leaving: Future[None] = Future()
         self._left: Future[None] = Future()
@@ -53,15 +51,14 @@ class TemporalWorker(Worker):
                 self._reminding.cancel()
             wait([self._serving] if self._serving else [], PATIENCE)
 
-    def _loop(self, until_idle: bool) -> None:
-        self._until_idle = until_idle
+    def _loop(self) -> None:
         try:
-            super()._loop(until_idle)
+            super()._loop()
         finally:
             self._leaving.set_result(None)
 
     def _claim(self) -> bool:
-        """Take nothing, since that is for Temporal to say. True if there is more to wait for before being idle."""
+        """Take nothing, since that is for Temporal to say."""
         self._serving = self._serving or self._dispatch.spawn(self._serve())
         if self._serving.done():
             error = self._serving.exception() or RuntimeError("its worker stopped")
@@ -69,16 +66,7 @@ class TemporalWorker(Worker):
         now = monotonic()
         if now - self._swept >= _SWEEP_EVERY and (self._reminding is None or self._reminding.done()):
             self._sweep(now)
-        if self._until_idle and (self._unattended(1, [*self._shunned.copy()]) or self._driving):
-            self._woken.wait(0.1)
-            return True
         return False
-
-    def _unattended(self, limit: int, skip: list[str]) -> list[str]:
-        engine = self.engine
-        versions = {name: each.version for name, each in engine.workflows.items()}
-        dead = [holder for holder in engine.store.holders() if is_dead(holder)]
-        return engine.store.claimable(engine.now(), versions, limit, dead, skip)
 
     def _sweep(self, now: float) -> None:
         self._passed = {id: until for id, until in self._passed.items() if until > now}

@@ -35,8 +35,10 @@ class Worker:
         # Claimed, and so leased, but not yet looked at.
         self._unopened: set[str] = set()
         self._shunned: dict[str, float] = {}
+        # The runs that were left unfinished because the store failed.
+        self._faults: dict[str, StoreError] = {}
         self._woken = Event()
-        self._stopped = False
+        self._stopped = self._until_idle = False
         self._dead: tuple[float, list[str]] = (-_LOOK_EVERY, [])
 
     def stop(self) -> None:
@@ -56,14 +58,14 @@ class Worker:
 
     def run(self, until_idle: bool) -> None:
         """Work until stopped, or until nothing is due."""
-        engine = self.engine
+        engine, self._until_idle = self.engine, until_idle
         engine.listen(self)
         if not until_idle:
             engine.store.watch(self.wake)
         try:
             engine.callers[self] = get_ident()
             with on_sigterm(self.stop):
-                self._loop(until_idle)
+                self._loop()
                 while self._unopened:
                     sleep(0.005)
                 engine.drain(self._families, self.grace)
@@ -77,16 +79,22 @@ class Worker:
     def _families(self) -> list[Family]:
         return [family for family, _ in list(self._driving.values())]
 
-    def _loop(self, until_idle: bool) -> None:
-        engine, failing = self.engine, False
+    def _loop(self) -> None:
+        engine, until_idle, failing = self.engine, self._until_idle, False
         while not (self._stopped or engine.closing):
             self._woken.clear()
             idle, pause = not self._driving, _LOOK_EVERY if engine.clock is None else 0.02
             try:
                 if self._claim():
                     continue
-                if idle and until_idle and not any(map(engine.wants_risk, self._shunned.copy())):
-                    return
+                if idle and until_idle:
+                    # A claim passes over a run that another process is writing to, who may not go on to drive it.
+                    if self._unattended(1, [*self._shunned.copy()]):
+                        pause = min(pause, 0.05)
+                    elif not (self._driving or any(map(engine.wants_risk, self._shunned.copy()))):
+                        for fault in self._faults.copy().values():
+                            raise fault
+                        return
                 due = engine.store.next_due(now := engine.now())
                 pause, failing = pause if due is None else min(pause, due - now), False
             except StoreError as error:
@@ -99,15 +107,25 @@ class Worker:
                 failing = True
             self._woken.wait(pause)
 
+    def _versions(self) -> dict[str, int]:
+        return {name: each.version for name, each in self.engine.workflows.items()}
+
+    def _unattended(self, limit: int, skip: list[str]) -> list[str]:
+        """The front of the store's queue."""
+        store = self.engine.store
+        dead = [holder for holder in store.holders() if is_dead(holder)]
+        return store.claimable(self.engine.now(), self._versions(), limit, dead, skip)
+
     def _claim(self) -> bool:
         engine, store, now = self.engine, self.engine.store, monotonic()
         if now - self._dead[0] >= _LOOK_EVERY / 2:
             self._dead = (now, [holder for holder in store.holders() if is_dead(holder)])
             self._shunned = {id: until for id, until in list(self._shunned.items()) if until > now}
-        versions = {name: each.version for name, each in engine.workflows.items()}
         room, skip = self.concurrency - len(self._driving), [*self._shunned.copy(), *self._driving.copy()]
         # A few at a time, so that workers which wake together share what there is.
-        ids = store.claim(engine.holder, engine.lease, engine.now(), versions, min(room, 16), self._dead[1], skip)
+        ids = store.claim(
+            engine.holder, engine.lease, engine.now(), self._versions(), min(room, 16), self._dead[1], skip
+        )
         if not room:
             for family, since in list(self._driving.values()) if ids else ():
                 family.yielding = family.held and (family.yielding or now - since > _TURN)
@@ -121,6 +139,7 @@ class Worker:
 
     def _drive(self, family: Family) -> None:
         shun = 0.0
+        self._faults.pop(family.root, None)
         try:
             with Drive(self.engine, family, family.root, patient=False) as drive:
                 family.yielding = family.yielding or self._stopped
@@ -135,7 +154,11 @@ class Worker:
         except Exception as error:
             if not self.engine.closing:
                 log().error("Run %s: %s", family.root, error, exc_info=not isinstance(error, WaystateError))
-            shun = _LOOK_EVERY if getattr(error, "code", "") in _PASSING else _SHUN
+            shun = _SHUN
+            if isinstance(error, StoreError) and error.code in _PASSING:
+                shun = _LOOK_EVERY
+                if self._until_idle:
+                    self._faults[family.root] = error
         finally:
             if shun:
                 self._shunned[family.root] = monotonic() + shun
