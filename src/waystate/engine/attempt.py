@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from inspect import isawaitable
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from waystate.engine.draft import Draft
@@ -17,6 +18,7 @@ from waystate.machine.definition import Edge, Guard
 from waystate.machine.graph import Node
 from waystate.machine.moves import asker
 from waystate.machine.policy import seconds
+from waystate.machine.progress import work_of
 from waystate.machine.run import Task, task_views
 from waystate.machine.work import Work
 from waystate.values.errors import Objection, WorkError
@@ -42,21 +44,14 @@ class Emitted(NamedTuple):
 class Attempt:
     """Made under the family's lock, where it notes how the run stands. A guard's has no task, and only reads."""
 
-    cancelled = False
-    # Its holder lost the lease, so nothing of it may be written.
-    fenced = False
+    work: Work
+    # The ids of its run and its task.
+    place: tuple[str, str]
+    family: "Family"
     # When it times out, by `time.monotonic`.
     deadline: float | None = None
-    number = 1
-    task: Node | None = None
-    work: Work
-    family: "Family"
     _inputs: list[Json] = []
-    _draft: Draft | None = None
-    _memory: Any = None
-    _memory_draft: Draft | None = None
     _previews: tuple[Patch | None, Patch | None] = (None, None)
-    _spawner: Spawner | None = None
     _written: Patch | None = None
     _extra: dict[str, Json] | None = None
     _abort: Callable[[], object] | None = None
@@ -71,12 +66,23 @@ class Attempt:
         self.document = run.context.freeze()
         self._drafts = live.drafts(None)
         self._mark = self._drafts.latest
+        self.task: Node | None = None
+        self.number = 1
+        # `fenced` means that its holder lost the lease, so nothing of it may be written.
+        self.cancelled = self.fenced = False
+        self._draft: Draft | None = None
+        self._memory: Any = None
+        self._memory_draft: Draft | None = None
+        self._spawner: Spawner | None = None
 
     @classmethod
-    def at(cls, family: "Family", live: "Live", task: Node, work: Work) -> "Attempt":
+    def at(cls, family: "Family", live: "Live", task: Node) -> "Attempt":
         """The attempt that has just begun."""
         self, run = cls(live, task.name), live.run
-        self.family, self.task, self.work, self.number = family, task, work, task.attempts
+        self.family, self.task, self.number, self.place = family, task, task.attempts, (run.id, task.id)
+        work = self.work = work_of(live.definition, run, task)
+        if work.timeout is not None:
+            self.deadline = monotonic() + work.timeout
         if task.args:
             self._inputs = run.graph.inputs(task)
         if task.moving and run.move is not None:
@@ -227,21 +233,25 @@ class Attempt:
             return self._fail(InterruptedError("it was cancelled before it could start"))
         outer = INSIDE.set(self)
         try:
+            if self.engine.tracer is None:
+                return self._call()
             with self._traced():
-                output = self.work.function(Step(self), *self._arguments())
-                if type(output) not in SCALARS and isawaitable(
-                    output
-                ):  # A lambda or a wrapper around an async function.
-                    import asyncio
-
-                    output = asyncio.run_coroutine_threadsafe(self._awaited(output), self.engine.loop.get()).result()
-                return self._finish(output)
+                return self._call()
         except BaseException as error:
             if interruptible and not isinstance(error, Exception):
                 raise
             return self._fail(error)
         finally:
             INSIDE.reset(outer)
+
+    def _call(self) -> Finish:
+        function = self.work.function
+        output = function(Step(self), *self._arguments()) if self._inputs else function(Step(self))
+        if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
+            import asyncio
+
+            output = asyncio.run_coroutine_threadsafe(self._awaited(output), self.engine.loop.get()).result()
+        return self._finish(output)
 
     async def run_async(self, deliver: Callable[[Callable[[], Finish | Fail | Interrupt]], None]) -> None:
         """Run an `async def`. What is left to do then is handed to `deliver`, to be done off the loop."""
@@ -275,8 +285,6 @@ class Attempt:
         return _UNTRACED if tracer is None else tracer.attempt(self)
 
     def _arguments(self) -> list[Any]:
-        if not self._inputs:
-            return self._inputs
         named = map(self.work.parameter, range(len(self._inputs)))
         try:
             return [self._argument(*pair, stored) for pair, stored in zip(named, self._inputs, strict=True)]
@@ -329,7 +337,9 @@ class Attempt:
 
         if isinstance(error, WorkError) and "errorClass" in (error.details or ()):  # An executor has no user's code.
             return Fail(self.working("result").id, self.number, error)
-        frames = error.__traceback__ and error.__traceback__.tb_next
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
         return Fail(
             self.working("result").id, self.number, error, "".join(format_exception(type(error), error, frames))
         )

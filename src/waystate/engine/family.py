@@ -7,7 +7,6 @@ a turn, and results that arrive during one share the commit of the next.
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from threading import Condition, Lock
-from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from waystate.engine.attempt import Attempt, Emitted
@@ -19,7 +18,6 @@ from waystate.journal.holder import is_dead
 from waystate.journal.store import Commit, Conflict, Lease, LeaseLost
 from waystate.machine.budget import crowded
 from waystate.machine.commands import Advance, Fail, Finish, Interrupt, Note
-from waystate.machine.progress import work_of
 from waystate.values.errors import StoreError, WaystateError, WorkError
 
 if TYPE_CHECKING:
@@ -64,6 +62,7 @@ class Family:
         self._taken: list[Letter] = []
         self._closed: list[Attempt] = []
         self._holder: str | None = None
+        self._keeping = Lease(root, engine.holder, engine.holder)
         self._crashed = True
         # The last turn failed, so the next must look afresh: its commit may even have landed.
         self._undone = False
@@ -176,7 +175,7 @@ class Family:
                 break
             except BaseException as error:
                 self.inbox.extendleft(reversed(self._taken))
-                self.attempts.update((_key(attempt), attempt) for attempt in self._closed)
+                self.attempts.update((attempt.place, attempt) for attempt in self._closed)
                 self._taken, self._closed, self._undone = [], [], True
                 kin.forget()
                 if isinstance(error, LeaseLost):
@@ -204,14 +203,14 @@ class Family:
                 self._emitted(attempt, batches.pop(attempt)[0])
             if type(letter) is Note:
                 self._note(attempt, letter)
-            elif self.attempts.get(_key(attempt)) is attempt:
-                self._closed.append(self.attempts.pop(_key(attempt)))
+            elif self.attempts.get(attempt.place) is attempt:
+                self._closed.append(self.attempts.pop(attempt.place))
                 self._result(attempt, letter)
         for attempt, (items, _) in batches.items():
             self._emitted(attempt, items)
 
     def _emitted(self, attempt: Attempt, items: list[Any]) -> None:
-        data = {"task": _key(attempt)[1], "name": attempt.name, "attempt": attempt.number, "items": items}
+        data = {"task": attempt.place[1], "name": attempt.name, "attempt": attempt.number, "items": items}
         self._note(attempt, Note("emitted", data))
 
     def _note(self, attempt: Attempt, note: Note) -> None:
@@ -223,7 +222,7 @@ class Family:
         kin = self.kin
         live = kin.find(attempt.run.id)
         if live.fitted is None:  # Loaded afresh. The result is judged by the code that produced it.
-            if live.run.shape != attempt.definition.digest or _key(attempt)[1] not in live.run.graph.active:
+            if live.run.shape != attempt.definition.digest or attempt.place[1] not in live.run.graph.active:
                 return
             live.use(attempt.definition)
             live.fitted = attempt.definition
@@ -242,8 +241,10 @@ class Family:
         while True:
             while kin.agenda:
                 self._advance_run(kin.find(next(iter(kin.agenda))), command)
-            root = kin.find(self.root) if blocked else None
-            for _ in range(len(blocked)) if root is not None and root.run.seq and not crowded(root) else ():
+            if not blocked:
+                return
+            root = kin.find(self.root)
+            for _ in range(len(blocked)) if root.run.seq and not crowded(root) else ():
                 self._advance_run(kin.find(blocked.popitem(last=False)[0]), command)
                 if kin.agenda:
                     break
@@ -292,11 +293,11 @@ class Family:
             kin.starting = [(live, task) for live, task in kin.starting if task.id in live.run.graph.active]
         lease, keep = None, bool(self.attempts or kin.starting)
         if self.held:
-            lease = Lease(self.root, engine.holder, engine.holder if keep else None)
+            lease = self._keeping if keep else Lease(self.root, engine.holder, None)
         elif driving and (keep or self._holder is not None or kin.touched):
             lease = Lease(self.root, self._holder, engine.holder if keep else None, engine.lease if keep else None)
         if kin.touched or (lease is not None and not (self.held and keep)):
-            appends = [live.append() for live in kin.touched.values()]
+            appends = [*map(Live.append, kin.touched.values())]
             engine.store.commit(Commit(appends, lease))
             for append in appends:
                 if append.shapes:
@@ -313,22 +314,22 @@ class Family:
         kin.touched, kin.starting, kin.stopping, self._taken, self._closed, self.fault = {}, [], [], [], [], None
         kin.agenda.clear()
         for attempt in closed:
-            if stopping and _key(attempt) in stopping:
+            if stopping and attempt.place in stopping:
                 attempt.cancel()
             attempt.committed()
-        landed = [(live, live.committed()) for live in touched.values()]
-        fresh = [Attempt.at(self, live, task, work_of(live.definition, live.run, task)) for live, task in starting]
-        for attempt in fresh:
-            self.attempts[_key(attempt)] = attempt
-            if attempt.work.timeout is not None:
-                attempt.deadline = monotonic() + attempt.work.timeout
+        for live in touched.values():
+            live.landed, live.entries = live.entries, []
+        fresh = []
+        for live, task in starting:
+            fresh.append(attempt := Attempt.at(self, live, task))
+            self.attempts[attempt.place] = attempt
         if engine.risking == self.root and not any(_is_suspect(attempt) for attempt in self.attempts.values()):
             engine.risking = None
         root = kin.lives.get(self.root)
         if root is not None and root.summary is not None:
             self.due, self.seq = root.summary.due, root.run.seq
-        for live, entries in landed:
-            engine.announce(live, entries)
+        for live in touched.values():
+            engine.announce(live, live.landed)
             if live.parent is not None and live.run.ended:
                 kin.lives.pop(live.run.id, None)
             elif not self.held:
@@ -368,10 +369,6 @@ class Family:
             log().error("Run %s cannot be stored: %s", self.root, error, exc_info=not isinstance(error, StoreError))
         self.fault = error
         self._notify()
-
-
-def _key(attempt: Attempt) -> tuple[str, str]:
-    return attempt.run.id, attempt.task.id  # type: ignore[union-attr]
 
 
 def _is_due(time: float | None, now: float) -> bool:

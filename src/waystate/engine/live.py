@@ -35,7 +35,7 @@ class Live:
         self.summary: Summary | None = None
         self.entries: list[Entry] = []
         # Its latest commit from this process, so that a caller need not read back what it has just written.
-        self.landed: Sequence[Entry] = ()
+        self.landed: list[Entry] = []
         self._lineage: Sequence[tuple[Definition, RunState]] = ()
         self._drafts: dict[str | None, Drafts] = {}
         if self.run.seq:
@@ -122,12 +122,6 @@ class Live:
         after, sealed = journal.head, journal.seal()
         identity = Identity(run.workflow, run.parent, run.root, run.labels) if sealed[0].seq == 1 else None
         return Append(run.id, after, sealed, changed, identity, journal.snapshot(), keys, shapes)
-
-    def committed(self) -> list[Entry]:
-        """The append landed. Returns its entries."""
-        entries = self.landed = self.entries
-        self.entries = []
-        return entries
 
     @property
     def lineage(self) -> Sequence[tuple[Definition, RunState]]:

@@ -16,7 +16,7 @@ def seed(id: str) -> bytes:
 
 def link(before: bytes, seq: int, version: int, kind: str, time: float, actor: str | None, data: str) -> bytes:
     """The hash of an entry."""
-    return sha256(before + f"{seq} {version} {kind} {float(time)!r} {actor or ''}\n{data}".encode()).digest()
+    return sha256(before + f"{seq} {version} {kind} {float(time).hex()} {actor or ''}\n{data}".encode()).digest()
 
 
 def pages(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) -> Iterator[Sealed]:

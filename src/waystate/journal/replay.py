@@ -160,6 +160,4 @@ def _agrees(run: RunState, snapshot: str) -> bool:
         stored = RunState.restore(run.id, loads(snapshot))
     except _DAMAGE:
         return False
-    one, other = loads(dumps(run.snapshot())), loads(dumps(stored.snapshot()))
-    defaults = loads(dumps({key: getattr(RunState, key, None) for key in one.keys() ^ other.keys()}))
-    return bool(defaults | one == defaults | other)
+    return bool(loads(dumps(run.snapshot())) == loads(dumps(stored.snapshot())))

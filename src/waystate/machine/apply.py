@@ -6,7 +6,7 @@ from waystate.machine.actor import SYSTEM
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED, Node
 from waystate.machine.policy import Limits
-from waystate.machine.state import RunState, node
+from waystate.machine.state import RunState
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
 from waystate.values.strict import Json
@@ -45,9 +45,8 @@ def _open(run: RunState, data: Json) -> None:
     if "step" in data:
         run.numbered += 1
         run.stepped = True
-        step = run.work = Node(str(run.numbered))
-        step.name = run.state
-        run.graph.plant(step)
+        run.work = Node(str(run.numbered), run.state)
+        run.graph.plant(run.work)
 
 
 def _transition(run: RunState, entry: Entry, data: Json) -> None:
@@ -129,7 +128,7 @@ def _claimed(run: RunState, entry: Entry, data: Json) -> None:
     run.numbered += 1
     actor = entry.actor
     claim = {**data, "seq": entry.seq, "actor": {"kind": actor.kind, "name": actor.name, "roles": list(actor.roles)}}
-    action = run.move = node({"id": str(run.numbered), "name": data["name"], "moving": True, "claim": claim})
+    action = run.move = Node(str(run.numbered), data["name"], moving=True, claim=claim)
     if "digest" in data:
         run.keys = {**run.keys, data["digest"]: data.get("repeats", action.id)}
         run.graph.plant(action)
@@ -179,7 +178,7 @@ def _completed(run: RunState, entry: Entry, data: Json) -> None:
         task.output = data["output"]
     if "held" in data:
         task.held = data["held"]
-    spawns = [node(each) for each in data.get("spawns", ())]
+    spawns = [Node(**each) for each in data.get("spawns", ())]
     if spawns:
         for each in spawns:
             each.parent, each.moving = task.id, task.moving

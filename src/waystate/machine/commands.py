@@ -1,6 +1,7 @@
 """All that can be asked of `decide`, and what it may ask in return."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from waystate.machine.actor import Actor
@@ -57,13 +58,15 @@ class Submit(NamedTuple):
     key: str | None = None
 
 
-class Advance(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Advance:
     """Do the next thing that needs no caller. Work starts only with `begin`."""
 
     begin: bool
 
 
-class Finish(NamedTuple):
+@dataclass(slots=True)
+class Finish:
     """An attempt returned. It saw the context `base`, as of entry `seq`.
 
     A spawn's `after` and `refs` name one of its siblings by index, and an earlier task by id. Each of `cancels` is a
@@ -72,14 +75,14 @@ class Finish(NamedTuple):
 
     task: str
     attempt: int
-    output: Json = None
-    patch: Patch = []
-    memory: Patch = []
-    base: Json = None
-    seq: int = 0
-    spawns: Sequence[dict[str, Json]] = ()
-    cancels: Sequence[tuple[str, int]] = ()
-    extra: Json = None
+    output: Json
+    patch: Patch
+    memory: Patch
+    base: Json
+    seq: int
+    spawns: Sequence[dict[str, Json]]
+    cancels: Sequence[tuple[str, int]]
+    extra: Json
 
 
 class Fail(NamedTuple):

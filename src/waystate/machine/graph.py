@@ -1,6 +1,7 @@
 """A run's open tasks, indexed so that scheduling costs in proportion to what changed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from waystate.values.patch import patched
@@ -9,41 +10,40 @@ from waystate.values.strict import Json
 ENDED = frozenset({"completed", "failed", "skipped", "cancelled"})
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
-    """A task as the journal leaves it. A state's step and a claimed action are the roots of their spawns.
+    """A task as the journal leaves it. A state's step and a claimed action are the roots of their spawns."""
 
-    Defaults live on the class, so that `vars` is a small snapshot.
-    """
-
-    name = ""
-    status = "pending"
+    id: str
+    name: str = ""
+    status: str = "pending"
     description: str | None = None
     work: str | None = None
     workflow: str | None = None
     parent: str | None = None
     # Whether it belongs to a claimed action, not to the state's step.
-    moving = False
+    moving: bool = False
     after: Sequence[str] = ()
     args: Sequence[Json] = ()
     # Where in `args` the output of which task goes.
     refs: Sequence[tuple[Json, str]] = ()
     priority: float = 0
-    optional = False
+    optional: bool = False
     # Whether it only keeps the books, so that no limit applies to it and `run.tasks` leaves it out.
-    internal = False
+    internal: bool = False
     spawned: Sequence[str] = ()
-    returned = False
+    returned: bool = False
     output: Json = None
     error: Json = None
-    attempts = 0
-    failures = 0
-    fallbacks = 0
-    crashes = 0
-    counted = False
+    attempts: int = 0
+    failures: int = 0
+    fallbacks: int = 0
+    crashes: int = 0
+    counted: bool = False
     not_before: float | None = None
-    reserved = 0.0
+    reserved: float = 0.0
     # Whether its running attempt must finish before anything interrupts it.
-    fragile = False
+    fragile: bool = False
     child: str | None = None
     timeout: float | None = None
     report: Json = None
@@ -51,9 +51,6 @@ class Node:
     ended: float | None = None
     held: str | None = None
     claim: Json = None
-
-    def __init__(self, id: str) -> None:
-        self.id = id
 
     @property
     def fails(self) -> bool:

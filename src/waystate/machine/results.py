@@ -1,5 +1,7 @@
 """What becomes of an attempt that returned, raised or was cut short, and of a child that changed."""
 
+from dataclasses import replace
+
 from waystate.machine.actor import SYSTEM
 from waystate.machine.budget import shortfall
 from waystate.machine.commands import Fail, Finish, Interrupt, Note, Report, Scope
@@ -36,7 +38,7 @@ def _finished(workflow: Definition, run: RunState, task: Node, result: Finish, s
     data: Json = {"task": task.id}
     if result.patch:
         if run.writes is not None and run.writes.since(result.seq):
-            result = result._replace(patch=merged(workflow.context, run, run.writes, task, result))
+            result = replace(result, patch=merged(workflow.context, run, run.writes, task, result))
         data["patch"] = result.patch
     if result.memory:
         data["memory"] = result.memory

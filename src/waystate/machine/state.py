@@ -1,7 +1,7 @@
 """A run as its entries leave it. `apply` changes it, `decide` reads it, and users see a frozen `Run`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, fields
 
 from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
 from waystate.machine.entry import VERSIONED, Entry
@@ -14,74 +14,75 @@ from waystate.values.strict import Json
 _new_entry = tuple.__new__
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class RunState:
-    """Defaults live on the class, so that `vars` is a small snapshot. Lists and dicts are replaced, never changed."""
+    """Its lists and dicts are replaced, never changed, so that attempts and views can share them."""
 
-    seq = 0
-    version = 0
-    workflow = ""
-    revision = 1
-    shape = ""
-    nonce = ""
-    fingerprint = ""
+    id: str
+    seq: int = 0
+    version: int = 0
+    workflow: str = ""
+    revision: int = 1
+    shape: str = ""
+    nonce: str = ""
+    fingerprint: str = ""
     input: Json = None
-    labels: Mapping[str, str] = {}
+    labels: Mapping[str, str] = field(default_factory=dict)
     parent: str | None = None
     parent_task: str | None = None
-    root = ""
-    created = 0.0
-    updated = 0.0
+    root: str = ""
+    created: float = 0.0
+    updated: float = 0.0
     deadline: float | None = None
     expires: float | None = None
     evidence: Sequence[Json] = ()
     # How many of the latest versions are migrations, which make no caller's `expected_version` stale.
-    migrations = 0
-    parked = False
-    cancelled = False
+    migrations: int = 0
+    parked: bool = False
+    cancelled: bool = False
     error: Json = None
     # The error that will fail the run as soon as nothing is running.
     fatal: Json = None
 
     # This visit to this state.
-    state = ""
-    entered = 0.0
+    state: str = ""
+    entered: float = 0.0
     entered_by: Sequence[str] = ()
     arguments: Json = None
     actor: Actor = SYSTEM
     caught: Json = None
-    terminal = False
-    stepped = False
-    chaining = False
+    terminal: bool = False
+    stepped: bool = False
+    chaining: bool = False
     stalled: Json = None
-    timers: Mapping[str, float | None] = {}
+    timers: Mapping[str, float | None] = field(default_factory=dict)
     # For each action and arguments that have not yet succeeded, the task whose key they keep.
-    keys: Mapping[str, str] = {}
+    keys: Mapping[str, str] = field(default_factory=dict)
     work: Node | None = None
     move: Node | None = None
 
     # Over its life, children included.
     caller: Actor = SYSTEM
     limits: Limits | None = None
-    numbered = 0
-    steps = 0
-    tasks = 0
-    transitions = 0
-    spent = 0.0
+    numbered: int = 0
+    steps: int = 0
+    tasks: int = 0
+    transitions: int = 0
+    spent: float = 0.0
     spenders: Sequence[str] = ()
-    resets = 0
+    resets: int = 0
     since: Sequence[int] = (0, 0)
-    chained = 0
+    chained: int = 0
     shown_root: str | None = None
 
     # Set while running attempts may have to merge with what was committed since they began. No snapshot holds it.
     writes: Writes | None = None
 
-    def __init__(self, id: str) -> None:
-        self.id = id
-        self.context = Document(None)
-        self.memory: dict[str, Document] = {}
-        self.graph = Graph()
-        self.shown: list[Node] = []
+    # These are changed in place.
+    context: Document = field(default_factory=lambda: Document(None))
+    memory: dict[str, Document] = field(default_factory=dict)
+    graph: Graph = field(default_factory=Graph)
+    shown: list[Node] = field(default_factory=list)
 
     def entry(self, time: float, kind: str, data: Json, actor: Actor = SYSTEM) -> Entry:
         """The entry that would come next."""
@@ -122,7 +123,7 @@ class RunState:
 
     def snapshot(self) -> Json:
         """All of it as JSON, which shares its values and must be serialised at once."""
-        stored = {key: value for key, value in vars(self).items() if key not in ("id", "graph", "writes")}
+        stored = {key: value for key, value in _changed(self).items() if key not in ("id", "graph", "writes")}
         open_tasks = self.graph.tasks
         return stored | {
             "context": self.context.root,
@@ -132,28 +133,33 @@ class RunState:
             "limits": self.limits and asdict(self.limits),
             "work": self.work and self.work.id,
             "move": self.move and self.move.id,
-            "open": [vars(task) for task in open_tasks.values()],
-            "shown": [task.id if task.id in open_tasks else vars(task) for task in self.shown],
+            "open": [_changed(task) for task in open_tasks.values()],
+            "shown": [task.id if task.id in open_tasks else _changed(task) for task in self.shown],
         }
 
     @classmethod
     def restore(cls, id: str, stored: Json) -> "RunState":
         """The run of a snapshot."""
-        run = cls(id)
-        tasks = run.graph.tasks = {each["id"]: node(each) for each in stored.pop("open")}
-        vars(run).update(stored)
+        tasks = {each["id"]: Node(**each) for each in stored.pop("open")}
+        run = cls(id, **stored)
+        run.graph.tasks = tasks
         run.context = Document(stored["context"])
         run.memory = {name: Document(value) for name, value in stored["memory"].items()}
         run.actor, run.caller = actor_from(stored["actor"]), actor_from(stored["caller"])
         run.limits = stored["limits"] and Limits(**stored["limits"])
         run.work, run.move = tasks.get(stored["work"]), tasks.get(stored["move"])
-        run.shown = [tasks[each] if isinstance(each, str) else node(each) for each in stored["shown"]]
+        run.shown = [tasks[each] if isinstance(each, str) else Node(**each) for each in stored["shown"]]
         run.graph.rebuild(run.updated)
         return run
 
 
-def node(fields: Mapping[str, Json]) -> Node:
-    """A task with these fields."""
-    task = Node(fields["id"])
-    vars(task).update(fields)
-    return task
+def _changed(record: RunState | Node) -> dict[str, Json]:
+    """The fields that differ from their defaults, which keeps a snapshot small. JSON makes a tuple a list."""
+    return {
+        name: value
+        for name, default in _DEFAULTS[type(record)].items()
+        if (value := getattr(record, name)) != default and not (type(default) is tuple and tuple(value) == default)
+    }
+
+
+_DEFAULTS = {kind: {each.name: each.default for each in fields(kind)} for kind in (RunState, Node)}
