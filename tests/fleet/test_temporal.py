@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -109,6 +110,15 @@ def test_a_caller_that_waits_drives_its_own_run_and_leaves_only_the_timer_to_tem
     assert (timed.state, seen(timed.id)[0]) == ("cooling", "RUNNING")
     with working(path, crew.workflows, tmp_path, dispatch=dispatch) as rt:
         assert len(reaches(rt, timed.id).context["results"]) == 5
+
+
+def test_closing_finishes_telling_temporal_and_ends_its_thread(path, dispatch, seen):
+    before = set(threading.enumerate())
+    with Runtime(path, [parcel], dispatch=dispatch) as rt:
+        (thread,) = [each for each in threading.enumerate() if each not in before and each.name == "waystate-loop"]
+        ids = [rt.start(parcel, wait=False).id for _ in range(3)]
+    wait_until(lambda: not thread.is_alive(), "its thread to end")
+    assert [seen(id)[0] for id in ids] == ["RUNNING"] * 3
 
 
 def test_a_submit_to_a_child_wakes_a_family_that_sleeps_on_a_long_timer(path, dispatch, seen, unswept):
