@@ -147,6 +147,8 @@ def test_a_proxy_is_believed_only_with_its_secret(rt, site, client, tmp_path, mo
         (f"people: {{ana: {{token: {SECRET}, roles: operator}}}}", "'roles' is a list"),
         (f"people: {{ana: {{token: {SECRET}}}, ben: {{token: {SECRET}}}}}", "Two people"),
         ("people: {ana: {}}\nproxy: {header: X-User}", "people.yaml:2: Write: proxy"),
+        (f"people:\n  ana:\n    token: *{SECRET}", "people.yaml:3: This cannot be read as YAML"),
+        (f"people:\n  ana:\n    token: !{SECRET}", "people.yaml:3: This cannot be read as YAML"),
     ],
 )
 def test_a_wrong_people_file_is_refused_without_quoting_it(tmp_path, content, said):

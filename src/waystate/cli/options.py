@@ -29,6 +29,9 @@ At = Annotated[int | None, typer.Option("--at", "--version", metavar="N", help="
 Human = Annotated[str | None, typer.Option("--human", metavar="NAME", help="Act as this person.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that you hold. Repeatable.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label. Repeatable.")]
+Grace = Annotated[
+    float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
+]
 Bounds = Annotated[
     list[str] | None,
     typer.Option("--limit", metavar="NAME=N", help="steps, tasks, transitions, cost or parallel; `none` lifts it."),

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from waystate.cli.invocation import Invocation
+from waystate.cli.options import Grace
 from waystate.cli.terminal import Misuse
+from waystate.values.serving import host_name
 
 if TYPE_CHECKING:
     from waystate.gateway.http import Http
@@ -31,9 +33,7 @@ def serve(
     all_links: Annotated[
         bool, typer.Option("--all-links", help="Link every proxied tool in each answer, however many there are.")
     ] = False,
-    grace: Annotated[
-        float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
-    ] = 30,
+    grace: Grace = 30,
 ) -> None:
     """Offer the app's workflows and tools to agents over MCP, and drive every run that is due.
 
@@ -63,7 +63,7 @@ def serve(
 
 def _http(address: str, tokens: str | None, hosts: list[str]) -> "Http":
     from waystate.gateway.agents import Tokens
-    from waystate.gateway.http import Http, host_name, parse_address
+    from waystate.gateway.http import Http, parse_address
 
     if (parsed := parse_address(address)) is None:
         raise Misuse(f"--http takes a port, or HOST:PORT, not {address!r}.")

@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from threading import Event, current_thread, main_thread
+from threading import Event
 from typing import Annotated
 
 import typer
@@ -18,6 +18,7 @@ from waystate.cli.options import Human, RunId, person
 from waystate.cli.runs import report
 from waystate.cli.terminal import Misuse, line
 from waystate.engine.runtime import Runtime
+from waystate.engine.signals import on_signal
 from waystate.machine.actor import Actor
 from waystate.machine.run import Run
 from waystate.values.errors import Refused, WaystateError
@@ -73,8 +74,7 @@ class _Watcher:
     def follow(self) -> bool:
         """Catch up after each burst of edits. True means that it was asked to stop."""
         stop = Event()
-        if current_thread() is main_thread():
-            self.cli.held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: stop.set()))
+        self.cli.held.enter_context(on_signal(signal.SIGTERM, stop.set))
         for count, places in enumerate(self._bursts(stop)):
             row = self.runtime._engine.store.row(self.id)
             if places or row is None or row.seq != self.run.seq:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from waystate.cli.invocation import Invocation
+from waystate.cli.options import Grace
 from waystate.engine.live import Live
 from waystate.engine.signals import on_signal
 from waystate.machine.entry import Entry
@@ -22,9 +23,7 @@ def worker(
     dispatch: Annotated[
         str | None, typer.Option("--dispatch", metavar="URL", help="Take runs from temporal://HOST:PORT/QUEUE.")
     ] = None,
-    grace: Annotated[
-        float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
-    ] = 30,
+    grace: Grace = 30,
 ) -> None:
     """Drive every run that is due, and print a line for each that comes to rest.
 

@@ -6,32 +6,22 @@ from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from waystate.machine.actor import Actor
 from waystate.values.errors import Refused
+from waystate.values.serving import LOOPBACK, TOKEN, host_name
 
-OPERATOR = "operator"
-TOKEN = re.compile(r"[!-~]{16,}")
-
+OPERATOR_ROLE = "operator"
 DOOR = re.compile(r"~[0-9a-f]{24}/")
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MONTH = 30 * 86400
 
 
 def _digest(purpose: str, secret: str) -> str:
     return sha256(f"waystate console {purpose} {secret}".encode(errors="replace")).hexdigest()
-
-
-def _hostname(host: str) -> str | None:
-    try:
-        return urlsplit(f"//{host}").hostname
-    except ValueError:
-        return None
 
 
 class Access:
@@ -50,13 +40,14 @@ class Access:
         # Only digests are kept, so a look-up takes no longer for a near miss.
         self._people = {_digest("person", _digest("session", token)): person for token, person in tokens.items()}
         self._identify = identify
-        self._hosts = {*_LOOPBACK, *(_hostname(host) or host for host in ([hosts] if type(hosts) is str else hosts))}
+        hosts = [hosts] if isinstance(hosts, str) else hosts
+        self._hosts = {*LOOPBACK, *(host_name(host.rstrip("/")) or host for host in hosts)}
         self.takes_tokens = bool(tokens)
 
     def check(self, request: Request) -> None:
         """Refuse a name that another site has pointed here, and a form that another site has sent."""
         host = request.headers.get("host", "")
-        if _hostname(host) not in self._hosts:
+        if host_name(host) not in self._hosts:
             advice = "Whoever runs it can add the name with --host, or with hosts= in Python."
             raise Refused("UNKNOWN_HOST", f"This console does not answer to the name {host!r}. {advice}")
         origin = request.headers.get("origin")
@@ -92,7 +83,7 @@ def door(request: Request, session: str) -> str:
 
     A browser sends a cookie to every port of its host, where an agent may listen, but only along the cookie's path.
     """
-    name = _hostname(request.headers.get("host", "")) or ""
+    name = host_name(request.headers.get("host", "")) or ""
     try:
         local = ip_address(name).is_loopback
     except ValueError:

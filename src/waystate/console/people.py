@@ -8,11 +8,8 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from waystate.config.connections import expand
-from waystate.config.document import read_document
-from waystate.config.failures import Failure
 from waystate.config.findings import Findings, where
-from waystate.console.access import TOKEN
+from waystate.config.secret_files import Wrong, read_secrets, roles_of, secret
 from waystate.machine.actor import Actor, is_name
 from waystate.values.strict import Json
 
@@ -26,15 +23,11 @@ class People(NamedTuple):
     identify: Callable[[Request], Actor | None] | None
 
 
-class _Wrong(Exception):
-    """No message quotes the file, since any part of it may be a secret."""
-
-
 def read_people(path: str) -> People:
     """The people of a file. Its layout is not that of the gateway's tokens, so that one cannot pass for the other."""
     path = os.path.expanduser(path)
     findings = Findings(path)
-    document = read_document(path, findings)
+    document = read_secrets(findings)
     listed = document.get("people")
     if not isinstance(listed, dict) or not listed or document.keys() - {"people", "proxy"}:
         findings.error((path, 0), "It holds 'people' and perhaps 'proxy'. Write: people: {NAME: {token: SECRET}}")
@@ -45,13 +38,13 @@ def read_people(path: str) -> People:
         try:
             named[name], token = _person(name, {} if spec is None else spec, "proxy" in document)
             if token is not None and tokens.setdefault(token, named[name]) is not named[name]:
-                raise _Wrong("Two people have this token. Give each their own.")
-        except _Wrong as error:
+                raise Wrong("Two people have this token. Give each their own.")
+        except Wrong as error:
             findings.error(where(listed, name), str(error))
     identify = None
     try:
         identify = _proxy(document["proxy"], named) if "proxy" in document else None
-    except _Wrong as error:
+    except Wrong as error:
         findings.error(where(document, "proxy"), str(error))
     if findings.errors:
         raise findings.refusal()
@@ -60,34 +53,22 @@ def read_people(path: str) -> People:
 
 def _person(name: str, spec: Json, proxied: bool) -> tuple[Actor, str | None]:
     if not is_name(name) or not isinstance(spec, dict) or spec.keys() - {"token", "roles"}:
-        raise _Wrong("A person has a name, a 'token' and 'roles'. Write: NAME: {token: SECRET, roles: [operator]}")
-    roles = spec.get("roles", [])
-    if not isinstance(roles, list) or not all(map(is_name, roles)):
-        raise _Wrong("'roles' is a list of names, such as [operator].")
+        raise Wrong("A person has a name, a 'token' and 'roles'. Write: NAME: {token: SECRET, roles: [operator]}")
+    roles = roles_of(spec, "operator")
     if "token" not in spec and not proxied:
-        raise _Wrong("Without a 'proxy', each person needs a 'token'.")
-    return Actor.human(name, roles), _secret(spec["token"]) if "token" in spec else None
-
-
-def _secret(written: Json) -> str:
-    try:
-        secret = expand(written, "The secret").strip() if isinstance(written, str) else ""
-    except Failure as error:
-        raise _Wrong(error.message) from None
-    if not TOKEN.fullmatch(secret):
-        raise _Wrong("A secret is text of at least 16 ASCII characters, with no space. Make a random one.")
-    return secret
+        raise Wrong("Without a 'proxy', each person needs a 'token'.")
+    return Actor.human(name, roles), secret(spec["token"], "token") if "token" in spec else None
 
 
 def _proxy(spec: Json, named: Mapping[str, Actor]) -> Callable[[Request], Actor | None]:
     complete = isinstance(spec, dict) and spec.keys() == {"header", "secret"}
     if not complete or not isinstance(spec["header"], str) or not re.fullmatch(r"[\w-]+", spec["header"], re.ASCII):
-        raise _Wrong("Write: proxy: {header: X-Forwarded-User, secret: SECRET}")
-    header, secret = spec["header"], _secret(spec["secret"]).encode()
+        raise Wrong("Write: proxy: {header: X-Forwarded-User, secret: SECRET}")
+    header, shared = spec["header"], secret(spec["secret"], "secret").encode()
 
     def identify(request: Request) -> Actor | None:
         # An address would not do: an agent on the proxy's machine has the same one.
-        vouched = compare_digest(request.headers.get(SECRET_HEADER, "").encode("latin-1"), secret)
+        vouched = compare_digest(request.headers.get(SECRET_HEADER, "").encode("latin-1"), shared)
         names = request.headers.getlist(header)
         return named.get(names[0].encode("latin-1").decode(errors="replace")) if vouched and len(names) == 1 else None
 

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from waystate.console.access import DOOR, OPERATOR
+from waystate.console.access import DOOR, OPERATOR_ROLE
 from waystate.console.display import TEMPLATES, link
 from waystate.console.journals import Journals, Seen
 from waystate.engine.runtime import Runtime
@@ -62,7 +62,7 @@ class Visit:
         except StoreError:  # The page that reports this has the count too.
             return 0
 
-    def hindrance(self, workflow: str, role: str | None = OPERATOR) -> str | None:
+    def hindrance(self, workflow: str, role: str | None = OPERATOR_ROLE) -> str | None:
         """Why this person cannot do, to a run of that workflow, what needs that role."""
         if workflow not in self.engine.workflows:
             return f"This console only reads runs of {workflow!r}. To act on them, start it with --app."

@@ -1,14 +1,10 @@
 """Serving many clients over streamable HTTP."""
 
 import asyncio
-import os
 import re
-import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from ipaddress import ip_address
 from typing import Any
-from urllib.parse import urlsplit
 
 import uvicorn
 from mcp.server import Server
@@ -22,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 from waystate.gateway.agents import ANYONE, Tokens
 from waystate.gateway.server import AGENT_KEY
 from waystate.values.errors import WaystateError
+from waystate.values.serving import LOOPBACK, host_name, listen, url_of
 from waystate.values.strict import MAX_BYTES
 
 _ADDRESS = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]:|(?P<host>[^:/\s]+):)?(?P<port>[0-9]{1,5})")
@@ -35,15 +32,6 @@ def parse_address(text: str) -> tuple[str, int] | None:
     return match["bracketed"] or match["host"] or "127.0.0.1", int(match["port"])
 
 
-def host_name(text: str) -> str | None:
-    """The name or address in `NAME[:PORT]`."""
-    try:
-        parts = urlsplit(f"//{text}")
-    except ValueError:
-        return None
-    return parts.hostname if parts.netloc == text and not {"@", "*", " "} & {*text} else None
-
-
 class Http:
     """It has its port from the start, so that a wrong address is reported before any upstream is opened.
 
@@ -52,25 +40,11 @@ class Http:
 
     def __init__(self, host: str, port: int, tokens: Tokens | None, names: Iterable[str] = ()) -> None:
         self.tokens = tokens
-        try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
-            family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-            if tokens is None and not ip_address(address[0]).is_loopback:
-                message = (
-                    f"Other machines can reach {host}, so callers need tokens. Give --tokens FILE, or only a port."
-                )
-                raise WaystateError("TOKENS_REQUIRED", message)
-            self._socket = socket.socket(family, kind, protocol)
-            if os.name != "nt":  # There it would let two servers share a port.
-                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            self._socket.bind(address)
-            self._socket.listen(2048)
-        except (OSError, UnicodeError) as error:
-            message = f"{host!r}, port {port}, cannot be served: {getattr(error, 'strerror', error)}. Give another."
-            raise WaystateError("ADDRESS_UNAVAILABLE", message) from None
-        name, port = f"[{host}]" if ":" in host else host, self._socket.getsockname()[1]
-        self.url = f"http://{name}:{port}/mcp"
-        self._names = {host.lower(), "localhost", "127.0.0.1", "::1", *names}
+        advice = "Give --tokens FILE, or only a port."
+        exposed = WaystateError("TOKENS_REQUIRED", f"Other machines can reach {host}, so callers need tokens. {advice}")
+        self._socket = listen(host, port, exposed if tokens is None else None)
+        self.url = f"{url_of(host, self._socket)}mcp"
+        self._names = {host.lower(), *LOOPBACK, *names}
 
     async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Answer until `drained`."""

@@ -1,1 +1,1 @@
-"""Strict JSON, patches and merging. Standard library only."""
+"""Strict JSON, patches, merging, errors, files and addresses. Standard library only."""
