@@ -115,6 +115,10 @@ triage.step(name="rank", to="wait")(lambda step: setattr(step.context, "priority
 triage.state("wait", to={"go": "work"})
 one_step(lambda step: step.deps.mark(repr(step.context.priority)), workflow=triage)
 
+deadly = Workflow("deadly action")
+deadly.state("ask", to={"go": Transition("done", action=killer)})
+deadly.state("done", terminal=True)
+
 WORKFLOWS = [
     three_steps("steps"),
     three_steps("fragile", repeatable=False, retry=Retry(attempts=5)),
@@ -123,6 +127,7 @@ WORKFLOWS = [
     one_step(killer, name="killer"),
     one_step(killer, name="killer 3", retry=Retry(attempts=3)),
     one_step(killer, name="killer 4", retry=Retry(attempts=4)),
+    deadly,
     one_step(bystander, name="bystander"),
     one_step(lambda step: step.deps.mark(step.run_id), name="quick"),
     approval(),

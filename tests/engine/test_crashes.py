@@ -114,6 +114,17 @@ def test_a_step_that_always_kills_its_process_is_given_up(plain, process, ledger
     exits = [process("catch_up", plain.store).wait() for _ in range(starts + 1)]
     assert (exits, ledger.count("killer")) == ([-signal.SIGKILL] * starts + [0], starts)
     assert rt.get("run").error.code == "CRASH_LOOP"
+    assert rt.get("run").error.message.endswith("then retry the run.")
+
+
+def test_an_action_that_always_kills_its_process_refuses_its_submit_and_says_so(plain, process):
+    rt = plain(*WORKFLOWS)
+    rt.start("deadly action", id="run")
+    rt.submit("run", "go", wait=False)
+    assert [process("catch_up", plain.store).wait() for _ in range(4)] == [-signal.SIGKILL] * 3 + [0]
+    refusal = rt.history("run")[-1]
+    assert (rt.get("run").status, refusal.kind, refusal.data["code"]) == ("waiting", "refused", "CRASH_LOOP")
+    assert refusal.data["message"].endswith("then submit again.")
 
 
 def test_a_healthy_run_that_died_twice_beside_a_killer_is_spared(stored, process, ledger):

@@ -151,9 +151,17 @@ def interrupt(workflow: Definition, run: RunState, command: Interrupt, scope: Sc
     if not work.repeatable:
         data |= _unknown(workflow, task, {"message": f"{task.name!r} was interrupted", "task": task.id})
     elif command.crash and task.crashes + 1 >= max(3, work.retry.attempts - task.failures):
-        message = f"The process died {task.crashes + 1} times while {task.name!r} ran. Mend it, then retry the run."
+        message = f"The process died {task.crashes + 1} times while {task.name!r} ran. {_after_crashes(run, task)}"
         data |= {"error": {"code": "CRASH_LOOP", "message": message, "task": task.id}, "final": True}
     return [run.entry(scope.now, "interrupted", data)]
+
+
+def _after_crashes(run: RunState, task: Node) -> str:
+    """A caller's or a timer's action only refuses its transition, which leaves no failed run to retry."""
+    via = run.move.claim["via"] if task.moving and run.move is not None else "step"
+    if via == "timer":
+        return "Mend it. The timer does not fire again in this visit."
+    return "Mend it, then submit again." if via == "caller" else "Mend it, then retry the run."
 
 
 def note(workflow: Definition, run: RunState, command: Note, scope: Scope) -> list[Entry]:
