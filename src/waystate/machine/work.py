@@ -1,6 +1,7 @@
 """A function with its policy: what steps, tasks and actions all are."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -45,6 +46,10 @@ class Work:
     @cached_property
     def signature(self) -> inspect.Signature:
         """Its signature, the step included."""
+        if sys.version_info >= (3, 14):  # There, an annotation may name what is not defined yet, without quotes.
+            from annotationlib import Format
+
+            return inspect.signature(self.function, annotation_format=Format.FORWARDREF)
         return inspect.signature(self.function)
 
     @cached_property
