@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from waystate.agents.model_errors import ModelError
 from waystate.engine.step import Step
-from waystate.engine.threads import log
+from waystate.engine.threads import log, on_a_loop
 from waystate.machine.policy import seconds
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json
@@ -66,7 +66,7 @@ def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, *
     """
     attempt = _checked(step, options)
     pending = ask_async(step, model_or_agent, prompt, output_type, **options)
-    if attempt._abort is not None and _on_a_loop():
+    if attempt._abort is not None and on_a_loop():
         return pending
     return blocking(pending, attempt.engine.loop.get(), lambda: attempt.cancelled)
 
@@ -166,14 +166,6 @@ async def call_type() -> "type[Call]":
         ) from None
     found: type[Call] = module.Call
     return found
-
-
-def _on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def blocking(

@@ -12,7 +12,6 @@ from inspect import isawaitable
 from typing import Any
 
 from waystate.engine.step import Step
-from waystate.machine.checks import _callable_with
 from waystate.machine.codec import Codec
 from waystate.machine.run import Task
 from waystate.machine.work import Work
@@ -193,16 +192,3 @@ def _as_work(call: Callable[..., Any], *arguments: Any) -> Any:
         return call(*arguments)
     except WaystateError as error:
         raise WorkError(error.code, error.message) from None
-
-
-def declared(work: Work, memory: Codec | None, count: int, what: str) -> Iterable[str]:
-    """What is wrong with an owner's function, which is called with `count` arguments, or with its memory."""
-    each: Work | None = work
-    while each is not None:
-        yield from _callable_with(each, count, what)
-        each = each.fallback
-    try:
-        if memory is not None:
-            memory.accept({})
-    except WorkError as error:
-        yield f"The memory of {work.name!r} needs a default for every field. {error.message}"

@@ -10,13 +10,13 @@ from typing import Any, Literal, Optional, Unpack, overload
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model, with_config
 from typing_extensions import TypedDict
 
-from waystate.agents.owners import declared, owning
+from waystate.agents.owners import owning
 from waystate.agents.projection import misfits
 from waystate.agents.propagation import propagating
 from waystate.agents.schedule import cycle
 from waystate.agents.team_state import Agents, Member, MultiAgentState, refitted
 from waystate.machine.calls import opened
-from waystate.machine.checks import suggest
+from waystate.machine.checks import memory_problems, suggest, work_problems
 from waystate.machine.codec import OBJECT, Codec
 from waystate.machine.definition import Definition, Migration
 from waystate.machine.policy import Limits
@@ -147,12 +147,13 @@ class Team(Workflow):
         members = {}
         for name, wanted in hints.items():
             agent, reads = self._agents[name], {}
-            problems += declared(agent.work, agent.memory, 1 + len(wanted), f"the parameters of {name!r}")
+            problems += work_problems(agent.work, 1 + len(wanted), f"the parameters of {name!r}")
+            problems += memory_problems(name, agent.memory)
             for other, kind in wanted.items():
                 if other not in outputs:
-                    hint = suggest(other, outputs)
-                    unknown = f"Agent {name!r} has the parameter {other!r}, which is no agent and not 'input'.{hint}"
-                    problems += [unknown] * (other not in self._agents)
+                    if other not in self._agents:  # Or else that agent's own problem is reported.
+                        unknown = f"Agent {name!r} has the parameter {other!r}, which is no agent and not 'input'."
+                        problems.append(unknown + suggest(other, outputs))
                     continue
                 source = outputs[other].annotation
                 try:

@@ -11,11 +11,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from waystate.agents.folder import Folder
 from waystate.agents.items import Items, Kind, Layout
-from waystate.agents.owners import declared, owning
+from waystate.agents.owners import owning
 from waystate.agents.propagation import propagating
 from waystate.agents.workspace_state import Item, WorkspaceState
 from waystate.engine.step import Step
 from waystate.machine.actor import is_name
+from waystate.machine.checks import memory_problems, work_problems
 from waystate.machine.codec import Codec
 from waystate.machine.definition import Definition, Migration
 from waystate.machine.policy import Limits
@@ -145,7 +146,8 @@ class Workspace(Workflow):
         elif self.root is not None and os.path.isfile(self.root):
             yield f"root must be a folder, and {os.fspath(self.root)!r} is a file."
         for name, kind in self._kinds.items():
-            yield from declared(kind.work, kind.memory, 2, "the step and a change")
+            yield from work_problems(kind.work, 2, "the step and a change")
+            yield from memory_problems(name, kind.memory)
             if name in self._tasks:
                 yield f"{name!r} is both an owner and a task. Give one another name=."
 

@@ -94,7 +94,7 @@ class _Loader(SourceFileLoader):
 
 
 def _from_file(path: Path) -> ModuleType:
-    read_bytes(path)
+    read_bytes(path)  # Says why, if it cannot be read.
     path = Path(os.path.abspath(path))
     folder, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (folder / "__init__.py").is_file() and folder != folder.parent:

@@ -12,6 +12,7 @@ from waystate.cli.terminal import Misuse, line
 from waystate.journal.replay import history
 from waystate.machine import diagram
 from waystate.machine.definition import Definition
+from waystate.machine.entry import MOVING
 from waystate.machine.fit import moves
 from waystate.machine.prover import Move, describe, prove, spell_path
 from waystate.machine.run import Task
@@ -60,7 +61,9 @@ def check(cli: Invocation, file: File = None) -> int:
         cli.wrap(problem, "error: ", "red")
     rules = [rule["holds"] for each in checked for rule in each["rules"]]
     ok = all(rules) and not problems
-    tally = [count(len(checked), "workflow"), f"{sum(rules)} of {count(len(rules), 'rule')} proved"][: 1 + bool(rules)]
+    tally = [count(len(checked), "workflow")]
+    if rules:
+        tally.append(f"{sum(rules)} of {count(len(rules), 'rule')} proved")
     tally += [count(len(found), noun) for found, noun in ((problems, "error"), (warnings, "warning")) if found]
     facts = {"version": config and config.version, "workflows": checked, "imports": imports}
     cli.answer({"ok": ok, **facts, "problems": problems, "warnings": warnings})
@@ -113,7 +116,7 @@ def draw(
     else:
         view = cli.reader.get(cli.run_id(run))
         if not tasks:
-            _, taken = moves(history(cli.reader._engine.store, view.id, 0, ("started", "migrated", "transition")))
+            _, taken = moves(history(cli.reader._engine.store, view.id, 0, MOVING))
             text = picture(view._facts.definition, taken=taken, current=view.state)
         elif view.tasks:
             text = (diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot)(map(_node, view.tasks))

@@ -49,7 +49,8 @@ def history(
             cli.answer(_entry_json(entry), indent=None)
         elif full or entry.kind not in _BOOKKEEPING or _is_news(entry, follow):
             at = entry.at.astimezone()
-            if day != (day := f"{at:%Y-%m-%d %Z}"):
+            if (date := f"{at:%Y-%m-%d %Z}") != day:
+                day = date
                 cli.say(day, "dim")
             text = _sentence(entry, None if full else 300)
             lead = f"{entry.seq:>4} {at:%H:%M:%S} v{entry.version:<2} "

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -105,7 +106,7 @@ def migrate(
     migrated: list[str] = []
     refused: dict[str, str] = {}
     for name in runtime._engine.workflows if workflow is None else [workflow]:
-        with ticking(cli, f"going through the open runs of {name}".__str__):
+        with ticking(cli, partial("going through the open runs of {}".format, name)):
             outcome = runtime.migrate(name, dry_run)
         migrated += outcome.migrated
         refused |= outcome.refused
@@ -189,12 +190,13 @@ def copy(
     """Copy runs with their families, timers and hash chains to another store, verified. It is safe to run again."""
     cli.store_option = source
     origin, ids = cli.reader._engine.store, [cli.run_id(each) for each in runs] if runs else None
-    standing = ["reading the source"]
+    standing = "reading the source"
 
     def advanced(done: int, total: int) -> None:
-        standing[0] = f"{done:,} of {total:,} families"
+        nonlocal standing
+        standing = f"{done:,} of {total:,} families"
 
-    with closing(open_store(os.path.expanduser(target))) as store, ticking(cli, lambda: standing[0]):
+    with closing(open_store(os.path.expanduser(target))) as store, ticking(cli, lambda: standing):
         copied, unchanged, refused = copying.copy(origin, store, ids, advanced)
     errors = {id: {"code": error.code, "message": error.message} for id, error in refused.items()}
     cli.answer(

@@ -71,7 +71,7 @@ def progress(cli: Invocation, runtime: "Runtime") -> Iterator[None]:
 
 
 def _standing(run: RunState) -> str:
-    tasks = [task for task in [*run.shown] if not task.internal] if run.shown_root in run.graph.tasks else []
+    tasks = [task for task in run.shown.copy() if not task.internal] if run.shown_root in run.graph.tasks else []
     statuses = Counter(task.status for task in tasks)
     facts = [f"{sum(statuses[each] for each in ENDED):,} of {len(tasks):,} tasks"] if tasks else [f"step {run.steps:,}"]
     facts += [f"{statuses[each]:,} {each}" for each in ("running", "waiting", "failed") if statuses[each]]

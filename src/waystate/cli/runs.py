@@ -132,7 +132,8 @@ def next_steps(cli: Invocation, run: Run) -> None:
 def _likeliest(run: Run) -> list[str]:
     """The words of the command that moves a run on. What is for a person comes first."""
     for_people = {name: offer for name, offer in run.transitions.items() if offer.actor == "human"}
-    verb, ((name, offer), *others) = "approve" if for_people else "submit", (for_people or run.transitions).items()
+    verb = "approve" if for_people else "submit"
+    (name, offer), *others = (for_people or run.transitions).items()
     if others:
         return [verb, run.id, "TRANSITION"]
     words = [verb, run.id, name] + ["ARGUMENTS"] * bool((offer.schema or {}).get("required"))

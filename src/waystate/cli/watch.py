@@ -40,7 +40,7 @@ def watch(
     id = cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
     name = runtime.get(id).workflow
-    runtime._engine.definition(name)
+    runtime._engine.definition(name)  # Refuses a workflow that the app lacks.
     workspace = runtime._engine._sources[name]
     layout = workspace._layout() if isinstance(workspace, Workspace) else None
     if layout is None or layout.folder is None:

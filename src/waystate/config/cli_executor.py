@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from waystate.config.connections import Connection
 from waystate.config.failures import failure
-from waystate.config.outputs import MAX_OUTPUT, excerpt, parsed, too_large
+from waystate.config.outputs import excerpt, parsed, too_large
 from waystate.config.paths import as_text
-from waystate.values.strict import Json
+from waystate.values.strict import MAX_BYTES, Json
 
 
 class _Program(asyncio.SubprocessProtocol):
@@ -24,7 +24,7 @@ class _Program(asyncio.SubprocessProtocol):
         self.exited, self.finished = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        if len(self.printed[1]) + len(self.printed[2]) + len(data) > MAX_OUTPUT:
+        if len(self.printed[1]) + len(self.printed[2]) + len(data) > MAX_BYTES:
             self.overflowed = True
             self.finished.set()
         elif isinstance(data, bytes):

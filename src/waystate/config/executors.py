@@ -9,7 +9,7 @@ from urllib.parse import quote
 from uuid import uuid4
 
 from waystate.config.connections import Connection
-from waystate.config.failures import CLASSES, Failure, Lost, failure
+from waystate.config.failures import CLASSES, ExecutorError, Lost, failure
 from waystate.config.findings import Findings, where
 from waystate.config.literals import check_executor
 from waystate.config.mappings import Value, mapping, template
@@ -229,7 +229,7 @@ def _reporting(connection: Connection, repeatable: bool) -> Iterator[None]:
             raise failure(error.error_class, message) from None
         message += " It may have taken effect, so it was not repeated."
         raise WorkError("OUTCOME_UNKNOWN", message, {"errorClass": error.error_class}) from None
-    except Failure as error:
+    except ExecutorError as error:
         raise failure(error.error_class, connection.scrub(error.message)) from None
     except WorkError:
         raise

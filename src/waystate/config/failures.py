@@ -4,7 +4,7 @@ from waystate.values.errors import WorkError
 from waystate.values.strict import printable
 
 
-class Failure(WorkError):
+class ExecutorError(WorkError):
     """An executor failed, and it is known that it did."""
 
     error_class = "permanent_error"
@@ -21,12 +21,12 @@ class Lost(Exception):
         self.error_class = error_class
 
 
-CLASSES: dict[str, type[Failure]] = {
-    name: type(name.title().replace("_", ""), (Failure,), {"error_class": name, "__module__": __name__})
+CLASSES: dict[str, type[ExecutorError]] = {
+    name: type(name.title().replace("_", ""), (ExecutorError,), {"error_class": name, "__module__": __name__})
     for name in ("timeout", "rate_limited", "connection_error", "transient_error", "permanent_error")
 }
 
 
-def failure(error_class: str, message: str) -> Failure:
+def failure(error_class: str, message: str) -> ExecutorError:
     """The exception for an error of that class."""
     return CLASSES[error_class](message)

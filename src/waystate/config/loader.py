@@ -12,7 +12,7 @@ from waystate.config.compiler import PROXY, Compiler, Loaded
 from waystate.config.connections import VARIABLE, Connection, expand
 from waystate.config.document import at_home, read_document
 from waystate.config.executors import Surroundings
-from waystate.config.failures import Failure
+from waystate.config.failures import ExecutorError
 from waystate.config.findings import Finding, Findings, Map, where
 from waystate.config.inputs import CLOSED
 from waystate.config.literals import check_connection
@@ -46,7 +46,7 @@ class Config:
             return None
         try:
             path = expand(os.path.expanduser(spec["path"]), "The store")
-        except Failure as error:
+        except ExecutorError as error:
             raise StoreError("STORE_UNAVAILABLE", error.message) from None
         if spec.get("kind") == "postgres" and not path.startswith(("postgresql://", "postgres://")):
             raise StoreError("STORE_UNAVAILABLE", "The path of a postgres store must be a postgresql:// URL.")

@@ -1,11 +1,9 @@
 """Reading what a program or a server answered."""
 
 from waystate.config.connections import Connection
-from waystate.config.failures import Failure, failure
+from waystate.config.failures import ExecutorError, failure
 from waystate.values.errors import WorkError
-from waystate.values.strict import MAX_BYTES, Json, loads, plain
-
-MAX_OUTPUT = MAX_BYTES
+from waystate.values.strict import Json, loads, plain
 
 
 def parsed(text: str, otherwise: Json) -> Json:
@@ -22,6 +20,6 @@ def excerpt(text: str, connection: Connection) -> str:
     return f": {'…' * (len(text) > 1000)}{text[-1000:]}" if text else "."
 
 
-def too_large(who: str) -> Failure:
+def too_large(who: str) -> ExecutorError:
     """The error for an answer past the limit."""
     return failure("permanent_error", f"{who} answered with more than 16 MB. Have it write a file, and pass the name.")

@@ -11,9 +11,9 @@ import httpx2
 
 from waystate.config.connections import Connection
 from waystate.config.failures import Lost, failure
-from waystate.config.outputs import MAX_OUTPUT, excerpt, parsed, too_large
+from waystate.config.outputs import excerpt, parsed, too_large
 from waystate.config.paths import MISSING, as_text
-from waystate.values.strict import Json, dumps
+from waystate.values.strict import MAX_BYTES, Json, dumps
 
 _CLASSES = {408: "timeout", 504: "timeout", 429: "rate_limited"}
 _SECONDS = 120
@@ -31,7 +31,8 @@ def request(
     name = f"{method} {spec.get('path', '/')} on {connection.name!r}"
     url = settings["baseUrl"].rstrip("/") + path
     if query:
-        url += "?&"["?" in url] + urlencode({field: as_text(value) for field, value in query.items()}, quote_via=quote)
+        fields = urlencode({field: as_text(value) for field, value in query.items()}, quote_via=quote)
+        url += f"&{fields}" if "?" in url else f"?{fields}"
     headers = {} if body is MISSING else {"content-type": "application/json"}
     for layer in (settings.get("headers", {}), spec.get("headers", {})):
         headers |= {header.lower(): as_text(value).strip() for header, value in layer.items()}
@@ -46,7 +47,7 @@ def request(
             received = bytearray()
             for chunk in response.iter_bytes():
                 received += chunk
-                if len(received) > MAX_OUTPUT:
+                if len(received) > MAX_BYTES:
                     raise too_large(name)
                 if time.monotonic() > deadline:  # The client's own timeout starts again with each chunk.
                     raise httpx2.ReadTimeout("")

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from waystate.config.connections import expand
 from waystate.config.document import read_document
-from waystate.config.failures import Failure
+from waystate.config.failures import ExecutorError
 from waystate.config.findings import Findings, Map
 from waystate.machine.actor import is_name
 from waystate.values.errors import DefinitionError
@@ -31,7 +31,7 @@ def secret(written: Json, noun: str) -> str:
     """A token or another secret, with its variables expanded."""
     try:
         text = expand(written, f"The {noun}").strip() if isinstance(written, str) else ""
-    except Failure as error:
+    except ExecutorError as error:
         raise Wrong(error.message) from None
     if not TOKEN.fullmatch(text):
         raise Wrong(f"A {noun} is text of at least 16 ASCII characters, with no space. Make a random one.")

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -17,8 +17,9 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from mcp.types import PaginatedRequestParams, Tool
 
 from waystate.config.connections import Connection
-from waystate.config.failures import Failure, Lost, failure
-from waystate.config.outputs import MAX_OUTPUT
+from waystate.config.failures import ExecutorError, Lost, failure
+from waystate.engine.threads import serve_loop
+from waystate.values.strict import MAX_BYTES
 
 Result = TypeVar("Result")
 
@@ -32,9 +33,9 @@ _MOST_PAGES = 10_000
 class _Link:
     """One life of the server. It is `suspect` after a request was left unanswered."""
 
-    ready: "asyncio.Future[ClientSession | Failure]"
+    ready: "asyncio.Future[ClientSession | ExecutorError]"
     scope: anyio.CancelScope
-    exited: Callable[[], bool] = bool
+    exited: Callable[[], bool] = field(default=lambda: False)
     users: int = 0
     suspect: bool = False
 
@@ -52,11 +53,7 @@ class Upstream:
         self._link: _Link | None = None
         self._keepers: dict[asyncio.Task[None], _Link] = {}
         if self._owns_loop:
-            Thread(target=self._serve, name="waystate-upstream", daemon=True).start()
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop):
-            self._loop.run_forever()
+            Thread(target=serve_loop, args=(self._loop,), name="waystate-upstream", daemon=True).start()
 
     def wait_for(self, request: Callable[[ClientSession], Awaitable[Result]], unwanted: Callable[[], bool]) -> Result:
         """What `request` makes of the open session, for another thread. It is cancelled once it is `unwanted`."""
@@ -107,7 +104,7 @@ class Upstream:
         """A request is repeated only if the server says that it did not run."""
         link = self._link = self._open() if self._link is None or self._link.over else self._link
         session = link.ready.result() if link.ready.done() else await asyncio.shield(link.ready)
-        if isinstance(session, Failure):
+        if isinstance(session, ExecutorError):
             raise failure(session.error_class, session.message)
         if link.suspect and not link.users:
             answers = await _answers(session)
@@ -180,7 +177,7 @@ async def _transport(link: _Link, settings: dict[str, Any]) -> AsyncIterator[Any
     async with (
         httpx2.AsyncClient(headers=settings.get("headers"), timeout=timeout, limits=limits) as http,
         streamable_http_client(
-            settings["url"], http_client=http, max_sse_event_size=2 * MAX_OUTPUT, keep_open_on_network_error=True
+            settings["url"], http_client=http, max_sse_event_size=2 * MAX_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
@@ -208,7 +205,7 @@ def reason(error: BaseException) -> str:
     match error := _innermost(error):
         case OSError(strerror=str(text)):
             return text
-        case MCPError() | Failure():
+        case MCPError() | ExecutorError():
             return error.message.rstrip(".")
         case TimeoutError():
             return "it timed out"

@@ -130,7 +130,7 @@ def _plain(schema: Json, root: Json) -> tuple[dict[str, Json], bool]:
             del schema["anyOf"]
             schema = options[0] | schema if isinstance(options[0], dict) else schema
         elif isinstance(kinds, list) and len(kinds) == 2 and "null" in kinds:
-            schema["type"], nullable = kinds[kinds[0] == "null"], True
+            schema["type"], nullable = kinds[1] if kinds[0] == "null" else kinds[0], True
         else:
             return schema, nullable
     return {}, nullable

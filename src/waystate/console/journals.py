@@ -9,7 +9,7 @@ from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history, unseal
 from waystate.machine.definition import Definition
-from waystate.machine.entry import Entry
+from waystate.machine.entry import MOVING, Entry
 from waystate.machine.fit import moves
 from waystate.machine.graph import ENDED
 from waystate.machine.prover import Move
@@ -19,7 +19,6 @@ _KEPT = 64
 # A page looks no further back than this for the entries that it wants, and links to what lies before.
 _REACH = 3000
 _PATH = 200
-_MOVING = ("started", "transition", "migrated")
 
 
 class Seen(NamedTuple):
@@ -79,7 +78,7 @@ class Journals:
     def path(self, run: Run, whole: bool) -> tuple[list[Move], bool]:
         """The moves that it has made, and whether they are only the latest."""
         if whole:
-            entries = history(self._engine.store, run.id, 0, _MOVING)
+            entries = history(self._engine.store, run.id, 0, MOVING)
             return moves(entry for entry in entries if entry.seq <= run.seq)[1], False
-        latest, more = self.latest(run.id, run.seq + 1, _MOVING, _PATH)
+        latest, more = self.latest(run.id, run.seq + 1, MOVING, _PATH)
         return moves(latest)[1], more is not None

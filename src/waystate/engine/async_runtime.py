@@ -13,6 +13,7 @@ from waystate.engine import reading
 from waystate.engine.arguments import counted
 from waystate.engine.engine import Clock, Engine, definitions
 from waystate.engine.runtime import Runtime
+from waystate.engine.threads import on_a_loop
 from waystate.engine.worker import worker_for
 from waystate.machine.entry import Entry
 from waystate.machine.workflow import Workflow
@@ -31,13 +32,6 @@ def _awaited(
     return call
 
 
-def _on_a_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
-
-
 class AsyncRuntime:
     """The methods of `Runtime`, awaited. It never blocks its loop. A call that is cancelled goes on unwatched."""
 
@@ -53,7 +47,7 @@ class AsyncRuntime:
         self._opened: Runtime | None = None
         self._lock = Lock()
         # Connecting to a server takes time, so on a loop it is left to the first call, on a thread.
-        later = "://" in str(store) and _on_a_loop()
+        later = "://" in str(store) and on_a_loop()
         if later:
             workflows = [workflow for workflow, _ in definitions(workflows).values()]
         self._make = partial(Runtime, store, workflows, deps, clock, lease, dispatch)

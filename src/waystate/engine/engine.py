@@ -255,7 +255,8 @@ class Engine:
         self.closing = True
         try:
             for listener in self.listeners:
-                getattr(listener, "wake", bool)()
+                if hasattr(listener, "wake"):  # A worker, which may be asleep.
+                    listener.wake()
             for family in list(self._families.values()):
                 with family.lock:  # A turn that began before `closing` may be about to take its lease.
                     pass

@@ -49,7 +49,10 @@ class Keeper:
                 if not families and (now - needed > _LINGER or self.engine.closed):
                     self._running.discard(name)
                     return
-            needed, renewed = (now, renewed) if families else (needed, now)
+            if families:
+                needed = now
+            else:  # A lease that is taken from now on starts fresh.
+                renewed = now
             try:
                 if name == "clock":
                     self._watch_clock(families, now)

@@ -158,8 +158,9 @@ class Runtime:
     def migrate(self, wf: Workflow | str, dry_run: bool = False) -> Migrated:
         """Apply a workflow's migrations to all its open runs now, or only say what would happen."""
         engine = self._engine
-        loaded = isinstance(wf, str) or any(wf is each for each in engine._sources.values())
-        return acting.migrate(engine, engine.definition(wf) if loaded else compiled(wf), dry_run)  # type: ignore[arg-type]
+        if isinstance(wf, str) or any(wf is each for each in engine._sources.values()):
+            return acting.migrate(engine, engine.definition(wf), dry_run)
+        return acting.migrate(engine, compiled(wf), dry_run)
 
     def close(self, grace: float = 30) -> None:
         """Let running work finish for up to `grace` seconds, and hand the rest back."""

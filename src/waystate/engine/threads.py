@@ -22,6 +22,17 @@ def log() -> "Logger":
     return logging.getLogger("waystate")
 
 
+def on_a_loop() -> bool:
+    """Whether an event loop is running on this thread."""
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Pool:
     """Starts each job at once. A thread that takes a job wakes the next, so quick jobs share one thread."""
 
@@ -102,7 +113,7 @@ class Loop:
                 import asyncio
 
                 self._own = asyncio.new_event_loop()
-                self._thread = Thread(target=_serve_loop, args=(self._own,), name="waystate-loop", daemon=True)
+                self._thread = Thread(target=serve_loop, args=(self._own,), name="waystate-loop", daemon=True)
                 self._thread.start()
             return self._own
 
@@ -118,7 +129,8 @@ class Loop:
                 self._own = None
 
 
-def _serve_loop(loop: "AbstractEventLoop") -> None:
+def serve_loop(loop: "AbstractEventLoop") -> None:
+    """Run a loop until it is stopped, then cancel what is left on it and close it."""
     import asyncio
 
     with asyncio.Runner(loop_factory=lambda: loop):

@@ -68,7 +68,7 @@ class Audit:
             payload = _payload(entry)
             events = [(event_type, payload) for event_type in _types(entry)]
             if (passed := _verdict(live, entries, at)) is not None:
-                events.insert(_is_request(entry), ("guard.evaluated", payload | {"passed": passed}))
+                events.insert(1 if _is_request(entry) else 0, ("guard.evaluated", payload | {"passed": passed}))
             if "began" in entry.data:  # A step's first attempt has no entry of its own.
                 events.append(
                     ("executor.started", {"seq": entry.seq, "version": entry.version, "name": entry.data["to"]})

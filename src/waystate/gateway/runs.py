@@ -80,8 +80,9 @@ class Runs:
             return Answer(self._shown(run, hidden, status, error, transition), is_error=_is_tool_error(error))
         moves = [each for each in self._transitions(run, run.version - version) if each.version > version]
         # Only one caller's move can follow a version, so the first is this one's, and the second another's.
-        callers = [at for at, each in enumerate(moves) if each.data["via"] == "caller"] + [len(moves)] * 2
-        return self._moved(run, "executed", moves[callers[0] : callers[1]], transition)
+        callers = (at for at, each in enumerate(moves) if each.data["via"] == "caller")
+        first, second = next(callers, len(moves)), next(callers, len(moves))
+        return self._moved(run, "executed", moves[first:second], transition)
 
     def explain(self, id: str, transition: str) -> Answer:
         """`workflow.explain`. It goes by the state's declared transitions, and runs no guard."""

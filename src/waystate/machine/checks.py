@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 
 from waystate.machine.actor import is_name
+from waystate.machine.codec import Codec
 from waystate.machine.definition import Definition, Migration, State
 from waystate.machine.policy import Limits
 from waystate.machine.work import Work
@@ -107,14 +108,8 @@ def _structure(workflow: Definition) -> Iterator[str]:
 def _functions(workflow: Definition) -> Iterator[str]:
     for state in workflow.states.values():
         for work in (state.step, *(edge.action for edge in state.edges.values())):
-            while work is not None:
-                yield from _callable_with(work, 1, "the step alone")
-                work = work.fallback
-        if state.memory is not None:
-            try:
-                state.memory.accept({})
-            except WorkError as error:
-                yield f"The memory of {state.name!r} needs a default for every field. {error.message}"
+            yield from work_problems(work, 1, "the step alone")
+        yield from memory_problems(state.name, state.memory)
     for task in workflow.tasks.values():
         try:
             codecs = [codec for _, codec in task.parameters] + [task.output]
@@ -127,6 +122,22 @@ def _functions(workflow: Definition) -> Iterator[str]:
         else:
             if task.fallback is not None and not inspect.getfullargspec(task.function).varargs:
                 yield from _callable_with(task.fallback, 1 + len(task.parameters), f"the arguments of {task.name!r}")
+
+
+def work_problems(work: Work | None, count: int, what: str) -> Iterator[str]:
+    """Why a function or one of its fallbacks cannot be called with `count` arguments, which `what` describes."""
+    while work is not None:
+        yield from _callable_with(work, count, what)
+        work = work.fallback
+
+
+def memory_problems(name: str, memory: Codec | None) -> Iterator[str]:
+    """Why a memory cannot start empty."""
+    try:
+        if memory is not None:
+            memory.accept({})
+    except WorkError as error:
+        yield f"The memory of {name!r} needs a default for every field. {error.message}"
 
 
 def _callable_with(work: Work, count: int, what: str) -> Iterator[str]:

@@ -218,7 +218,7 @@ def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
         if origin is Annotated:
             annotation, marks = arguments[0], [*marks, *arguments[1:]]
         elif origin in (Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
-            annotation = arguments[arguments[0] is NoneType]
+            annotation = arguments[1] if arguments[0] is NoneType else arguments[0]
         else:
             return NoneType if annotation is None else annotation, marks
 

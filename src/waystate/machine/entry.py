@@ -7,6 +7,8 @@ from waystate.machine.actor import Actor
 from waystate.values.strict import Json
 
 VERSIONED = frozenset({"transition", "completed", "migrated"})
+# The kinds that a run's path is read from.
+MOVING = ("started", "transition", "migrated")
 
 
 class Entry(NamedTuple):

@@ -70,6 +70,7 @@ class RunState:
     transitions: int = 0
     spent: float = 0.0
     spenders: Sequence[str] = ()
+    # Limits on steps and tasks count from `since`, which has both totals as of the latest of its `resets`.
     resets: int = 0
     since: Sequence[int] = (0, 0)
     chained: int = 0
