@@ -98,7 +98,7 @@ def annotations(value):
 def commands():
     yield from (f"waystate {flag}" for flag in sorted(set(re.findall(r"(?<![\w-])--?[a-z]+", cli._OPTIONS))))
     for name in cli._MODULES:
-        with patch("waystate.cli.options._Command.main", autospec=True, return_value=0) as parse:
+        with patch("waystate.cli.parser._Command.main", autospec=True, return_value=0) as parse:
             cli.main([name])
         own = [each for each in parse.call_args.args[0].params if not each.name.startswith("_")]
         arguments = [each for each in own if each.param_type_name == "argument"]

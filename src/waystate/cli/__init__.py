@@ -105,7 +105,7 @@ def _dispatch(cli: Invocation, arguments: list[str]) -> int:
         from waystate.machine.checks import suggest
 
         raise Misuse(f"There is no command {name!r}.{suggest(name, _MODULES) or ' `waystate --help` lists them.'}")
-    from waystate.cli.options import call
+    from waystate.cli.parser import call
 
     module = import_module(f"waystate.cli.{_MODULES[name]}")
     command = getattr(module, f"{name}_", None) or getattr(module, name)
