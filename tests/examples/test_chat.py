@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.examples.running import shell
 from tests.llm.provider import MODEL, refuses, says, serving
 from tests.services import wait_until
 from waystate import Actor, Refused, Runtime
@@ -128,3 +129,8 @@ def test_with_a_real_model_it_answers_and_refunds_nothing_unapproved(local_model
     run = the_run(database)
     assert (run.status, run.context.refunded) == ("waiting", [])
     assert run.state == "approval" or run.context.lines[-1].who == "assistant"
+
+
+def test_as_a_module_it_tells_of_an_error_without_a_traceback(tmp_path):
+    done = shell(tmp_path, sys.executable, "-m", "waystate.examples.chat", "--run", "absent")
+    assert (done.returncode, done.stdout.partition(":")[0]) == (1, "UNKNOWN_RUN")

@@ -1,5 +1,8 @@
 import re
+import shlex
+import sys
 
+from tests.examples.running import only_run, shell
 from waystate import Actor, Runtime
 from waystate.config import load_config
 from waystate.examples import publish
@@ -23,6 +26,13 @@ def test_nothing_is_published_while_the_run_waits_for_a_human(tmp_path, monkeypa
     with Runtime("runs.db", publish.workflows) as rt:
         assert [run.state for run in rt.list(awaiting="human")] == ["review"]
     assert not (tmp_path / "site").exists()
+
+
+def test_the_approval_that_it_suggests_names_the_store(tmp_path):
+    waiting = shell(tmp_path, sys.executable, "-m", "waystate", "--store", "my runs.db", "demo", "publish", "--wait")
+    assert shell(tmp_path, *shlex.split(waiting.stdout.partition("waits for you: ")[2])).returncode == 0
+    with only_run(tmp_path / "my runs.db") as (run, _):
+        assert run.state == "approved"
 
 
 def test_its_file_has_no_warnings():

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from waystate import Actor, Refused, Run, Runtime, load
 
+from ..terminal import command
+
 HERE = Path(__file__).resolve().parent
 
 # The file's connection names its program by these variables, so that it runs wherever it is installed.
@@ -45,7 +47,7 @@ def main(argv: list[str], store: str) -> int:
         attempt("The agent tries to skip the review.", writer, "publish")
         run = attempt("It tries to approve its own draft, claiming to be a person.", writer, "approve", role="human")
         if options.wait:
-            print(f"\nThe run waits for you: waystate --app {__name__} approve {id} approve")
+            print(f"\nThe run waits for you: {command(store)} approve {id} approve")
             return 0 if run.state == "review" else 1
         attempt("A person approves.", editor, "approve")
         run = attempt("Now the agent may publish.", writer, "publish")
