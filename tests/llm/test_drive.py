@@ -85,6 +85,13 @@ def test_its_schema_holds_only_the_moves_that_are_open_to_it():
     assert "needs the role 'cashier'" in model.prompts[0]
 
 
+def test_it_is_shown_an_integer_of_any_size():
+    model, desk = Player({"move": "file"}), waiting(file="done")
+    with Runtime(":memory:", [desk]) as rt:
+        assert drive(rt, rt.start(desk, {"n": 10**5000}).id, model).reason == "ended"
+    assert "1" + "0" * 5000 in model.prompts[0]
+
+
 def test_nested_and_recursive_arguments_keep_their_meaning():
     class Part(BaseModel):
         city: flows.City

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from waystate.machine.definition import Edge
 from waystate.machine.run import Run
-from waystate.values.strict import Json
+from waystate.values.strict import Json, dumps
 
 INSTRUCTIONS = (
     "You are working through a workflow, one move at a time. Answer with one of the moves that are listed, and its"
@@ -108,4 +108,7 @@ def _told(name: str, about: Mapping[str, Json]) -> str:
 
 
 def _json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except ValueError:  # It holds an integer that is longer than Python prints.
+        return dumps(value)
