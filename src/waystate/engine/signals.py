@@ -5,6 +5,10 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import current_thread, main_thread
+from typing import Any
+
+# Each signal that is being handled, with the handler that it had before.
+_replaced: list[tuple[int, Any]] = []
 
 
 @contextmanager
@@ -18,15 +22,17 @@ def on_signal(number: int, act: Callable[[], object]) -> Iterator[None]:
     def handle(*_: object) -> None:
         if os.getpid() == process:
             act()
-        else:  # A step forked this process, and must still be able to terminate it.
+        else:  # It came before `_after_fork` had run.
             signal.signal(number, before)
             signal.raise_signal(number)
 
-    signal.signal(number, handle)
+    _replaced.append((number, before))
     try:
+        signal.signal(number, handle)
         yield
     finally:
         signal.signal(number, before)
+        _replaced.remove((number, before))
 
 
 @contextmanager
@@ -37,3 +43,13 @@ def on_sigterm(act: Callable[[], object]) -> Iterator[None]:
         return
     with on_signal(signal.SIGTERM, act):
         yield
+
+
+def _after_fork() -> None:
+    """A step can terminate what it forked. A process that was forked from a thread may never get to run a handler."""
+    for number, before in reversed(_replaced):
+        signal.signal(number, before)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
