@@ -7,9 +7,11 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Thread
 
 from tests.services import ROOT, wait_until
 from waystate import Runtime, Step, Transition, Workflow
+from waystate.journal.store import Query
 
 RUNS = int(os.environ.get("WAYSTATE_TEST_RUNS", 24))
 # A short lease keeps the tests quick. A large fleet gets the usual one.
@@ -83,7 +85,7 @@ class Crew(ExitStack):
         self.command = [sys.executable, "-m", "tests.fleet.crew", folder, store, dispatch]
 
     def hire(self, count=1):
-        """New workers, once they have opened the store."""
+        """New workers, once they are working."""
         hired = []
         for _ in range(count):
             hired.append(self.enter_context(subprocess.Popen(self.command, cwd=ROOT, stdout=subprocess.PIPE)))
@@ -97,12 +99,24 @@ def busy(store, worker):
     return any(holder.split(":")[1] == str(worker.pid) for holder in store.holders())
 
 
+def in_a_step(store, worker):
+    """Whether that process has begun work on a run that it holds, which it has not if it only just claimed it."""
+    held = [row.id for row in store.rows(Query(statuses=["running"])) if f":{worker.pid}:" in (row.holder or "")]
+    return any(store.entries(id, limit=1, kinds=["began"]) for id in held)
+
+
 def pause(worker):
     worker.send_signal(signal.SIGSTOP)
     assert os.WIFSTOPPED(os.waitpid(worker.pid, os.WUNTRACED)[1])
 
 
+def announce():
+    """Until its handler is in place, SIGTERM would simply kill this process."""
+    wait_until(lambda: callable(signal.getsignal(signal.SIGTERM)))
+    print("ready", flush=True)
+
+
 if __name__ == "__main__":
     with Runtime(sys.argv[2], workflows, Path(sys.argv[1]), lease=LEASE, dispatch=sys.argv[3] or None) as rt:
-        print("ready", flush=True)
+        Thread(target=announce, daemon=True).start()
         rt.work()

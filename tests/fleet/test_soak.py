@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.fleet.crew import LEASE, RUNS, Crew, busy, ledger, order, pause
+from tests.fleet.crew import LEASE, RUNS, Crew, busy, in_a_step, ledger, order, pause
 from tests.services import wait_until
 from waystate import Runtime
 from waystate.journal.store import Query, open_store
@@ -20,21 +20,19 @@ pytestmark = [
 ]
 
 
-def soak(folder, url, dispatch, outage, at_once=2 * RUNS):
+def soak(folder, url, dispatch, outage):
     """In each wave one busy worker is killed, another is paused past its lease, and then there is an outage."""
     ids = []
 
     def start(count):
-        for _ in range(count):
-            wait_until(lambda: still_open() < at_once, "room for a run", PATIENCE)
-            ids.append(rt.start(order, wait=False).id)
+        ids.extend(rt.start(order, wait=False).id for _ in range(count))
 
     def caught_busy():
-        """A worker that was paused while it held a lease."""
+        """A worker that was paused in a step."""
         for worker in workers:
             if busy(store, worker):
                 pause(worker)
-                if busy(store, worker):
+                if in_a_step(store, worker):
                     return worker
                 worker.send_signal(signal.SIGCONT)
         if not store.count(Query(statuses=["running"], limit=1)):
@@ -102,5 +100,4 @@ def test_every_result_lands_once_though_workers_die_or_pause_and_the_database_cr
 
 
 def test_every_result_lands_once_though_temporals_workers_die_or_pause(tmp_path, postgres_url, dispatch):
-    # Temporal's development server writes one thing at a time, and times itself out under a long backlog.
-    soak(tmp_path, postgres_url, dispatch, lambda: None, at_once=32)
+    soak(tmp_path, postgres_url, dispatch, lambda: None)
