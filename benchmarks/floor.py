@@ -17,11 +17,13 @@ def message(n: int) -> dict[str, str]:
     return {"role": "user", "content": f"{n:08}" * 128}
 
 
-def durable(path: str, **options: Any) -> sqlite3.Connection:
-    """A connection that syncs every commit."""
+def durable(path: str, short_log: bool = False, **options: Any) -> sqlite3.Connection:
+    """A connection that syncs every commit. A `short_log` is checkpointed as often as waystate's, which is quicker."""
     connection = sqlite3.connect(path, **options)
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    if short_log:
+        connection.execute("PRAGMA wal_autocheckpoint=128")
     return connection
 
 
@@ -32,9 +34,9 @@ def scratch() -> Iterator[str]:
         yield os.path.join(folder, "store.db")
 
 
-def floor(commits: int, size: int = 16) -> float:
+def floor(commits: int, size: int = 16, short_log: bool = False) -> float:
     """Seconds for each of that many inserts of `size` bytes."""
-    with scratch() as path, closing(durable(path, isolation_level=None)) as connection:
+    with scratch() as path, closing(durable(path, short_log, isolation_level=None)) as connection:
         connection.execute("CREATE TABLE floor (n INTEGER PRIMARY KEY, data TEXT)")
         data = "x" * size
         began = time.perf_counter()

@@ -50,6 +50,8 @@ def measure() -> Iterator[Figure]:
     ):
         found = ratio(on_fresh_store(workload, steps), partial(floor, steps, size), rounds=7)
         yield Figure(f"{steps:,} steps that {name}", found.value, "× floor", at_most=bound, detail=found.detail)
+        found = ratio(on_fresh_store(workload, steps), partial(floor, steps, size, short_log=True), rounds=7)
+        yield Figure("The same, if the floor's log is as short as ours", found.value, "× floor", detail=found.detail)
         found = ratio(on_fresh_store(workload, 10 * steps), partial(floor, 10 * steps, size), rounds=1)
         yield Figure(f"{10 * steps:,} such steps", found.value, "× floor", detail=found.detail)
     with scratch() as path:

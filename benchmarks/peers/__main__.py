@@ -20,14 +20,16 @@ CHART = ROOT / "docs" / "images" / "peers.svg"
 CONTESTANTS = {
     "waystate": (sys.executable, "benchmarks.workloads", ""),
     "Burr": (PEERS, "benchmarks.peers.with_burr", ""),
+    "Burr, short log": (PEERS, "benchmarks.peers.with_burr", "_short_log"),
     "DBOS": (PEERS, "benchmarks.peers.with_dbos", ""),
     "LangGraph": (PEERS, "benchmarks.peers.with_langgraph", ""),
     "LangGraph, deltas": (PEERS, "benchmarks.peers.with_langgraph", "_deltas"),
 }
+# Each workload's title, its size, the bytes of the floor's insert, and the variant that could change its ranking.
 WORKLOADS = {
-    "counting": ("2,000 counter steps", 2000, 16),
-    "appending": ("1,000 steps that append 1 KB", 1000, KILOBYTE),
-    "fanning": ("1,000 parallel tasks", 1000, 16),
+    "counting": ("2,000 counter steps", 2000, 16, "Burr, short log"),
+    "appending": ("1,000 steps that append 1 KB", 1000, KILOBYTE, "LangGraph, deltas"),
+    "fanning": ("1,000 parallel tasks", 1000, 16, "LangGraph, deltas"),
 }
 IMPORTS, DISK = "Imports of a first run (ms)", "1,000 messages of 1 KB on disk (MB)"
 
@@ -75,8 +77,8 @@ def race(rounds: int) -> dict[str, dict[str, list[float]]]:
         once(name, "counting", 1)  # Compiles the bytecode.
     for number in range(rounds):
         print(f"Round {number + 1} of {rounds}", file=sys.stderr, flush=True)
-        for workload, (title, size, payload) in WORKLOADS.items():
-            for name in plain if workload == "counting" else CONTESTANTS:
+        for workload, (title, size, payload, variant) in WORKLOADS.items():
+            for name in (*plain, variant):
                 before = floor(size, payload)
                 done, disk = once(name, workload, size)
                 least = (before + floor(size, payload)) / 2

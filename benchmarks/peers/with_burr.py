@@ -14,8 +14,8 @@ def done(state):
     return state
 
 
-def timed(store, work, finished, given, size, persister=SQLitePersister):
-    with closing(durable(store, check_same_thread=False)) as connection:
+def timed(store, work, finished, given, size, persister=SQLitePersister, short_log=False):
+    with closing(durable(store, short_log, check_same_thread=False)) as connection:
         saver = persister(store, connection=connection)
         saver.initialize()
         for until in (1, size):
@@ -27,14 +27,20 @@ def timed(store, work, finished, given, size, persister=SQLitePersister):
         return (time.perf_counter() - began) / size, state
 
 
-def counting(store, steps):
+def counting(store, steps, short_log=False):
     @action(reads=["n"], writes=["n"])
     def count(state):
         return state.update(n=state["n"] + 1)
 
-    seconds, state = timed(store, count, lambda state: state["n"] == state["until"], {"n": 0}, steps)
+    seconds, state = timed(
+        store, count, lambda state: state["n"] == state["until"], {"n": 0}, steps, short_log=short_log
+    )
     assert state["n"] == steps
     return seconds
+
+
+def counting_short_log(store, steps):
+    return counting(store, steps, short_log=True)
 
 
 def appending(store, steps):
