@@ -28,7 +28,7 @@ _COMMANDS = {
         ("inbox", "look", "List the runs that wait for a person"),
         ("approve", "act", "Take a transition as the person at this terminal"),
         ("resume", "act", "Drive a run on from where it is"),
-        ("drive", "drive", "Let a model walk a workflow"),
+        ("drive", "drive", "Let a model walk a run"),
         ("watch", "watch", "Tell a workspace of edits to its files"),
     ],
     "Look": [
