@@ -118,6 +118,14 @@ def test_delete_by_age_takes_every_batch_of_old_ended_runs_and_no_others(waystat
     assert stored(waystate) == {"old and open", "ended today"}
 
 
+@pytest.mark.parametrize("words", [["delete", "--ended-before=1d"], ["list", "--status=failed"], ["inbox"]])
+def test_a_mistyped_workflow_is_pointed_out(waystate, order, words):
+    order()
+    waystate("cancel", "o1")
+    assert "no run of 'odrer'. Its workflows: order." in waystate(*words, "--workflow", "odrer").err
+    assert waystate(*words, "--workflow", "order").err == ""
+
+
 @pytest.mark.parametrize("words", [[], ["o1", "--ended-before=1d"], ["--ended-before=30"], ["--ended-before=-1d"]])
 def test_delete_does_not_guess_what_was_meant(waystate, order, words):
     order()

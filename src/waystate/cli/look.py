@@ -50,6 +50,8 @@ def list_(
         cli.table(("RUN", "WORKFLOW", "STATE", "STATUS", "MOVED"), cells)
     else:
         cli.say("No runs.")
+    if not page:
+        note_if_unknown(cli, workflow)
     if len(rows) > len(page):
         cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
 
@@ -84,8 +86,18 @@ def inbox(
     cli.answer(found, None if page else "Nothing waits for a person.")
     if cells:
         cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), cells)
+    if not page:
+        note_if_unknown(cli, workflow)
     if len(runs) > len(page):
         cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
+
+
+def note_if_unknown(cli: Invocation, workflow: str | None) -> None:
+    """Point out a name that no run has. It is no error: its runs may all be deleted, or yet to start."""
+    store = cli.reader._engine.store
+    if workflow is not None and not store.rows(query(workflow, limit=1)):
+        known = ", ".join(dict.fromkeys(name for name, *_ in store.counts())) or "none"
+        cli.note(f"The store has no run of {workflow!r}. Its workflows: {known}.", "yellow")
 
 
 def _paged(cli: Invocation, wanted: Query, parent: str | None, limit: int, after: str | None) -> Query:

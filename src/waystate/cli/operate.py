@@ -13,7 +13,7 @@ import typer
 
 from waystate.cli.act import driven
 from waystate.cli.invocation import Invocation
-from waystate.cli.look import OfWorkflow, every
+from waystate.cli.look import OfWorkflow, every, note_if_unknown
 from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_json
 from waystate.cli.progress import ticking
 from waystate.cli.runs import headline, next_steps, run_json
@@ -160,6 +160,8 @@ def delete(
                 gone |= dict.fromkeys(batch)
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(gone), 'run')}."
     cli.answer({"dry_run": dry_run, "deleted": [*gone]}, summary)
+    if not gone:
+        note_if_unknown(cli, workflow)
 
 
 def _ended(engine: Engine, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
