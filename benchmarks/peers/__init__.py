@@ -1,1 +1,1 @@
-"""The same workloads on LangGraph, Burr and DBOS, each with every commit synced and at its best documented setting."""
+"""The same workloads on LangGraph, Burr and DBOS, with every commit synced. docs/performance.md has the settings."""
