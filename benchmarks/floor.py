@@ -22,6 +22,7 @@ def durable(path: str, short_log: bool = False, **options: Any) -> sqlite3.Conne
     connection = sqlite3.connect(path, **options)
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA fullfsync=ON")
     if short_log:
         connection.execute("PRAGMA wal_autocheckpoint=128")
     return connection

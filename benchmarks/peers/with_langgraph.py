@@ -67,7 +67,10 @@ def fanning(store, tasks, reducer=operator.add):
 def deltas():
     from langgraph.channels.delta import DeltaChannel
 
-    return DeltaChannel(lambda items, writes: [*items, *(item for write in writes for item in write)])
+    def extended(items, writes):
+        return [*items, *(item for write in writes for item in write)]
+
+    return DeltaChannel(extended, snapshot_frequency=5000)  # As rarely as it allows, which writes the least.
 
 
 def appending_deltas(store, steps):

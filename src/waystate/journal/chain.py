@@ -19,6 +19,11 @@ def link(before: bytes, seq: int, version: int, kind: str, time: float, actor: s
     return sha256(before + f"{seq} {version} {kind} {float(time).hex()} {actor or ''}\n{data}".encode()).digest()
 
 
+def checksum(id: str, text: str) -> str:
+    """What a run's snapshot starts with."""
+    return sha256(seed(id) + text.encode()).hexdigest()
+
+
 def pages(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) -> Iterator[Sealed]:
     """A run's entries, never more than a page of them in memory."""
     while True:

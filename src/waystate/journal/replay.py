@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from waystate.journal.chain import broken, link, pages, seed
+from waystate.journal.chain import broken, checksum, link, pages, seed
 from waystate.journal.store import Sealed, Store
 from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
 from waystate.machine.apply import apply, begin_step
@@ -17,6 +17,7 @@ from waystate.values.strict import MAX_BYTES, dumps, loads
 _SNAPSHOT_ENTRIES = 128
 _SNAPSHOT_SAVES = 4
 _ENTRY_OVERHEAD = 100
+_CHECKSUM_DIGITS = 64
 
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _new = tuple.__new__
@@ -60,10 +61,7 @@ class Journal:
         self._empty()
         snapshot = self.store.snapshot(self.id)
         if snapshot is not None:
-            try:
-                run = RunState.restore(self.id, loads(snapshot[1]))
-            except _DAMAGE:  # The entries are the truth, and a snapshot only a short cut.
-                run = None
+            run = _restored(self.id, snapshot[1])
             if run is not None and (version is None or run.version <= version):
                 self.run, self._snapshot_seq, self._worth = run, run.seq, _SNAPSHOT_SAVES * len(snapshot[1])
         for sealed in pages(self.store, self.id, max(self.run.seq - 1, 0)):
@@ -140,7 +138,7 @@ class Journal:
             self._worth *= 2
             return None
         self._snapshot_seq, self._bytes = run.seq, 0
-        return text
+        return checksum(self.id, text) + text
 
 
 def verify(store: Store, id: str) -> str:
@@ -155,9 +153,15 @@ def verify(store: Store, id: str) -> str:
     return journal.head.hex()
 
 
-def _agrees(run: RunState, snapshot: str) -> bool:
+def _restored(id: str, snapshot: str) -> RunState | None:
+    """None if it is damaged. The entries are the truth, and a snapshot only a short cut."""
     try:
-        stored = RunState.restore(run.id, loads(snapshot))
+        text = snapshot[_CHECKSUM_DIGITS:]
+        return RunState.restore(id, loads(text)) if snapshot.startswith(checksum(id, text)) else None
     except _DAMAGE:
-        return False
-    return bool(loads(dumps(run.snapshot())) == loads(dumps(stored.snapshot())))
+        return None
+
+
+def _agrees(run: RunState, snapshot: str) -> bool:
+    stored = _restored(run.id, snapshot)
+    return stored is not None and bool(loads(dumps(run.snapshot())) == loads(dumps(stored.snapshot())))

@@ -125,6 +125,7 @@ def _version(connection: sqlite3.Connection, path: str) -> int:
 def _prepare(connection: sqlite3.Connection, path: str, outdated: bool = True) -> sqlite3.Connection:
     try:
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync leaves the commit in the drive's cache.
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         # A short log is soon written over, and that is quicker to flush than a file that grows.
         connection.execute("PRAGMA wal_autocheckpoint = 128")
