@@ -189,10 +189,9 @@ class Draft:
             return True
         pairs, edits = align(old, new)
         clean = node.watch is not None and node.watch.clean()
-        own = {*map(id, old)} if node.inner else ()
         for was, now in pairs:
-            if parts[was] is not None and id(new[now]) in own and not alike(old[was], new[now]):
-                # An item that moved is written whole, or a parallel change at its old index would land on another.
+            if parts[was] is not None and new[now] is not old[was] and not alike(old[was], new[now]):
+                # It may be another item, moved or copied here, so a parallel change at this index must not merge.
                 self._forget(parts[was], above)
                 self._patch.append(["set", [*path, was], codec.encode(new[now], (*path, now))])
             elif new[now] is not old[was] or not (clean or parts[was] is None):

@@ -13,12 +13,15 @@ from waystate.values.strict import Json, Path
 def merged(context: Codec, run: RunState, writes: Writes, task: Node, result: Finish) -> Patch:
     """The result's patch as it applies now, or `WRITE_CONFLICT`."""
     sums: dict[Place, Json] = {}
-    patch = []
+    patch, writer = [], f"{task.name!r} (task {task.id})"
     # Two changes that are each valid may not be so together, where a type has a say about more than one part.
     doubtful = False
     for op in result.patch:
         codec = context
-        for key in op[1]:
+        for depth, key in enumerate(op[1], 1):
+            if type(key) is int and depth < len(op[1]) and not (codec.container or codec.untyped):
+                # Such a list is compared by value, where a move looks like an edit. So its items conflict as wholes.
+                writes.merge([["set", op[1][:depth], None]], result.seq, writer, {}, None)
             doubtful = doubtful or codec.validates or not (codec.container or codec.untyped)
             codec = codec.part(key)
         doubtful = doubtful or (op[0] != "set" and not (codec.container or codec.untyped))
@@ -30,7 +33,6 @@ def merged(context: Codec, run: RunState, writes: Writes, task: Node, result: Fi
         if codec.is_set and op[0] == "append" and type(now) is list:
             op = ["append", op[1], [member for member in op[2] if member not in now]]
         patch.append(op)
-    writer = f"{task.name!r} (task {task.id})"
     patch = writes.merge(patch, result.seq, writer, sums, run.context.root)
     if doubtful:
         try:
