@@ -119,6 +119,21 @@ deadly = Workflow("deadly action")
 deadly.state("ask", to={"go": Transition("done", action=killer)})
 deadly.state("done", terminal=True)
 
+# Its task and its two children crash twice, and so go on one by one. It fails after the task, which goes first.
+spendthrift = Workflow("spendthrift", limits=Limits(cost=1))
+spendthrift.task(marking("dear"), name="dear", cost=2)
+
+
+@spendthrift.task
+def unlucky(step):
+    if step.attempt < 3:
+        step.deps.reached("bystander", 2 * step.attempt)
+        die()
+    step.spawn("dear")
+
+
+one_step(lambda step: [*map(step.spawn, ("bystander", "bystander", unlucky))] and None, workflow=spendthrift)
+
 WORKFLOWS = [
     three_steps("steps"),
     three_steps("fragile", repeatable=False, retry=Retry(attempts=5)),
@@ -137,6 +152,7 @@ WORKFLOWS = [
     timed,
     fan,
     triage,
+    spendthrift,
 ]
 
 

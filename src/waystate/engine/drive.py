@@ -86,7 +86,7 @@ class Drive(AbstractContextManager["Drive"]):
                     raise family.fault
                 live = family.kin.get(self.id)
                 over = not self.going or (until is not None and until(live))
-                pause = None if over else self._pause(live.run, poll)
+                pause = None if over else self._pause(live, poll)
                 if pause is None:
                     run = self.engine.view(live)
             if family.inbox:
@@ -101,9 +101,9 @@ class Drive(AbstractContextManager["Drive"]):
                     family.turn(None, self)
                     poll = min(poll * 1.5, _LONGEST_POLL)
 
-    def _pause(self, run: RunState, poll: float) -> float | None:
+    def _pause(self, live: Live, poll: float) -> float | None:
         """How long to wait before looking again, or None to leave."""
-        family, engine = self.family, self.engine
+        family, engine, run = self.family, self.engine, live.run
         if self._in_its_own_way():
             return None
         if family.held:
@@ -113,7 +113,8 @@ class Drive(AbstractContextManager["Drive"]):
         if family.foreign:
             return poll if run.status == "running" else None
         root = family.kin.get(family.root).run
-        if run.status != "running" and not (family.host is self and root.status == "running"):
+        own = run.status == "running" and not any(owner.halted for _, owner in live.lineage)
+        if not own and not (family.host is self and self._has_work(root)):
             return None
         if family.problem is not None and (root.busy or family.due is None or family.due <= engine.now()):
             log().warning("%s", family.problem)
@@ -123,6 +124,15 @@ class Drive(AbstractContextManager["Drive"]):
         if engine.clock is not None:
             engine.clock._skip_to(family.due)
         return max(0.0, min(family.due - engine.now(), _LONGEST_POLL))
+
+    def _has_work(self, run: RunState) -> bool:
+        """Whether it or a descendant is running. The children of a run that failed go on without it."""
+        if run.status == "running" or run.busy:
+            return True
+        if run.error is None or run.halted:
+            return False
+        timed = (task for task in run.graph.children.values() if task.report["due"] is not None)
+        return any(self._has_work(self.family.kin.find(task.child or "").run) for task in timed)
 
     def _in_its_own_way(self) -> bool:
         """Whether the work that it would wait for cannot end before this call does."""

@@ -60,6 +60,8 @@ def next_timer(workflow: Definition, run: RunState) -> tuple[float, str | None] 
 
 def due(workflow: Definition, run: RunState) -> float | None:
     """The next stored time of the run and its descendants."""
+    if run.halted:
+        return None
     graph = run.graph
     timer = next_timer(workflow, run) if run.timers or run.deadline is not None else None
     first = timer and timer[0]
@@ -196,11 +198,8 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
 def _halted(run: RunState, task: Node, scope: Scope) -> bool:
     """Whether an interruption of this run or of an ancestor is under way, or waits for running attempts to end."""
     for workflow, owner in scope.lineage:
-        move = owner.move
-        if move is not None and "interrupts" in move.claim:
-            under_way = move.not_before is None and move.status != "waiting"
-            if under_way and not (owner is run and task.moving):
-                return True
+        if owner.interrupting and not (owner is run and task.moving):
+            return True
         if owner.graph.fragile:
             timer = next_timer(workflow, owner)
             if timer is not None and timer[0] <= scope.now and _moves(workflow, owner, timer[1]):

@@ -109,7 +109,20 @@ class RunState:
     @property
     def busy(self) -> bool:
         """Whether it or a descendant has work to do now."""
-        return bool(self.graph.busy_children) or (self.error is None and not self.parked and self._stirring())
+        if self.graph.busy_children:
+            return self.graph.running > 0 or not self.halted
+        return self.error is None and not self.parked and self._stirring()
+
+    @property
+    def interrupting(self) -> bool:
+        """Whether an interruption is under way, so that no other work may start in it or below it."""
+        move = self.move
+        return move is not None and "interrupts" in move.claim and move.not_before is None and move.status != "waiting"
+
+    @property
+    def halted(self) -> bool:
+        """Whether it failed during an interruption, which holds its descendants until an operator acts."""
+        return self.error is not None and self.interrupting
 
     def _stirring(self) -> bool:
         if self.graph.active or self.fatal or self.graph.upcoming():
