@@ -104,8 +104,8 @@ class Kin:
         live.now = self.engine.now()
         self.record(live, decide(definition, live.run, command, live))
 
-    def record(self, live: Live, entries: list[Entry]) -> None:
-        """Apply entries to their run, and carry what follows to its children and its parent."""
+    def record(self, live: Live, entries: list[Entry], report: bool = True) -> None:
+        """Apply entries to their run, and carry what follows to its children and, with `report`, its parent."""
         run = live.run
         for entry in entries:
             known = run.id in self.touched
@@ -125,7 +125,7 @@ class Kin:
                     self._raise_child(live, task)
             while run.graph.dropped:
                 self._drop(live, run.graph.dropped.pop())
-        if entries and live.parent is not None:
+        if report and entries and live.parent is not None:
             self._report(live)
 
     def note(self, live: Live, note: Note) -> None:
@@ -142,11 +142,15 @@ class Kin:
     def _report(self, child: Live) -> None:
         parent, task = child.parent, child.run.parent_task or ""
         assert parent is not None
+        before = parent.run.seq
         try:
-            while parent.run.seq and self.do(parent, Report(child.definition, child.run)):
-                pass
+            while before and (entries := parent.decide(Report(child.definition, child.run))):
+                self.record(parent, entries, report=False)
         except WorkError as error:  # Its final context is too large to be an output.
             self.do(parent, Fail(task, parent.run.graph.tasks[task].attempts, error))
+        # Only now, or the grandparent would hear that the child has stopped before it hears why.
+        if parent.run.seq != before and parent.parent is not None:
+            self._report(parent)
 
     def _raise_child(self, parent: Live, task: Node) -> None:
         assert task.child is not None and task.workflow is not None
@@ -171,9 +175,14 @@ class Kin:
             self.stopping.append((parent.run.id, task.id))
             return
         child = self.find(task.child)
-        # A child that failed stays as it is for inspection, unless the whole tree is being ended.
-        if child.run.seq and not child.run.ended and (child.run.error is None or parent.run.cancelled):
+        if not child.run.seq or child.run.ended:
+            return
+        if child.run.error is None or parent.run.cancelled:
             self.do(child, Cancel(SYSTEM))
+            return
+        # A child that failed stays for inspection. Nothing leads to its open children any more, so those end.
+        for below in list(child.run.graph.children.values()):
+            self._drop(child, below)
 
     def revive_ancestors(self, live: Live, command: Revive) -> None:
         """Reopen the tasks above a child that was revived."""

@@ -14,7 +14,7 @@ from waystate.values.strict import Json, fingerprint
 
 def advance(workflow: Definition, run: RunState, command: Advance, scope: Scope) -> list[Entry]:
     """The next entry that needs no caller, if there is one."""
-    if run.error is not None or run.parked or run.cancelled:
+    if (run.error is not None and not run.failing) or run.parked or run.cancelled:
         return []
     if run.fatal is not None:
         return _fail(run, run.fatal, scope)
@@ -163,6 +163,8 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
     if is_action:
         if "interrupts" in task.claim and run.graph.fragile:
             return []
+        if run.parent and not task.attempts and _halted(run, task, scope, above=True):
+            return []
     elif (run.move or run.graph.fragile or run.parent) and _halted(run, task, scope):
         return []
     work = None if task.workflow is not None else work_of(workflow, run, task)
@@ -195,9 +197,9 @@ def _begin(workflow: Definition, run: RunState, state: State, task: Node, scope:
     return [run.entry(scope.now, "began", data)]
 
 
-def _halted(run: RunState, task: Node, scope: Scope) -> bool:
-    """Whether an interruption of this run or of an ancestor is under way, or waits for running attempts to end."""
-    for workflow, owner in scope.lineage:
+def _halted(run: RunState, task: Node, scope: Scope, above: bool = False) -> bool:
+    """Whether an interruption of the run, or only `above` it, is under way or waits for running attempts to end."""
+    for workflow, owner in scope.lineage[1:] if above else scope.lineage:
         if owner.interrupting and not (owner is run and task.moving):
             return True
         if owner.graph.fragile:

@@ -13,7 +13,7 @@ from waystate.machine.overlap import merged
 from waystate.machine.policy import pause, seconds
 from waystate.machine.progress import due, work_of
 from waystate.machine.spawns import cancelled, numbered
-from waystate.machine.state import RunState
+from waystate.machine.state import RunState, supersedes
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json, printable
 
@@ -183,18 +183,22 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
     task = awaiting(run, child)
     if task is None:
         return []
+    # An unknown outcome must reach the parent before anything there can interrupt the child.
+    fragile = child.graph.fragile + child.failing
+    # Under soft limits the run goes on without a failed child, so an unrepeatable attempt below that is heard first.
+    unheard = workflow.soft_limits and child.error is not None and fragile
     standing = {
-        "status": child.status,
+        "status": "running" if unheard else child.status,
         "busy": child.busy,
         "due": due(command.definition, child),
         "running": child.graph.running,
-        # An unknown outcome must reach the parent before anything there can interrupt the child.
-        "fragile": child.graph.fragile + (child.fatal is not None),
+        "fragile": fragile,
     } | {name: getattr(child, name) for name in ("steps", "tasks", "transitions", "spent", "resets")}
     data: Json = {"task": task.id, "name": task.name, "child": child.id}
     if standing != task.report:
         return [run.entry(now, "reported", data | {"report": standing})]
-    if task.status in ENDED or task.status == "pending" or standing["status"] in ("running", "waiting"):
+    heard = task.status in ENDED and not supersedes(child.error, task.error)
+    if heard or task.status == "pending" or standing["status"] in ("running", "waiting"):
         return []
     if standing["status"] == "completed":
         return [run.entry(now, "completed", data | {"output": child.context.freeze()})]

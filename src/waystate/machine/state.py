@@ -109,9 +109,16 @@ class RunState:
     @property
     def busy(self) -> bool:
         """Whether it or a descendant has work to do now."""
+        if self.error is not None and self.failing:
+            return True
         if self.graph.busy_children:
             return self.graph.running > 0 or not self.halted
         return self.error is None and not self.parked and self._stirring()
+
+    @property
+    def failing(self) -> bool:
+        """Whether it is about to fail, which one that failed at a limit does again for a child's unknown outcome."""
+        return self.fatal is not None and (self.error is None or supersedes(self.fatal, self.error))
 
     @property
     def interrupting(self) -> bool:
@@ -165,6 +172,11 @@ class RunState:
         run.shown = [tasks[each] if isinstance(each, str) else Node(**each) for each in stored["shown"]]
         run.graph.rebuild(run.updated)
         return run
+
+
+def supersedes(later: Json, earlier: Json) -> bool:
+    """Whether a failure must be told afresh. Whoever raised the limit would repeat an unknown outcome unawares."""
+    return bool(earlier and later and (earlier["code"], later["code"]) == ("LIMIT_REACHED", "OUTCOME_UNKNOWN"))
 
 
 def _changed(record: RunState | Node) -> dict[str, Json]:
