@@ -204,7 +204,7 @@ def revive(engine: Engine, id: str, command: Revive | Resolve, wait: bool = True
         def act(live: Live) -> None:
             _prepare(drive, live)
             kin.do(live, Resume())
-            kin.do(live, command)
+            kin.revive(live, command)
             kin.revive_ancestors(live, Revive(command.actor))
 
         drive.act(act, wait)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal
 from waystate.machine.actor import SYSTEM
-from waystate.machine.commands import Cancel, Command, Fail, Note, Refit, Report, Revive, Start
+from waystate.machine.commands import Cancel, Command, Fail, Note, Refit, Report, Resolve, Revive, Start
 from waystate.machine.decide import decide
 from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
@@ -156,10 +156,7 @@ class Kin:
         assert task.child is not None and task.workflow is not None
         try:
             if task.report is not None:
-                child = self.get(task.child)
-                if child.run.error is not None:
-                    self.do(child, Revive(SYSTEM))
-                self._report(child)
+                self._report(self.get(task.child))
                 return
             if len(parent.lineage) >= _DEEPEST:
                 raise WorkError("TOO_LARGE", f"Child runs nest at most {_DEEPEST} deep.")
@@ -183,6 +180,17 @@ class Kin:
         # A child that failed stays for inspection. Nothing leads to its open children any more, so those end.
         for below in list(child.run.graph.children.values()):
             self._drop(child, below)
+
+    def revive(self, live: Live, command: Revive | Resolve) -> None:
+        """Revive it, with the children of the tasks that this reopens.
+
+        That happens now, not when those tasks begin: by then a child may have failed anew, on an unknown outcome.
+        """
+        failed = [task for task in live.run.graph.children.values() if task.status == "failed"]
+        self.do(live, command)
+        for task in () if live.run.interrupting else failed:  # An interruption is about to drop them.
+            if task.status == "pending" and (child := self.find(task.child or "")).run.error is not None:
+                self.revive(child, Revive(SYSTEM))
 
     def revive_ancestors(self, live: Live, command: Revive) -> None:
         """Reopen the tasks above a child that was revived."""

@@ -274,8 +274,8 @@ def _retried(run: RunState, entry: Entry, data: Json) -> None:
         if root is not None:
             graph.revive(root, graph.tasks.get(data.get("task")))
     graph.rebuild(entry.time)
-    errors = (task.error for task in graph.tasks.values() if task.status == "failed")
-    run.error, run.fatal = None, next((error for error in errors if "fatal" in error), None)
+    errors = (task.error for task in graph.tasks.values() if task.status == "failed" and "fatal" in task.error)
+    run.error, run.fatal = None, min(errors, key=lambda error: error["code"] == "LIMIT_REACHED", default=None)
     if run.stalled:
         run.chaining, run.stalled = True, None
     if "limits" in data:

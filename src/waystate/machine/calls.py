@@ -134,6 +134,8 @@ def revive(workflow: Definition, run: RunState, command: Revive, scope: Scope) -
     """Reopen a failed run, or give an open one other limits."""
     if run.ended or not (run.error or run.stalled or command.limits or command.task):
         raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to retry.")
+    if command.task is None and run.failing and run.fatal["code"] == "OUTCOME_UNKNOWN":
+        raise Refused("BUSY", f"Run {run.id} is about to fail on an unknown outcome. Wait for that, or resume the run.")
     data: Json = {} if command.task is None else {"task": command.task}
     if command.limits is not None:
         data["limits"] = asdict(command.limits)

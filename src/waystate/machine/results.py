@@ -198,7 +198,9 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
     if standing != task.report:
         return [run.entry(now, "reported", data | {"report": standing})]
     heard = task.status in ENDED and not supersedes(child.error, task.error)
-    if heard or task.status == "pending" or standing["status"] in ("running", "waiting"):
+    # A reopened task hears of a new failure at once, so that no other error of the run can hide it.
+    early = task.status == "pending" and standing["status"] != "failed"
+    if heard or early or standing["status"] in ("running", "waiting"):
         return []
     if standing["status"] == "completed":
         return [run.entry(now, "completed", data | {"output": child.context.freeze()})]
