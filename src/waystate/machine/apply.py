@@ -210,6 +210,8 @@ def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
         task.failures += 1
     if "final" in data:
         run.graph.end(task, "failed", entry.time)
+        if "fatal" in task.error:
+            run.graph.worsen(task)
         # An unknown outcome goes before a limit, or whoever raises the limit would repeat it unawares.
         if "fatal" in task.error and (run.fatal is None or run.fatal["code"] == "LIMIT_REACHED"):
             run.fatal = task.error

@@ -148,7 +148,11 @@ def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope)
         raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to resolve.")
     graph = run.graph
     failed = [each for each in graph.tasks.values() if each.fails and not each.returned]
-    failed = [each for each in failed if all(up.fails or up.status not in ENDED for up in graph.lineage(each))]
+    failed = [
+        each
+        for each in failed
+        if "fatal" in each.error or all(up.fails or up.status not in ENDED for up in graph.lineage(each))
+    ]
     task = next((each for each in failed if each.id == command.task), None)
     if task is None:
         known = ", ".join(f"{each.id} ({each.name})" for each in failed[:20]) or "none, so retry it"

@@ -249,6 +249,16 @@ class Graph:
             if task.status == "waiting":
                 task.error = None  # It shared that with a spawn, and does so again if that one stays failed.
                 queue += [self.tasks[id] for id in task.spawned]
+        # What is out of reach, as under a cancelled spawner, is not needed any more. It must not fail the run again.
+        for task in self.tree(root):
+            if task.status == "failed" and "fatal" in task.error and (wanted is None or task.id in wanted):
+                task.error = {key: value for key, value in task.error.items() if key != "fatal"}
+
+    def worsen(self, task: Node) -> None:
+        """Its error is fatal, so those spawners that have already failed share it, and can be revived with it."""
+        while task.parent and (parent := self.tasks[task.parent]).status == "failed":
+            _share_failure(parent, task)
+            task = parent
 
     def rebuild(self, time: float) -> None:
         """Derive the indexes afresh."""

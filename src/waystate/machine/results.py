@@ -196,7 +196,11 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
     } | {name: getattr(child, name) for name in ("steps", "tasks", "transitions", "spent", "resets")}
     data: Json = {"task": task.id, "name": task.name, "child": child.id}
     if standing != task.report:
-        return [run.entry(now, "reported", data | {"report": standing})]
+        reported = run.entry(now, "reported", data | {"report": standing})
+        # A reopened task starts a new child only for one that was cancelled before the operator's command.
+        if task.status == "pending" and child.cancelled and task.id in run.graph.children:
+            return [reported, _child_failed(workflow, run, child, data, now)._replace(seq=reported.seq + 1)]
+        return [reported]
     heard = task.status in ENDED and not supersedes(child.error, task.error)
     # A reopened task hears of a new failure at once, so that no other error of the run can hide it.
     early = task.status == "pending" and standing["status"] != "failed"
@@ -204,12 +208,16 @@ def report(workflow: Definition, run: RunState, command: Report, scope: Scope) -
         return []
     if standing["status"] == "completed":
         return [run.entry(now, "completed", data | {"output": child.context.freeze()})]
+    return [_child_failed(workflow, run, child, data, now)]
+
+
+def _child_failed(workflow: Definition, run: RunState, child: RunState, data: Json, now: float) -> Entry:
     cause = child.error or {"code": "CHILD_CANCELLED", "message": "It was cancelled."}
     if child.cancelled and child.expires is not None and child.expires <= child.updated:
         cause |= {"message": "It ran out of time.", "details": {"errorClass": "timeout"}}
     message = _shortened(f"Child run {child.id} did not complete. {cause['message']}", _LONGEST_MESSAGE)
-    error = {key: value for key, value in cause.items() if key != "fatal"} | {"message": message, "task": task.id}
+    error = {key: value for key, value in cause.items() if key != "fatal"} | {"message": message, "task": data["task"]}
     fatal = not workflow.soft_limits if cause["code"] == "LIMIT_REACHED" else "fatal" in cause
     if fatal:
         error["fatal"] = True
-    return [run.entry(now, "attempt_failed", data | {"error": error, "final": True})]
+    return run.entry(now, "attempt_failed", data | {"error": error, "final": True})
