@@ -1,5 +1,6 @@
 """Real servers for the tests. Each process of a parallel run starts its own, so a test may stop or restart them."""
 
+import signal
 from contextlib import contextmanager
 
 import pytest
@@ -12,6 +13,10 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

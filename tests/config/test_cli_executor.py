@@ -1,3 +1,5 @@
+import asyncio
+import select
 import signal
 import socket
 import subprocess
@@ -7,6 +9,8 @@ import threading
 import pytest
 
 from tests.config.flows import error_class, go, journal, one_move, python
+from waystate.config import cli_executor
+from waystate.config.connections import Connection
 
 OUT = {"out": "$.output"}
 
@@ -125,6 +129,24 @@ def test_cancelling_the_run_kills_the_program(running, lingering):
     assert rt.cancel(rt.list()[0].id).status == "cancelled"
     assert closes(connection)
     caller.join()
+
+
+def test_a_cancel_that_comes_while_the_program_is_being_started_kills_what_that_has_started(lingering):
+    server, _ = lingering
+    code = f"import os, socket; os.wait() if os.fork() else socket.create_connection({server.getsockname()}).recv(1)"
+
+    async def cancel_early():
+        running = asyncio.create_task(
+            cli_executor.run(Connection("c", {}), {"command": sys.executable}, ["-c", code], None)
+        )
+        while not select.select([server], [], [], 0.3)[0]:  # The loop stands still, as on a busy machine.
+            await asyncio.sleep(0)
+        running.cancel()
+        await asyncio.wait([running], timeout=10)
+        assert closes(server.accept()[0])
+        assert running.cancelled()
+
+    asyncio.run(cancel_early())
 
 
 def caller(path, store):

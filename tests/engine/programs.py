@@ -1,5 +1,6 @@
 """Workflows for tests with real processes, and the programs that run them: PROGRAM STORE LEDGER [ARGUMENT...]."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -134,6 +135,16 @@ def unlucky(step):
 
 one_step(lambda step: [*map(step.spawn, ("bystander", "bystander", unlucky))] and None, workflow=spendthrift)
 
+
+async def tidy(step):
+    try:
+        step.deps.mark("untidy")
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.sleep(0.1)
+        step.deps.mark("tidied")
+
+
 WORKFLOWS = [
     three_steps("steps"),
     three_steps("fragile", repeatable=False, retry=Retry(attempts=5)),
@@ -153,6 +164,7 @@ WORKFLOWS = [
     fan,
     triage,
     spendthrift,
+    one_step(tidy, name="tidy"),
 ]
 
 
@@ -235,5 +247,4 @@ def die_around_a_commit(store, ledger, tries):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit "ignore".
     globals()[sys.argv[1]](sys.argv[2], Ledger(sys.argv[3]), *sys.argv[4:])

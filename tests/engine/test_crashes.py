@@ -147,6 +147,14 @@ def test_ctrl_c_reaches_the_caller_and_is_no_crash(stored, process, ledger, prog
     assert (rt.resume("run").status, ledger.count("first"), len(set(keys(ledger)))) == ("completed", 1, 1)
 
 
+@pytest.mark.parametrize("program", ["start", "work_without_closing"])
+def test_after_ctrl_c_an_async_step_cleans_up_before_the_process_ends(plain, process, ledger, program):
+    caller = process(program, plain.store, "tidy")
+    ledger.reached("untidy")
+    caller.send_signal(signal.SIGINT)
+    assert (caller.wait(), ledger.lines) == (0, ["untidy", "tidied"])
+
+
 def test_sigterm_lets_the_running_step_finish_and_leaves_the_next_to_another_worker(stored, process, ledger):
     rt = stored(*WORKFLOWS)
     rt.start("steps", id="run", wait=False)

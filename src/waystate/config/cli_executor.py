@@ -46,7 +46,7 @@ async def run(connection: Connection, spec: Json, arguments: list[Json], key: st
         raise failure("permanent_error", f"{name!r} would pass its arguments to a shell. Name the program itself.")
     variables = {**os.environ, **settings.get("env", {}), **{k: as_text(v) for k, v in spec.get("env", {}).items()}}
     try:
-        transport, program = await asyncio.get_running_loop().subprocess_exec(
+        starting = asyncio.get_running_loop().subprocess_exec(
             _Program,
             command,
             # A connection's arguments belong to its own command.
@@ -57,6 +57,7 @@ async def run(connection: Connection, spec: Json, arguments: list[Json], key: st
             env=variables if key is None else variables | {"IDEMPOTENCY_KEY": key},
             start_new_session=True,
         )
+        transport, program = await _started(asyncio.ensure_future(starting))
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise failure("permanent_error", f"The arguments are too long for {name!r}. Pass a file's name.") from None
@@ -69,10 +70,7 @@ async def run(connection: Connection, spec: Json, arguments: list[Json], key: st
         await program.finished.wait()
     finally:
         if program.overflowed or not program.finished.is_set():
-            _kill(transport.get_pid())
-            # Closing before the exit is noticed would race the loop to collect the process.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(program.exited.wait(), 1)
+            await _end(transport, program)
         transport.close()
     if program.overflowed:
         raise too_large(repr(name))
@@ -81,6 +79,27 @@ async def run(connection: Connection, spec: Json, arguments: list[Json], key: st
     if code and spec.get("treatNonZeroAsFailure", True):
         raise failure("permanent_error", f"{name!r} exited with {code}{excerpt(stderr or stdout, connection)}")
     return {"exitCode": code, "success": not code, "stdout": stdout, "stderr": stderr, "json": parsed(stdout, None)}
+
+
+async def _started(
+    starting: asyncio.Future[tuple[asyncio.SubprocessTransport, _Program]],
+) -> tuple[asyncio.SubprocessTransport, _Program]:
+    """If asyncio heard of a cancel now, it would kill the program but not what that has already started."""
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with suppress(OSError, ValueError):
+            transport, program = await starting
+            await _end(transport, program)
+            transport.close()
+        raise
+
+
+async def _end(transport: asyncio.SubprocessTransport, program: _Program) -> None:
+    _kill(transport.get_pid())
+    # Closing before the exit is noticed would race the loop to collect the process.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(program.exited.wait(), 1)
 
 
 def _kill(pid: int) -> None:

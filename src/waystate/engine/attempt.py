@@ -274,6 +274,7 @@ class Attempt:
 
         current: asyncio.Task[Any] | None = asyncio.current_task()
         assert current is not None
+        self.engine.loop.keep(current)
         self._abort = lambda: current.get_loop().call_soon_threadsafe(current.cancel)
         if self.cancelled and isinstance(pending, Coroutine):
             pending.close()

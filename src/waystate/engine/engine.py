@@ -294,6 +294,7 @@ def _before_exit() -> None:
     for engine in list(_ENGINES):
         if engine.keeper.families:
             engine.close(0)
+        engine.loop.wind_down()
 
 
 if hasattr(os, "register_at_fork"):

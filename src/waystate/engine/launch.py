@@ -30,12 +30,6 @@ def launch(family: "Family", attempt: Attempt) -> None:
 
     def begin() -> None:
         running = attempt.run_async(lambda outcome: engine.pool.submit(lambda: post(outcome)))
-        task = loop.create_task(running, context=variables)
-        _RUNNING.add(task)
-        task.add_done_callback(_RUNNING.discard)
+        loop.create_task(running, context=variables)  # The attempt has `engine.loop` keep it.
 
     loop.call_soon_threadsafe(begin)
-
-
-# A loop keeps only weak references to its tasks.
-_RUNNING: set[object] = set()

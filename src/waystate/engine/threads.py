@@ -6,13 +6,17 @@ The threads are daemons, so that a timed-out function which never returns cannot
 from collections import deque
 from collections.abc import Callable
 from threading import Lock, Thread, current_thread
-from typing import TYPE_CHECKING
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Task
     from logging import Logger
 
 _IDLE_SECONDS = 5
+_CLEAN_UP_SECONDS = 2
+# A loop keeps only weak references to its tasks.
+_TASKS: "set[Task[Any]]" = set()
 
 
 def log() -> "Logger":
@@ -121,8 +125,21 @@ class Loop:
         """Whether its own loop runs on this thread."""
         return self._thread is current_thread()
 
+    @staticmethod
+    def keep(task: "Task[Any]") -> None:
+        """Hold on to an attempt's task until it is done."""
+        _TASKS.add(task)
+        task.add_done_callback(_TASKS.discard)
+
+    def wind_down(self) -> None:
+        """Give cancelled attempts a moment to clean up, as by killing a program. Its thread dies with the process."""
+        own, end = self._own, monotonic() + _CLEAN_UP_SECONDS
+        while not self.is_here() and monotonic() < end and any(task.get_loop() is own for task in _TASKS.copy()):
+            sleep(0.005)
+
     def close(self) -> None:
         """Stop its own loop."""
+        self.wind_down()
         with self._lock:
             if self._own is not None:
                 self._own.call_soon_threadsafe(self._own.stop)
