@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.figures import Figure
-from waystate.values.bag import StateBag
+from waystate.bag.state_bag import StateBag
 
 TURNS = 1_000
 ROUNDS = 5

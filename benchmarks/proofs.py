@@ -10,7 +10,7 @@ from benchmarks.figures import Figure
 from waystate.config.document import read_document
 from waystate.config.findings import Findings
 from waystate.config.loader import checked
-from waystate.machine.workflow import compiled
+from waystate.definition.builder import compiled
 
 RULES = 100
 

@@ -4,36 +4,36 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from waystate.agents.team import Team as Team
-    from waystate.agents.team_state import AgentRecord as AgentRecord
-    from waystate.agents.team_state import MultiAgentState as MultiAgentState
-    from waystate.agents.team_state import Recompile as Recompile
-    from waystate.agents.workspace import Workspace as Workspace
-    from waystate.agents.workspace_state import Change as Change
-    from waystate.agents.workspace_state import Item as Item
-    from waystate.agents.workspace_state import Message as Message
-    from waystate.agents.workspace_state import WorkspaceState as WorkspaceState
+    from waystate.agents.team.builder import Team as Team
+    from waystate.agents.team.state import AgentRecord as AgentRecord
+    from waystate.agents.team.state import MultiAgentState as MultiAgentState
+    from waystate.agents.team.state import Recompile as Recompile
+    from waystate.agents.workspace.builder import Workspace as Workspace
+    from waystate.agents.workspace.state import Change as Change
+    from waystate.agents.workspace.state import Item as Item
+    from waystate.agents.workspace.state import Message as Message
+    from waystate.agents.workspace.state import WorkspaceState as WorkspaceState
+    from waystate.bag.state_bag import StateBag as StateBag
     from waystate.config import load as load
+    from waystate.definition.actor import Actor as Actor
+    from waystate.definition.builder import Transition as Transition
+    from waystate.definition.builder import Workflow as Workflow
+    from waystate.definition.codec import AsJson as AsJson
+    from waystate.definition.compiled import Migration as Migration
+    from waystate.definition.compiled import Rule as Rule
+    from waystate.definition.policy import Limits as Limits
+    from waystate.definition.policy import Retry as Retry
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
-    from waystate.engine.spawning import Handle as Handle
-    from waystate.engine.step import Step as Step
-    from waystate.machine.actor import Actor as Actor
-    from waystate.machine.codec import AsJson as AsJson
-    from waystate.machine.definition import Migration as Migration
-    from waystate.machine.definition import Rule as Rule
+    from waystate.engine.step.spawning import Handle as Handle
+    from waystate.engine.step.step import Step as Step
     from waystate.machine.entry import Entry as Entry
-    from waystate.machine.policy import Limits as Limits
-    from waystate.machine.policy import Retry as Retry
     from waystate.machine.run import Explanation as Explanation
     from waystate.machine.run import Failure as Failure
     from waystate.machine.run import Migrated as Migrated
     from waystate.machine.run import Offer as Offer
     from waystate.machine.run import Run as Run
     from waystate.machine.run import Task as Task
-    from waystate.machine.workflow import Transition as Transition
-    from waystate.machine.workflow import Workflow as Workflow
-    from waystate.values.bag import StateBag as StateBag
     from waystate.values.errors import DefinitionError as DefinitionError
     from waystate.values.errors import Deny as Deny
     from waystate.values.errors import Refused as Refused
@@ -42,41 +42,41 @@ if TYPE_CHECKING:
     from waystate.values.merge import Adds as Adds
 
 _HOMES = {
-    "Actor": "machine.actor",
+    "Actor": "definition.actor",
     "Adds": "values.merge",
-    "AgentRecord": "agents.team_state",
-    "AsJson": "machine.codec",
+    "AgentRecord": "agents.team.state",
+    "AsJson": "definition.codec",
     "AsyncRuntime": "engine.async_runtime",
-    "Change": "agents.workspace_state",
+    "Change": "agents.workspace.state",
     "DefinitionError": "values.errors",
     "Deny": "values.errors",
     "Entry": "machine.entry",
     "Explanation": "machine.run",
     "Failure": "machine.run",
-    "Handle": "engine.spawning",
-    "Item": "agents.workspace_state",
-    "Limits": "machine.policy",
-    "Message": "agents.workspace_state",
+    "Handle": "engine.step.spawning",
+    "Item": "agents.workspace.state",
+    "Limits": "definition.policy",
+    "Message": "agents.workspace.state",
     "Migrated": "machine.run",
-    "Migration": "machine.definition",
-    "MultiAgentState": "agents.team_state",
+    "Migration": "definition.compiled",
+    "MultiAgentState": "agents.team.state",
     "Offer": "machine.run",
-    "Recompile": "agents.team_state",
+    "Recompile": "agents.team.state",
     "Refused": "values.errors",
-    "Retry": "machine.policy",
-    "Rule": "machine.definition",
+    "Retry": "definition.policy",
+    "Rule": "definition.compiled",
     "Run": "machine.run",
     "Runtime": "engine.runtime",
-    "StateBag": "values.bag",
-    "Step": "engine.step",
+    "StateBag": "bag.state_bag",
+    "Step": "engine.step.step",
     "StoreError": "values.errors",
     "Task": "machine.run",
-    "Team": "agents.team",
-    "Transition": "machine.workflow",
+    "Team": "agents.team.builder",
+    "Transition": "definition.builder",
     "WaystateError": "values.errors",
-    "Workflow": "machine.workflow",
-    "Workspace": "agents.workspace",
-    "WorkspaceState": "agents.workspace_state",
+    "Workflow": "definition.builder",
+    "Workspace": "agents.workspace.builder",
+    "WorkspaceState": "agents.workspace.state",
     "load": "config",
 }
 

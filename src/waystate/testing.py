@@ -4,7 +4,7 @@ import time
 from datetime import timedelta
 from threading import Lock
 
-from waystate.machine.policy import seconds as _seconds
+from waystate.definition.policy import seconds as _seconds
 from waystate.values.errors import Refused
 
 __all__ = ["Clock"]

@@ -13,8 +13,8 @@ from tests.chaos.checks import breaches
 from tests.chaos.harness import Harness
 from tests.chaos.victim import POINTS
 from waystate import Runtime, StoreError
-from waystate.journal.guard import registry
-from waystate.journal.guard.interface import Guard
+from waystate.journal.sqlite.guard import registry
+from waystate.journal.sqlite.guard.interface import Guard
 
 
 def main():

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from tests.chaos import flows
 from waystate import Refused, Runtime, StoreError, WaystateError
-from waystate.journal import sqlite
+from waystate.journal.sqlite import store as sqlite
 from waystate.journal.store import LeaseLost, Query
 
 LEASE = 0.6

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from waystate.journal import sqlite
+from waystate.journal.sqlite import store as sqlite
 
 LOOKS = ["list", "inbox", "show o1", "history o1", "diff o1", "verify", "draw --run o1", "migrate --dry-run"]
 CHANGES = ["submit o1 poke", "approve o1", "resume o1", "fork o1", "cancel o1", "retry o1", "resolve o1 1", "delete o1"]

@@ -14,7 +14,7 @@ from waystate.config.findings import Findings, Items, Map
 from waystate.config.loader import checked
 from waystate.config.schema import SCHEMA
 from waystate.config.shape import well_shaped
-from waystate.machine.workflow import compiled
+from waystate.definition.builder import compiled
 from waystate.values.strict import plain
 
 HERE = Path(__file__).parent

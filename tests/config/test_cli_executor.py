@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from tests.config.flows import error_class, go, journal, one_move, python
-from waystate.config import cli_executor
 from waystate.config.connections import Connection
+from waystate.config.executors import cli as cli_executor
 
 OUT = {"out": "$.output"}
 

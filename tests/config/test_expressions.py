@@ -5,8 +5,8 @@ import pytest
 from tests.config.flows import go, one_move, python
 from waystate import Actor
 from waystate.config import load
-from waystate.config.mappings import prefill
-from waystate.machine.workflow import compiled
+from waystate.config.expressions.mappings import prefill
+from waystate.definition.builder import compiled
 
 CONTEXT = {"n": 3, "yes": True, "none": None, "text": "a == b", "items": ["x", {"k": 1}], "containsPii": False}
 CONTEXT |= {"ones": [1], "trues": [True], "big": 10**30}

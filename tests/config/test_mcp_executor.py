@@ -11,8 +11,8 @@ import pytest
 from tests.gateway.harness import heard, is_alive, upstream
 from tests.services import wait_until
 from waystate import Refused
-from waystate.config import mcp_executor
-from waystate.config import upstream as upstreams
+from waystate.config.executors import mcp as mcp_executor
+from waystate.config.executors import upstream as upstreams
 
 # The SDK's own server, on a socket that the test keeps, so that it can come back on the same port.
 OVER_HTTP = """

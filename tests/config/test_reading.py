@@ -5,7 +5,7 @@ import pytest
 from tests.config.flows import one_move
 from waystate import DefinitionError, StoreError
 from waystate.config import load, load_config
-from waystate.machine.workflow import compiled
+from waystate.definition.builder import compiled
 
 CLEAN = """\
 workflows:

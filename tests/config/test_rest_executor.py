@@ -175,7 +175,7 @@ def test_an_answer_that_never_ends_times_out(running, api, monkeypatch):
             while not select.select([handler.connection], [], [], 0.01)[0]:
                 handler.wfile.write(b".")
 
-    monkeypatch.setattr("waystate.config.rest_executor._SECONDS", 0.3)
+    monkeypatch.setattr("waystate.config.executors.rest._SECONDS", 0.3)
     api.answers.append(trickle)
     rt = running(calling(api.url))
     assert (go(rt).code, error_class(rt)) == ("EXECUTOR_FAILED", "timeout")

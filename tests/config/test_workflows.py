@@ -3,7 +3,7 @@ import pytest
 from tests.config.flows import error_class, go, one_move, python
 from waystate import Actor, DefinitionError, Refused, Runtime
 from waystate.config import load, load_config
-from waystate.machine.workflow import compiled
+from waystate.definition.builder import compiled
 from waystate.testing import Clock
 
 ANA = Actor.human("ana")

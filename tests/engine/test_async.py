@@ -7,7 +7,8 @@ import threading
 from tests.engine.flows import ANA, approval, kinds, one_step
 from waystate import AsyncRuntime, Runtime, Transition, Workflow
 from waystate.engine import runtime
-from waystate.journal.store import Store, open_store
+from waystate.journal.opening import open_store
+from waystate.journal.store import Store
 
 
 async def reached(ledger, line):

@@ -12,8 +12,8 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from waystate import AsJson, Runtime, Transition, Workflow
-from waystate.engine.drafts import Drafts
-from waystate.machine.codec import OBJECT, Codec
+from waystate.definition.codec import OBJECT, Codec
+from waystate.engine.draft.lending import Drafts
 from waystate.values.patch import patched
 
 

@@ -12,7 +12,7 @@ from tests.engine.flows import ANA, approval, boom, idle, kinds, one_step, path,
 from waystate import Retry, Runtime, Transition, Workflow
 from waystate.engine import reading
 from waystate.journal.copy import copy
-from waystate.journal.sqlite import SqliteStore
+from waystate.journal.sqlite.store import SqliteStore
 
 
 def diary():

@@ -65,5 +65,5 @@ def play_model(monkeypatch, reply):
         prompt, fields = messages[0].parts[-1].content, set(tool.parameters_json_schema["properties"])
         return ModelResponse([ToolCallPart(tool.name, reply(prompt, fields))])
 
-    monkeypatch.setattr("waystate.agents.model_call.infer_model", lambda name: FunctionModel(respond))
+    monkeypatch.setattr("waystate.agents.llm.call.infer_model", lambda name: FunctionModel(respond))
     return prompts

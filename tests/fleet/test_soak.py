@@ -9,7 +9,8 @@ import pytest
 from tests.fleet.crew import LEASE, RUNS, Crew, busy, in_a_step, ledger, order, pause
 from tests.services import wait_until
 from waystate import Runtime
-from waystate.journal.store import Query, open_store
+from waystate.journal.opening import open_store
+from waystate.journal.store import Query
 
 WAVES = 1 if RUNS < 100 else 5
 PATIENCE = 150 + RUNS

@@ -17,7 +17,9 @@ from tests.fleet import crew
 from tests.fleet.crew import Crew, gated, ledger, order, parcel
 from tests.services import ROOT, free_port, wait_until
 from waystate import Actor, AsyncRuntime, Retry, Runtime, Step, Transition, WaystateError, Workflow
-from waystate.engine import temporal, temporal_worker, temporal_workflow
+from waystate.engine.temporal import dispatch as temporal
+from waystate.engine.temporal import worker as temporal_worker
+from waystate.engine.temporal import workflow as temporal_workflow
 
 
 @pytest.fixture
@@ -347,7 +349,7 @@ def test_a_server_that_cannot_be_used_is_named_with_the_cause_but_not_the_key(pa
 
 
 def test_a_missing_extra_says_what_to_install(path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "waystate.engine.temporal")
+    monkeypatch.delitem(sys.modules, "waystate.engine.temporal.dispatch")
     monkeypatch.setitem(sys.modules, "temporalio.client", None)
     error = refusal(path, f"temporal://127.0.0.1:{free_port()}/q")
     assert (error.code, "waystate[temporal]" in error.message) == ("MISSING_EXTRA", True)

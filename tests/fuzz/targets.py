@@ -12,10 +12,11 @@ from unittest.mock import patch
 
 from tests.fuzz.damage import damaged
 from waystate import Runtime, StateBag, WaystateError, Workflow
-from waystate.config import document, guards, load_config, mappings
+from waystate.config import document, load_config
+from waystate.config.expressions import guards, mappings
+from waystate.config.expressions.paths import Scope, Site
 from waystate.config.findings import Findings, Items, Map
 from waystate.config.loader import checked
-from waystate.config.paths import Scope, Site
 from waystate.journal.store import Commit
 from waystate.values.patch import diff, differences, patched
 from waystate.values.strict import dumps, loads, plain

@@ -11,7 +11,7 @@ from tests.services import wait_until
 from waystate import Runtime, WaystateError
 from waystate.gateway.agents import Tokens
 from waystate.gateway.http import Http, parse_address
-from waystate.values.serving import host_name
+from waystate.serving.addresses import host_name
 
 ANA, BEN, BOSS = (f"{name}-0123456789abcdef" for name in ("ana", "ben", "boss"))
 TOKENS = {"ana": {"token": ANA, "roles": ["exporter"]}, "ben": {"token": BEN}, "boss": {"token": BOSS, "runs": "all"}}

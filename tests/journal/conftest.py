@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from waystate.journal.store import open_store
+from waystate.journal.opening import open_store
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from tests import services
 from tests.conftest import needed
 from tests.journal.records import READY, WAITING, entry, following, new, put, refused, seqs, together
-from waystate.journal import layout
+from waystate.journal.sql import layout
 from waystate.journal.store import Append, Conflict, Lease, LeaseLost, Query, Row, Sealed
 
 BLOG = {"blog": 1}

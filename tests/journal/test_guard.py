@@ -21,9 +21,10 @@ import pytest
 from tests.journal.records import entry, following, new, put, refused, seqs
 from tests.release import without_unix
 from tests.services import wait_until
-from waystate.journal import sqlite
-from waystate.journal.guard.linux import LinuxGuard
-from waystate.journal.store import Append, open_store
+from waystate.journal.opening import open_store
+from waystate.journal.sqlite import store as sqlite
+from waystate.journal.sqlite.guard.linux import LinuxGuard
+from waystate.journal.store import Append
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="this needs the locks of Linux")
 
@@ -69,7 +70,7 @@ def elsewhere(path, code, start=""):
     script = f"""{start}
 import os, sys
 from tests.journal.records import *
-from waystate.journal import sqlite
+from waystate.journal.sqlite import store as sqlite
 sqlite.PATIENCE = 0.1
 store = sqlite.SqliteStore(sys.argv[1])
 {code}"""

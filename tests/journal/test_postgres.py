@@ -15,8 +15,10 @@ import pytest
 from tests.journal.proxy import proxied
 from tests.journal.records import READY, following, new, put, refused, seqs
 from tests.services import PASSWORD, USER, free_port, wait_until
-from waystate.journal import layout, postgres
-from waystate.journal.store import Conflict, Lease, Query, open_store
+from waystate.journal.opening import open_store
+from waystate.journal.postgres import store as postgres
+from waystate.journal.sql import layout
+from waystate.journal.store import Conflict, Lease, Query
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ def test_a_server_that_cannot_be_used_is_named_with_the_cause_but_not_the_passwo
 
 def test_a_missing_driver_says_what_to_install(monkeypatch, postgres_server):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "waystate.journal.postgres")
+    monkeypatch.delitem(sys.modules, "waystate.journal.postgres.store")
     with refused("MISSING_EXTRA") as caught:
         open_store(postgres_server.url())
     assert "waystate[postgres]" in caught.value.message
@@ -217,6 +219,7 @@ def test_listeners_hear_of_runs_that_are_free_to_take_and_of_no_others(postgres_
 PAUSED = """
 import os, signal, sys
 from tests.journal.records import *
+from waystate.journal.opening import open_store
 from waystate.journal.store import *
 
 class Pausing(list):

@@ -16,9 +16,11 @@ import pytest
 
 from tests.journal.records import READY, WAITING, entry, following, new, put, refused, seqs
 from tests.services import wait_until
-from waystate.journal import layout, sqlite
-from waystate.journal.group import Group
-from waystate.journal.store import Append, Conflict, Lease, Query, open_store
+from waystate.journal.opening import open_store
+from waystate.journal.sql import layout
+from waystate.journal.sqlite import store as sqlite
+from waystate.journal.sqlite.group import Group
+from waystate.journal.store import Append, Conflict, Lease, Query
 from waystate.values.errors import StoreError
 
 unix = pytest.mark.skipif(not hasattr(os, "fork"), reason="this needs fork, users and signals")
@@ -304,9 +306,8 @@ def test_finding_runs_takes_no_more_work_among_many_than_among_few():
 
 
 def test_opening_a_store_imports_nothing_heavy():
-    code = (
-        "import sys, waystate.journal.sqlite; print({'pydantic', 'asyncio', 'logging', 'psycopg'} & set(sys.modules))"
-    )
+    heavy = {"pydantic", "asyncio", "logging", "psycopg"}
+    code = f"import sys, waystate.journal.sqlite.store; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -11,8 +11,9 @@ from waystate import Runtime, Workflow
 from waystate.cli import main
 from waystate.journal.chain import checksum
 from waystate.journal.copy import copy
+from waystate.journal.opening import open_store
 from waystate.journal.replay import Journal
-from waystate.journal.store import Append, open_store
+from waystate.journal.store import Append
 
 flow = Workflow("flow")
 

@@ -1,7 +1,7 @@
 """Random machines, and what a rule means, written out without the prover."""
 
-from waystate.machine.definition import Deadline, Definition, Edge, Rule, State
-from waystate.machine.prover import Move
+from waystate.definition.compiled import Deadline, Definition, Edge, Rule, State
+from waystate.definition.prover import Move
 
 ROLES = ("editor", "legal")
 # "s1" is a state's name too, and the last two are what the prover calls the moves that are not transitions.

@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from waystate.machine import svg as drawing
-from waystate.machine.definition import Deadline, Definition, Edge, Rule, State, from_shape
-from waystate.machine.diagram import Node, dot, graph_dot, graph_mermaid, mermaid
-from waystate.machine.prover import Move, prove
-from waystate.machine.svg import svg
-from waystate.machine.workflow import Transition, Workflow, compiled
+from waystate.definition.builder import Transition, Workflow, compiled
+from waystate.definition.compiled import Deadline, Definition, Edge, Rule, State, from_shape
+from waystate.definition.prover import Move, prove
 from waystate.values.errors import WaystateError
+from waystate.views import svg as drawing
+from waystate.views.diagram import Node, dot, graph_dot, graph_mermaid, mermaid
+from waystate.views.svg import svg
 
 AWKWARD = [
     *("<script>alert(1)</script>", 'say "no"', "back\\", "\\N \\G \\l \\n", "&amp;lt; &#45; &", "a|b {c}", "]]> -->"),
@@ -203,6 +203,6 @@ def test_what_is_not_dot_is_an_error_that_says_so():
 
 
 def test_drawing_prints_nothing_of_its_own():
-    script = "from waystate.machine.svg import svg; assert svg('digraph { a -> b }')"
+    script = "from waystate.views.svg import svg; assert svg('digraph { a -> b }')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

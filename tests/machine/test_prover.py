@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tests.machine import random_machines as oracle
-from waystate.machine.definition import Definition, Edge, Migration, Rule, State
-from waystate.machine.prover import Move, dead_ends, describe, past_problem, prove, spell_path
-from waystate.machine.workflow import Transition, Workflow, compiled
+from waystate.definition.builder import Transition, Workflow, compiled
+from waystate.definition.compiled import Definition, Edge, Migration, Rule, State
+from waystate.definition.prover import Move, dead_ends, describe, past_problem, prove, spell_path
 from waystate.values.errors import DefinitionError
 
 APPROVED = Rule(reach="published", after="approve", by="human")

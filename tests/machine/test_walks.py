@@ -10,9 +10,9 @@ import pytest
 
 from tests.machine import random_machines as oracle
 from waystate import Actor, Limits, Migration, Refused, Rule, Runtime, Transition, Workflow
-from waystate.machine.checks import successors
-from waystate.machine.prover import Move, prove
-from waystate.machine.work import Work
+from waystate.definition.checks import successors
+from waystate.definition.prover import Move, prove
+from waystate.definition.work import Work
 from waystate.testing import Clock
 
 CALLERS = [kind("someone", roles) for kind in (Actor.agent, Actor.human) for roles in ((), ["editor"], oracle.ROLES)]

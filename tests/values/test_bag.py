@@ -13,7 +13,7 @@ from collections import Counter, OrderedDict, defaultdict
 import pytest
 
 from waystate import WaystateError
-from waystate.values.bag import StateBag
+from waystate.bag.state_bag import StateBag
 
 SCALARS = [0, 1, 1.0, True, False, None, "", "a", "b", "é\0", 2**70, -0.5]
 KEYS = ["a", "b", "c", "", "x.y", "format"]

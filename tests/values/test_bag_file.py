@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waystate import WaystateError
-from waystate.values.bag import StateBag
+from waystate.bag.state_bag import StateBag
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits or signals")
 
@@ -140,7 +140,7 @@ def test_a_tampered_history_is_refused_or_reads_as_json_objects(tmp_path_factory
 SAVE = """
 import os, resource, sys
 from waystate import WaystateError
-from waystate.values.bag import StateBag
+from waystate.bag.state_bag import StateBag
 
 path, fault, when = sys.argv[1], sys.argv[2], int(sys.argv[3])
 bag = StateBag.load(path)

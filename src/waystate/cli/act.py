@@ -15,10 +15,10 @@ from waystate.cli.options import Bounds, Human, Labels, Roles, RunId, limits, pa
 from waystate.cli.progress import progress
 from waystate.cli.runs import report
 from waystate.cli.terminal import Misuse, terminate
+from waystate.definition.actor import Actor
 from waystate.engine.acting import new_id
 from waystate.engine.runtime import Runtime
 from waystate.engine.signals import on_sigterm
-from waystate.machine.actor import Actor
 from waystate.machine.run import Run
 from waystate.values.errors import Refused, WaystateError
 

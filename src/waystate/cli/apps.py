@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from waystate.cli.importing import import_advice, import_file, import_name, is_library
-from waystate.machine.workflow import Workflow, compiled
+from waystate.definition.builder import Workflow, compiled
 from waystate.values.errors import WaystateError
 from waystate.values.text import named, read_text
 

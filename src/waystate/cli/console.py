@@ -11,7 +11,7 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, Roles, person
 from waystate.cli.terminal import Misuse
 from waystate.engine.signals import on_signal
-from waystate.values.serving import listen, url_of
+from waystate.serving.addresses import listen, url_of
 
 
 def console(

@@ -9,19 +9,19 @@ import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import Misuse, line
+from waystate.definition.builder import compiled
+from waystate.definition.compiled import Definition
+from waystate.definition.inputs import describe_settable, settable
+from waystate.definition.model_checks import model_findings
+from waystate.definition.prover import Move, describe, prove, spell_path
 from waystate.journal.replay import history
-from waystate.machine import diagram
-from waystate.machine.definition import Definition
 from waystate.machine.entry import MOVING
 from waystate.machine.fit import moves
-from waystate.machine.inputs import describe_settable, settable
-from waystate.machine.model_checks import model_findings
-from waystate.machine.prover import Move, describe, prove, spell_path
 from waystate.machine.run import Task
-from waystate.machine.sentences import count
-from waystate.machine.workflow import compiled
 from waystate.values.errors import DefinitionError, Refused
 from waystate.values.text import write_atomically
+from waystate.views import diagram
+from waystate.views.sentences import count
 
 if TYPE_CHECKING:
     from waystate.config.doors import Door
@@ -147,7 +147,7 @@ def draw(
         else:
             raise Refused("NO_TASKS", f"Run {view.id} has spawned no tasks. Without --tasks, its path is drawn.")
     if format == "svg":
-        from waystate.machine.svg import svg
+        from waystate.views.svg import svg
 
         text = svg(text)
     text = text.rstrip("\n")

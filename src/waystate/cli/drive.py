@@ -5,9 +5,9 @@ from typing import Annotated, cast
 
 import typer
 
-from waystate.agents.ask import Prices, check_options
-from waystate.agents.model_errors import ModelError
-from waystate.agents.walk import Options, Turn, Walker
+from waystate.agents.llm.ask import Prices, check_options
+from waystate.agents.llm.errors import ModelError
+from waystate.agents.llm.walk import Options, Turn, Walker
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
 from waystate.cli.runs import run_json

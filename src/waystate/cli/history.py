@@ -9,12 +9,12 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
 from waystate.cli.terminal import encoded, line
+from waystate.definition.actor import SYSTEM, actor_json
 from waystate.engine.acting import descendants
 from waystate.journal import replay
-from waystate.machine.actor import SYSTEM, actor_json
 from waystate.machine.entry import Entry
-from waystate.machine.sentences import fault, sentence
 from waystate.values.strict import Json
+from waystate.views.sentences import fault, sentence
 
 _BOOKKEEPING = frozenset({"began", "claimed", "reported", "emitted", "spent", "reopened"})
 _STYLES = {"refused": "yellow", "attempt_failed": "red", "failed": "red", "interrupted": "yellow"}

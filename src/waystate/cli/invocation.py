@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from waystate.cli.apps import App, demo_with, is_yaml, load_app
 from waystate.cli.terminal import Misuse, Terminal, line
+from waystate.definition.actor import is_name
 from waystate.journal.store import Query
-from waystate.machine.actor import is_name
 from waystate.values.errors import Refused, StoreError
 
 if TYPE_CHECKING:

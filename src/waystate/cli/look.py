@@ -16,8 +16,8 @@ from waystate.cli.terminal import encoded, line
 from waystate.engine import reading
 from waystate.engine.arguments import query
 from waystate.journal.store import Query, Row, Store
-from waystate.machine.sentences import count, span
 from waystate.values.errors import StoreError
+from waystate.views.sentences import count, span
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 OfWorkflow = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only runs of this workflow.")]

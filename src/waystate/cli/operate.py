@@ -18,15 +18,15 @@ from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_
 from waystate.cli.progress import ticking
 from waystate.cli.runs import headline, next_steps, run_json
 from waystate.cli.terminal import Misuse, terminate
+from waystate.definition.actor import OPERATOR, Actor
 from waystate.engine.acting import OPEN, check_deletable, descendants
 from waystate.engine.arguments import query
 from waystate.engine.engine import Engine
 from waystate.engine.signals import on_sigterm
 from waystate.journal import copy as copying
-from waystate.journal.store import open_store
-from waystate.machine.actor import OPERATOR, Actor
-from waystate.machine.sentences import count
+from waystate.journal.opening import open_store
 from waystate.values.errors import Refused
+from waystate.views.sentences import count
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 

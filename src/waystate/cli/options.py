@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from waystate.cli.terminal import Misuse
-from waystate.machine.actor import Actor
-from waystate.machine.policy import Limits
+from waystate.definition.actor import Actor
+from waystate.definition.policy import Limits
 from waystate.values.errors import WaystateError
 from waystate.values.text import decode, read_text
 

@@ -9,7 +9,7 @@ from typing import Any
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
 from waystate.machine.run import Failure, Offer, Run, Task, had_its_effect, met_its_limits
-from waystate.machine.sentences import span
+from waystate.views.sentences import span
 
 # How many of a run's waiting children, or of its stale owners, are named.
 _PENDING = 10

@@ -10,7 +10,7 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Grace
 from waystate.cli.terminal import Misuse
-from waystate.values.serving import host_name
+from waystate.serving.addresses import host_name
 
 if TYPE_CHECKING:
     from waystate.gateway.http import Http

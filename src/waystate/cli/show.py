@@ -13,8 +13,8 @@ from waystate.cli.runs import ago, fields, headline, next_steps, run_json
 from waystate.cli.terminal import STATUS_STYLES, columns, line
 from waystate.engine import reading
 from waystate.machine.run import Run, Task
-from waystate.machine.sentences import span
 from waystate.machine.state import RunState
+from waystate.views.sentences import span
 
 # Of more tasks than this, those that need attention are shown first.
 _TASKS = 40

@@ -10,16 +10,16 @@ from typing import Annotated
 import typer
 import watchfiles
 
-from waystate.agents.folder import Folder
-from waystate.agents.items import Layout, digest
-from waystate.agents.workspace import Workspace
+from waystate.agents.workspace.builder import Workspace
+from waystate.agents.workspace.folder import Folder
+from waystate.agents.workspace.items import Layout, digest
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, RunId, person
 from waystate.cli.runs import report
 from waystate.cli.terminal import Misuse, line
+from waystate.definition.actor import Actor
 from waystate.engine.runtime import Runtime
 from waystate.engine.signals import on_signal
-from waystate.machine.actor import Actor
 from waystate.machine.run import Run
 from waystate.values.errors import Refused, WaystateError
 from waystate.values.text import named

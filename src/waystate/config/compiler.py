@@ -6,22 +6,22 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from waystate.config.branches import Branches
 from waystate.config.capabilities import Capabilities
 from waystate.config.connections import Connection
-from waystate.config.executors import Job, Surroundings
+from waystate.config.executors.job import Job, Surroundings
+from waystate.config.executors.targets import Target, target
+from waystate.config.expressions.branches import Branches
+from waystate.config.expressions.guards import guard
+from waystate.config.expressions.mappings import mapping
+from waystate.config.expressions.paths import Site
 from waystate.config.findings import Place, where
-from waystate.config.guards import guard
 from waystate.config.inputs import CLOSED, arguments_of
-from waystate.config.mappings import mapping
-from waystate.config.paths import Site
-from waystate.config.targets import Target, target
-from waystate.machine.actor import is_name
-from waystate.machine.checks import problems
-from waystate.machine.definition import Deadline, Definition, Edge, Migration, Rule, State
-from waystate.machine.policy import Limits
-from waystate.machine.work import Work
-from waystate.machine.workflow import Workflow
+from waystate.definition.actor import is_name
+from waystate.definition.builder import Workflow
+from waystate.definition.checks import problems
+from waystate.definition.compiled import Deadline, Definition, Edge, Migration, Rule, State
+from waystate.definition.policy import Limits
+from waystate.definition.work import Work
 from waystate.values.strict import Json, clone, plain
 from waystate.values.suggestions import suggest
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
+from waystate.config.expressions.paths import as_text
 from waystate.config.failures import failure
 from waystate.config.outcomes import Outcome
-from waystate.config.paths import as_text
 from waystate.values.strict import Json, printable
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from waystate.config.compiler import PROXY, Call, Loaded, Source
+from waystate.config.executors.targets import Target, target
 from waystate.config.findings import Finding, Place, where
-from waystate.config.targets import Target, target
-from waystate.machine.definition import Definition, Rule
-from waystate.machine.prover import describe, moves, prove
-from waystate.machine.workflow import Workflow, compiled
+from waystate.definition.builder import Workflow, compiled
+from waystate.definition.compiled import Definition, Rule
+from waystate.definition.prover import describe, moves, prove
 from waystate.values.errors import DefinitionError
 from waystate.values.strict import Json
 

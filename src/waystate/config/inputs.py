@@ -7,8 +7,8 @@ from jsonschema_rs import ValidationError, Validator, validator_for
 
 from waystate.config.findings import Findings, Map, where
 from waystate.config.literals import check_schema
-from waystate.machine.codec import OBJECT
-from waystate.machine.definition import Arguments
+from waystate.definition.codec import OBJECT
+from waystate.definition.compiled import Arguments
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json, clone, plain, spell
 

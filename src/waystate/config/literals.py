@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from waystate.config.connections import VARIABLE
+from waystate.config.expressions.paths import PATH_WITHIN, as_text, is_number, is_path
 from waystate.config.findings import Findings, Place, where
-from waystate.config.paths import PATH_WITHIN, as_text, is_number, is_path
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 

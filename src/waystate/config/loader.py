@@ -11,13 +11,13 @@ from waystate.config.capabilities import Capabilities
 from waystate.config.compiler import PROXY, Compiler, Loaded, Source
 from waystate.config.connections import VARIABLE, Connection, expand
 from waystate.config.document import at_home, read_document
-from waystate.config.executors import Surroundings
+from waystate.config.executors.job import Surroundings
 from waystate.config.failures import ExecutorError
 from waystate.config.findings import Finding, Findings, Map, where
 from waystate.config.inputs import CLOSED
 from waystate.config.literals import check_connection
 from waystate.config.shape import well_shaped
-from waystate.machine.workflow import Workflow
+from waystate.definition.builder import Workflow
 from waystate.values.errors import StoreError
 from waystate.values.strict import Json, plain
 

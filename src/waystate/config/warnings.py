@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
-from waystate.config.comparisons import split
 from waystate.config.compiler import Move
-from waystate.config.executors import EVIDENCE
+from waystate.config.executors.job import EVIDENCE
+from waystate.config.expressions.comparisons import split
+from waystate.config.expressions.paths import is_path
 from waystate.config.findings import Place, where
-from waystate.config.paths import is_path
-from waystate.machine.definition import Definition
-from waystate.machine.prover import dead_ends
+from waystate.definition.compiled import Definition
+from waystate.definition.prover import dead_ends
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 

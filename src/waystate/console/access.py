@@ -10,9 +10,9 @@ from ipaddress import ip_address
 from starlette.requests import Request
 from starlette.responses import Response
 
-from waystate.machine.actor import Actor
+from waystate.definition.actor import Actor
+from waystate.serving.addresses import LOOPBACK, TOKEN, host_name
 from waystate.values.errors import Refused
-from waystate.values.serving import LOOPBACK, TOKEN, host_name
 
 OPERATOR_ROLE = "operator"
 DOOR = re.compile(r"~[0-9a-f]{24}/")

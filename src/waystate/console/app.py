@@ -14,10 +14,10 @@ from waystate.console import access, lists, owners, run_pages, verbs
 from waystate.console.display import STATIC, link
 from waystate.console.journals import Journals
 from waystate.console.visit import Visit, redirect
+from waystate.definition.actor import Actor
 from waystate.engine.arguments import wrong
 from waystate.engine.async_runtime import AsyncRuntime
 from waystate.engine.runtime import Runtime
-from waystate.machine.actor import Actor
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import MAX_BYTES
 

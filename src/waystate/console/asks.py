@@ -5,7 +5,7 @@ from typing import NamedTuple
 from waystate.console.forms import Form
 from waystate.console.journals import Seen
 from waystate.console.visit import Visit
-from waystate.machine.definition import Edge
+from waystate.definition.compiled import Edge
 
 
 class Choice(NamedTuple):

@@ -13,10 +13,10 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from waystate.machine.sentences import count, fault, sentence, span
-from waystate.machine.svg import svg
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, dumps
+from waystate.views.sentences import count, fault, sentence, span
+from waystate.views.svg import svg
 
 # Controls, lone surrogates, and the marks that reorder text: each could make a page say what the data does not.
 _UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -4,15 +4,15 @@ from collections.abc import Collection
 from threading import Lock
 from typing import NamedTuple
 
+from waystate.definition.compiled import Definition
+from waystate.definition.prover import Move
 from waystate.engine import reading
 from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history, unseal
-from waystate.machine.definition import Definition
 from waystate.machine.entry import MOVING, Entry
 from waystate.machine.fit import moves
 from waystate.machine.graph import ENDED
-from waystate.machine.prover import Move
 from waystate.machine.run import Run
 from waystate.machine.unknown import unknown_outcomes
 

@@ -7,13 +7,13 @@ from starlette.responses import Response
 from waystate.config.doors import open_doors
 from waystate.console.asks import asked
 from waystate.console.visit import Visit
+from waystate.definition.actor import is_name
+from waystate.definition.compiled import Definition
+from waystate.definition.prover import describe, prove, spell_path
 from waystate.engine.arguments import STATUSES, checked_name, query
 from waystate.journal.store import Query, Row
-from waystate.machine.actor import is_name
-from waystate.machine.definition import Definition
-from waystate.machine.diagram import dot
-from waystate.machine.prover import describe, prove, spell_path
 from waystate.values.errors import Refused, StoreError
+from waystate.views.diagram import dot
 
 # Counting stops here, so that a page costs the same in any store.
 _COUNTED = 10_000

@@ -6,9 +6,9 @@ from starlette.responses import Response
 
 from waystate.console.journals import Seen
 from waystate.console.visit import Visit
-from waystate.machine import diagram
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
+from waystate.views import diagram
 
 _OWNERS = {"team": "agents", "workspace": "items"}
 _PAGE = 50

@@ -9,9 +9,9 @@ from starlette.requests import Request
 
 from waystate.config.document import at_home, read_alone
 from waystate.config.findings import Findings, Map, where
-from waystate.config.secret_files import SECRET, SecretFindings, callers, callers_schema, record, secret
 from waystate.config.shape import well_shaped
-from waystate.machine.actor import Actor
+from waystate.definition.actor import Actor
+from waystate.serving.secret_files import SECRET, SecretFindings, callers, callers_schema, record, secret
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 

@@ -15,12 +15,12 @@ from waystate.console.journals import Seen
 from waystate.console.visit import Visit
 from waystate.journal.replay import unseal
 from waystate.journal.store import Query
-from waystate.machine import diagram
 from waystate.machine.entry import VERSIONED, Entry
 from waystate.machine.run import Run, Task
 from waystate.values.errors import Refused
 from waystate.values.patch import differing
 from waystate.values.strict import Json, dumps, loads, spell
+from waystate.views import diagram
 
 # What the timeline tells unless it is asked for every entry: all but the bookkeeping.
 _TOLD = (

@@ -12,10 +12,10 @@ from waystate.console.display import link
 from waystate.console.forms import Form
 from waystate.console.journals import Seen
 from waystate.console.visit import Visit, redirect
-from waystate.engine.hazards import cancel_warning, plan_fork, retry_warning
+from waystate.definition.policy import Limits
 from waystate.engine.threads import log
+from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.journal.replay import unseal
-from waystate.machine.policy import Limits
 from waystate.machine.run import Run, met_its_limits
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import Json

@@ -9,9 +9,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from waystate.console.access import DOOR, OPERATOR_ROLE
 from waystate.console.display import TEMPLATES, link
 from waystate.console.journals import Journals, Seen
+from waystate.definition.actor import Actor, is_name
 from waystate.engine.runtime import Runtime
 from waystate.journal.store import Query
-from waystate.machine.actor import Actor, is_name
 from waystate.values.errors import Refused, StoreError
 
 

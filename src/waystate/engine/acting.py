@@ -5,23 +5,23 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any, Literal
 
+from waystate.definition.actor import SYSTEM, Actor, is_name
+from waystate.definition.codec.writer import writing
+from waystate.definition.compiled import Definition
+from waystate.definition.policy import Limits
 from waystate.engine.drive import Drive
 from waystate.engine.engine import Engine
-from waystate.engine.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.engine.kin import Kin
 from waystate.engine.live import Live
 from waystate.engine.threads import log
 from waystate.journal.chain import verified
+from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Query
-from waystate.machine.actor import SYSTEM, Actor, is_name
-from waystate.machine.codec.writer import writing
 from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
 from waystate.machine.decide import decide
-from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.moves import unyielding
-from waystate.machine.policy import Limits
 from waystate.machine.progress import next_timer
 from waystate.machine.run import Explanation, Migrated, Run
 from waystate.values.errors import Refused, StoreError, WorkError

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from waystate.definition.actor import AGENT, Actor, is_name
+from waystate.definition.builder import Workflow
+from waystate.definition.policy import Limits
 from waystate.journal.store import Query
-from waystate.machine.actor import AGENT, Actor, is_name
 from waystate.machine.commands import Submit
-from waystate.machine.policy import Limits
-from waystate.machine.workflow import Workflow
 from waystate.values.errors import Refused
 from waystate.values.strict import fingerprint, printable
 

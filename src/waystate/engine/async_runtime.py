@@ -9,6 +9,7 @@ from functools import partial, wraps
 from threading import Lock
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from waystate.definition.builder import Workflow
 from waystate.engine import reading
 from waystate.engine.arguments import counted
 from waystate.engine.engine import Clock, Engine, definitions
@@ -16,7 +17,6 @@ from waystate.engine.runtime import Runtime
 from waystate.engine.threads import on_a_loop
 from waystate.engine.worker import worker_for
 from waystate.machine.entry import Entry
-from waystate.machine.workflow import Workflow
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

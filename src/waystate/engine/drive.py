@@ -7,10 +7,10 @@ from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
-from waystate.engine.attempt import INSIDE
 from waystate.engine.family import Family
 from waystate.engine.launch import launch
 from waystate.engine.live import Live
+from waystate.engine.step.attempt import INSIDE
 from waystate.engine.threads import log
 from waystate.machine.run import Run
 from waystate.machine.state import RunState

@@ -11,6 +11,8 @@ from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet, WeakValueDictionary
 
+from waystate.definition.builder import Workflow, compiled
+from waystate.definition.compiled import Definition, from_shape
 from waystate.engine.drive import Drive
 from waystate.engine.family import Family
 from waystate.engine.keeper import Keeper
@@ -20,11 +22,9 @@ from waystate.journal.holder import new_holder
 from waystate.journal.store import Store
 from waystate.machine.commands import Refit
 from waystate.machine.decide import decide
-from waystate.machine.definition import Definition, from_shape
 from waystate.machine.entry import Entry
 from waystate.machine.run import Run, view
 from waystate.machine.state import RunState
-from waystate.machine.workflow import Workflow, compiled
 from waystate.values.cautions import Cautions
 from waystate.values.errors import DefinitionError, Refused, StoreError, WaystateError
 from waystate.values.patch import patched
@@ -32,8 +32,8 @@ from waystate.values.strict import printable
 from waystate.values.suggestions import suggest
 
 if TYPE_CHECKING:
-    from waystate.engine.attempt import Attempt
-    from waystate.engine.temporal import Dispatch
+    from waystate.engine.step.attempt import Attempt
+    from waystate.engine.temporal.dispatch import Dispatch
     from waystate.engine.worker import Worker
 
 _REMEMBERED = 256
@@ -116,7 +116,7 @@ class Engine:
     def dispatch_to(self, url: str) -> None:
         """Leave the queueing to Temporal."""
         try:
-            from waystate.engine.temporal import Dispatch
+            from waystate.engine.temporal.dispatch import Dispatch
         except ImportError as error:
             advice = "Dispatch needs temporalio. Install it with: pip install 'waystate[temporal]'"
             raise WaystateError("MISSING_EXTRA", advice) from error

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from threading import Condition, Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from waystate.engine.attempt import Attempt, Emitted
 from waystate.engine.kin import Kin
 from waystate.engine.launch import launch
 from waystate.engine.live import Live
+from waystate.engine.step.attempt import Attempt, Emitted
 from waystate.engine.threads import log
 from waystate.journal.holder import is_dead
 from waystate.journal.store import Commit, Conflict, Lease, LeaseLost

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from waystate.definition.actor import SYSTEM
+from waystate.definition.codec.writer import writing
+from waystate.definition.compiled import Definition
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal
-from waystate.machine.actor import SYSTEM
-from waystate.machine.codec.writer import writing
 from waystate.machine.commands import Cancel, Command, Fail, Note, Refit, Report, Resolve, Revive, Start
 from waystate.machine.decide import decide
-from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.graph import Node
 from waystate.machine.results import awaiting

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from waystate.engine.attempt import Attempt
+from waystate.engine.step.attempt import Attempt
 
 if TYPE_CHECKING:
     from waystate.engine.family import Family

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from waystate.engine.attempt import Attempt
-from waystate.engine.drafts import Drafts
+from waystate.definition.actor import Actor
+from waystate.definition.codec import Codec
+from waystate.definition.compiled import Definition, Edge, Guard
+from waystate.engine.draft.lending import Drafts
+from waystate.engine.step.attempt import Attempt
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Append, Identity, Summary
-from waystate.machine.actor import Actor
-from waystate.machine.codec import Codec
 from waystate.machine.commands import Command, Finish
 from waystate.machine.decide import decide
-from waystate.machine.definition import Definition, Edge, Guard
 from waystate.machine.entry import Entry
 from waystate.machine.moves import offered
 from waystate.machine.progress import due

@@ -4,12 +4,12 @@ from collections.abc import Generator
 from dataclasses import replace
 from threading import Event
 
+from waystate.definition.actor import is_name
+from waystate.definition.compiled import Definition
 from waystate.engine.engine import Engine
 from waystate.engine.live import Live
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Query, Row
-from waystate.machine.actor import is_name
-from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.run import Run, view
 from waystate.machine.state import RunState

@@ -5,17 +5,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
+from waystate.definition.actor import AGENT, OPERATOR, Actor
+from waystate.definition.builder import Workflow, compiled
+from waystate.definition.policy import Limits, seconds
 from waystate.engine import acting, reading
 from waystate.engine.arguments import checked_actor, checked_limits, checked_name, counted, query, submitted, wrong
 from waystate.engine.engine import Clock, Engine, definitions
 from waystate.journal import replay
-from waystate.journal.store import open_store
-from waystate.machine.actor import AGENT, OPERATOR, Actor
+from waystate.journal.opening import open_store
 from waystate.machine.commands import Resolve, Revive
 from waystate.machine.entry import Entry
-from waystate.machine.policy import Limits, seconds
 from waystate.machine.run import Explanation, Migrated, Run
-from waystate.machine.workflow import Workflow, compiled
 from waystate.values.patch import differences
 from waystate.values.strict import clone
 

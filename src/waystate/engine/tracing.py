@@ -10,10 +10,10 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from waystate.engine.attempt import Attempt
 from waystate.engine.drive import Drive
 from waystate.engine.engine import Engine
 from waystate.engine.family import Family
+from waystate.engine.step.attempt import Attempt
 from waystate.journal.replay import unseal
 from waystate.values.errors import StoreError, WaystateError
 from waystate.values.strict import printable

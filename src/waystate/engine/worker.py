@@ -176,6 +176,6 @@ def worker_for(engine: Engine) -> Worker:
     """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
     if engine.dispatch is None:
         return Worker(engine)
-    from waystate.engine.temporal_worker import TemporalWorker
+    from waystate.engine.temporal.worker import TemporalWorker
 
     return TemporalWorker(engine.dispatch)

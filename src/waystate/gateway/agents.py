@@ -4,9 +4,9 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from waystate.config.document import at_home, read_alone
-from waystate.config.secret_files import SecretFindings, callers, callers_schema
 from waystate.config.shape import well_shaped
-from waystate.machine.actor import AGENT, Actor
+from waystate.definition.actor import AGENT, Actor
+from waystate.serving.secret_files import SecretFindings, callers, callers_schema
 
 OWNER_LABEL = "mcp.agent"
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from waystate.config.compiler import PROXY
 from waystate.config.loader import Config
+from waystate.definition.compiled import Definition
 from waystate.gateway.tools import KINDS, Names
-from waystate.machine.definition import Definition
 from waystate.values.strict import Json
 
 _WEIGHTS = {"title": 6, "id": 5, "tags": 3, "aliases": 3, "description": 2, "text": 1}

@@ -17,8 +17,8 @@ from starlette.types import Receive, Scope, Send
 
 from waystate.gateway.agents import ANYONE, Tokens
 from waystate.gateway.server import AGENT_KEY
+from waystate.serving.addresses import LOOPBACK, host_name, listen, url_of
 from waystate.values.errors import WaystateError
-from waystate.values.serving import LOOPBACK, host_name, listen, url_of
 from waystate.values.strict import MAX_BYTES
 
 _ADDRESS = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]:|(?P<host>[^:/\s]+):)?(?P<port>[0-9]{1,5})")

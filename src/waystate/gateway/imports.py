@@ -7,11 +7,11 @@ from mcp.types import Tool
 
 from waystate.config.connections import Connection
 from waystate.config.doors import lets_through
+from waystate.config.executors.upstream import Upstream, reason
 from waystate.config.loader import Config
-from waystate.config.upstream import Upstream, reason
+from waystate.definition.actor import is_name
 from waystate.engine.threads import log
 from waystate.gateway.audit import Audit
-from waystate.machine.actor import is_name
 from waystate.values.errors import WaystateError, WorkError
 from waystate.values.strict import Json, plain
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from waystate.config.compiler import PROXY
+from waystate.config.expressions.mappings import prefill
 from waystate.config.inputs import CLOSED
-from waystate.config.mappings import prefill
+from waystate.definition.actor import is_name
+from waystate.definition.compiled import Edge
 from waystate.engine.live import Live
 from waystate.engine.runtime import Runtime
 from waystate.gateway.agents import OWNER_LABEL, Agent
 from waystate.gateway.tools import Names
 from waystate.journal.replay import unseal
-from waystate.machine.actor import is_name
-from waystate.machine.definition import Edge
 from waystate.machine.entry import Entry
 from waystate.machine.moves import refusal
 from waystate.machine.run import Run

@@ -9,14 +9,14 @@ from mcp import MCPError
 from mcp.server import Server
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, ListToolsResult
 
-from waystate.config.mcp_executor import RELAY, Relay
+from waystate.config.executors.mcp import RELAY, Relay
+from waystate.definition.actor import is_name
 from waystate.engine.async_runtime import AsyncRuntime
 from waystate.engine.threads import log
 from waystate.gateway import tools
 from waystate.gateway.agents import ANYONE, Agent
 from waystate.gateway.catalog import Catalog
 from waystate.gateway.runs import Answer, Runs
-from waystate.machine.actor import is_name
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import Json, dumps, printable
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 from waystate.config.connections import Connection
 from waystate.config.doors import open_doors
 from waystate.config.loader import Config, load_config
+from waystate.definition.builder import Workflow
+from waystate.definition.inputs import describe_settable, settable
 from waystate.engine.async_runtime import AsyncRuntime
 from waystate.engine.engine import definitions
 from waystate.engine.threads import log
@@ -22,8 +24,6 @@ from waystate.gateway.imports import with_imports
 from waystate.gateway.server import Gateway
 from waystate.gateway.stdio import Stdio
 from waystate.gateway.tools import Names
-from waystate.machine.inputs import describe_settable, settable
-from waystate.machine.workflow import Workflow
 from waystate.values.errors import WaystateError
 
 if TYPE_CHECKING:

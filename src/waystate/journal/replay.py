@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from waystate.definition.actor import SYSTEM, Actor, actor_from, actor_json
 from waystate.journal.chain import broken, checksum, link, pages, seed, too_new, unknown_kind
 from waystate.journal.store import Sealed, Store
-from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
 from waystate.machine.apply import KINDS, apply, begin_step
 from waystate.machine.entry import Entry
 from waystate.machine.state import RunState

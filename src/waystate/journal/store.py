@@ -4,13 +4,9 @@ A store keeps text and knows nothing of workflows. A run and its descendants are
 root's row. Leases go by the store's own clock; every other time is given by the caller.
 """
 
-import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
-
-from waystate.values.errors import Refused, StoreError
 
 
 class Conflict(Exception):
@@ -223,24 +219,3 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Let go of connections and threads."""
-
-
-def open_store(location: str | os.PathLike[str]) -> Store:
-    """The store at a path, in `":memory:"`, or at a `postgresql://` URL."""
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-        raise Refused("INVALID_ARGUMENT", f"A store is a path, ':memory:' or a postgresql:// URL, not {location!r}.")
-    text = os.fspath(location)
-    if text.startswith(("postgresql://", "postgres://")):
-        try:
-            from waystate.journal.postgres import PostgresStore
-        except ImportError as error:
-            advice = "A postgresql:// store needs psycopg. Install it with: pip install 'waystate[postgres]'"
-            raise StoreError("MISSING_EXTRA", advice) from error
-        return PostgresStore(text)
-    # A mistyped URL must not become a file, or a message, with the password in it.
-    if url := re.match(r"\W*([\w+.-]*)://|\W*postgres(ql)?:|.*(://|\bpassword=)", text, re.IGNORECASE | re.DOTALL):
-        kind = f"no {url[1]}:// store" if url[1] else "no such kind of store"
-        raise Refused("INVALID_ARGUMENT", f"There is {kind}. Give a path, or a postgresql:// URL.")
-    from waystate.journal.sqlite import SqliteStore
-
-    return SqliteStore(text)

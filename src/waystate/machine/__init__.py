@@ -1,1 +1,1 @@
-"""Workflows, runs and entries, and the pure functions between them: `decide` and `apply`."""
+"""What a family of runs does. It has no store, no clock and no threads."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from waystate.machine.actor import SYSTEM
+from waystate.definition.actor import SYSTEM
+from waystate.definition.policy import Limits
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED, Node
-from waystate.machine.policy import Limits
 from waystate.machine.state import RunState
 from waystate.values.merge import Writes
 from waystate.values.patch import Document

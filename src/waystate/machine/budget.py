@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from waystate.definition.work import Work
 from waystate.machine.commands import Scope
 from waystate.machine.state import RunState
-from waystate.machine.work import Work
 from waystate.values.strict import Json
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from waystate.machine.actor import Actor
+from waystate.definition.actor import Actor
+from waystate.definition.compiled import Definition, Edge
+from waystate.definition.inputs import input_digest, opened, reopened
 from waystate.machine.budget import shortfall
 from waystate.machine.commands import Scope, Start, Submit
-from waystate.machine.definition import Definition, Edge
 from waystate.machine.entry import Entry
-from waystate.machine.inputs import input_digest, opened, reopened
 from waystate.machine.moves import entering, offered, refusal, refuse, take, unyielding
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, WorkError

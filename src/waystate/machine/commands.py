@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from waystate.machine.actor import Actor
-from waystate.machine.definition import Definition, Edge, Guard
+from waystate.definition.actor import Actor
+from waystate.definition.compiled import Definition, Edge, Guard
+from waystate.definition.policy import Limits
 from waystate.machine.entry import Entry
-from waystate.machine.policy import Limits
 from waystate.machine.state import RunState
 from waystate.values.patch import Patch
 from waystate.values.strict import Json

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from waystate.definition.compiled import Definition
 from waystate.machine import calls, commands, fit, operators, progress, results
 from waystate.machine.commands import Command, Scope
-from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.state import RunState
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from waystate.machine.actor import Actor
+from waystate.definition.actor import Actor
 from waystate.values.strict import Json
 
 VERSIONED = frozenset({"transition", "completed", "migrated"})

@@ -1,20 +1,21 @@
 """Whether a stored run can go on under the loaded definition, and the entries that carry it over."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from waystate.machine.codec import Codec, jsonable
+from waystate.definition.codec import jsonable
+from waystate.definition.compiled import Definition, Migration, State
+from waystate.definition.fitting import fitted
 from waystate.machine.commands import Refit, Scope
-from waystate.machine.definition import Definition, Migration, State
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, WorkError
 from waystate.values.patch import diff
-from waystate.values.strict import Json, Path, clone, printable, spell
+from waystate.values.strict import Json, clone, printable
 
 if TYPE_CHECKING:
-    from waystate.machine.prover import Move
+    from waystate.definition.prover import Move
 
 
 class _Misfit(Exception):
@@ -68,7 +69,7 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
         raise _Misfit(f"Its state {name!r} is gone.")
     _check_work(workflow, run, state, moved)
     if workflow.rules:
-        from waystate.machine.prover import past_problem
+        from waystate.definition.prover import past_problem
 
         initial, past = moves(scope.past(), [change["renamed"] for change in changes])
         if problem := past_problem(workflow, initial, past, name):
@@ -112,40 +113,6 @@ def _migrated(migration: Migration, version: int, context: Json) -> Json:
     return jsonable(after)
 
 
-def fitted(
-    codec: Codec, given: Json, subject: str = "Its context", before: Json = None, passed: Collection[str] = ()
-) -> Json:
-    """`given` with the defaults of added fields, if it is valid and nothing of it would be dropped.
-
-    What the validators that it has `passed` now have against it as it was `before` does not count.
-    """
-    try:
-        now = codec.restored(codec.decode(codec.validated(given, earlier=[(codec, before)], excusable=passed)))
-    except WorkError as error:
-        raise WorkError(error.code, f"{subject} is not valid: {error.message}") from None
-    return _kept(given, now, subject)
-
-
-def intact(codec: Codec, stored: Json, subject: str = "Its context") -> Json:
-    """As `fitted`, for a value that its validators have already seen."""
-    return _kept(stored, codec.restored(codec.decode(stored)), subject)
-
-
-def _kept(old: Json, new: Json, subject: str) -> Json:
-    if lost := [f"'{spell(path)}'" for path in _dropped(old, new, ())]:
-        raise WorkError("INVALID_VALUE", f"{subject} would lose {', '.join(lost[:10])}.")
-    return new
-
-
-def _dropped(old: Json, new: Json, path: Path) -> Iterator[Path]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key, value in old.items():
-            yield from _dropped(value, new[key], (*path, key)) if key in new else [(*path, key)]
-    elif isinstance(old, list) and isinstance(new, list):
-        for index, value in enumerate(old):
-            yield from _dropped(value, new[index], (*path, index)) if index < len(new) else [(*path, index)]
-
-
 def _check_work(workflow: Definition, run: RunState, state: State, moved: bool) -> None:
     work, move = run.work, run.move
     if moved and state.step is not None and (move is not None or (work is not None and work.returned)):
@@ -186,7 +153,7 @@ def _standing(run: RunState, state: State, moved: bool, now: float) -> Json:
 
 def moves(entries: Iterable[Entry], renames: Iterable[Mapping[str, str]] = ()) -> "tuple[str, list[Move]]":
     """The first state and the moves of a run's past, under the names that migrations have given its states."""
-    from waystate.machine.prover import Move
+    from waystate.definition.prover import Move
 
     initial = ""
     past: list[Move] = []

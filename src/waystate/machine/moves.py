@@ -1,8 +1,8 @@
 """Taking a transition, whoever asks for it."""
 
-from waystate.machine.actor import SYSTEM, Actor, actor_from
+from waystate.definition.actor import SYSTEM, Actor, actor_from
+from waystate.definition.compiled import Definition, Edge, State
 from waystate.machine.commands import Finish, Scope
-from waystate.machine.definition import Definition, Edge, State
 from waystate.machine.entry import Entry
 from waystate.machine.graph import Node
 from waystate.machine.state import RunState

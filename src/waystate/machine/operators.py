@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from waystate.machine.codec import jsonable
+from waystate.definition.codec import jsonable
+from waystate.definition.compiled import Definition
+from waystate.definition.inputs import amended
 from waystate.machine.commands import Cancel, Fork, Resolve, Resume, Revive, Scope
-from waystate.machine.definition import Definition
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED, Node
-from waystate.machine.inputs import amended
 from waystate.machine.results import chosen
 from waystate.machine.state import RunState
 from waystate.machine.unknown import unknown_error, unknown_outcomes

@@ -1,8 +1,8 @@
 """Merging a result with what was committed while it ran, by what the context's types allow."""
 
-from waystate.machine.codec import Codec
+from waystate.definition.codec import Codec
+from waystate.definition.derived import is_derived
 from waystate.machine.commands import Finish
-from waystate.machine.derived import is_derived
 from waystate.machine.graph import Node
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError

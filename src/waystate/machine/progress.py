@@ -1,14 +1,14 @@
 """What a run does by itself: it lands finished work, fires timers, follows chains and starts tasks, in that order."""
 
-from waystate.machine.actor import SYSTEM, actor_from
+from waystate.definition.actor import SYSTEM, actor_from
+from waystate.definition.compiled import Definition, State
+from waystate.definition.work import Work
 from waystate.machine.budget import crowded, shortfall
 from waystate.machine.commands import Advance, Scope
-from waystate.machine.definition import Definition, State
 from waystate.machine.entry import Entry
 from waystate.machine.graph import Node
 from waystate.machine.moves import entering, land, refusal, refuse, take
 from waystate.machine.state import RunState
-from waystate.machine.work import Work
 from waystate.values.strict import Json, fingerprint
 
 

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from waystate.machine.actor import SYSTEM
+from waystate.definition.actor import SYSTEM
+from waystate.definition.compiled import Definition, State
+from waystate.definition.policy import pause, seconds
 from waystate.machine.budget import shortfall
 from waystate.machine.commands import Fail, Finish, Interrupt, Note, Report, Scope
-from waystate.machine.definition import Definition, State
 from waystate.machine.entry import Entry
 from waystate.machine.graph import ENDED, Node
 from waystate.machine.moves import land, refused_by_guard, transition
 from waystate.machine.overlap import merged
-from waystate.machine.policy import pause, seconds
 from waystate.machine.progress import due, work_of
 from waystate.machine.spawns import cancelled, numbered
 from waystate.machine.state import RunState, supersedes

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from waystate.machine.codec import ANY, Codec
-from waystate.machine.definition import Definition, Edge
-from waystate.machine.fit import intact
+from waystate.definition.codec import ANY, Codec
+from waystate.definition.compiled import Definition, Edge
+from waystate.definition.fitting import intact
+from waystate.definition.policy import Limits
 from waystate.machine.graph import Node
 from waystate.machine.moves import offered
-from waystate.machine.policy import Limits
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError
 from waystate.values.patch import patched

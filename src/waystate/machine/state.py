@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 
-from waystate.machine.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.definition.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.definition.policy import Limits
 from waystate.machine.entry import VERSIONED, Entry
 from waystate.machine.graph import ENDED, Graph, Node
-from waystate.machine.policy import Limits
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
 from waystate.values.strict import Json

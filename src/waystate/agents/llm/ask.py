@@ -1,0 +1,195 @@
+"""A model call inside a step: its text is emitted, and its cost is spent."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import wait
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from weakref import WeakKeyDictionary
+
+from waystate.agents.llm.errors import ModelError
+from waystate.definition.policy import seconds
+from waystate.engine.step.step import Step
+from waystate.engine.threads import log, on_a_loop
+from waystate.values.errors import WorkError
+from waystate.values.strict import Json
+
+if TYPE_CHECKING:
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.models import Model
+
+    from waystate.agents.llm.call import Call
+    from waystate.engine.step.attempt import Attempt
+
+Output = TypeVar("Output")
+# For a million tokens in, out, read from the cache and written to it.
+Prices = tuple[float, float] | tuple[float, float, float] | tuple[float, float, float, float]
+
+_POLL = 0.05
+_KINDS: tuple[tuple[str, type, str], ...] = (
+    ("instructions", str, "text"),
+    ("history", list, "a list, kept in the context or a memory"),
+    ("settings", Mapping, "a dict"),
+)
+# What each running attempt has been charged for models so far.
+_PAID: "WeakKeyDictionary[Attempt, float]" = WeakKeyDictionary()
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `ask`."""
+
+    instructions: str | None
+    history: list[Any] | None
+    settings: Mapping[str, Any] | None
+    prices: Prices | None
+    max_requests: int | None
+    allow_cut_off: bool
+    stream: bool
+
+
+@overload
+def ask(step: Step, model_or_agent: "str | Model", prompt: Any, **options: Unpack[Options]) -> str: ...
+@overload
+def ask(
+    step: Step, model_or_agent: "AbstractAgent[Any, Output]", prompt: Any, **options: Unpack[Options]
+) -> Output: ...
+@overload
+def ask(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: type[Output], **options: Unpack[Options]
+) -> Output: ...
+@overload
+def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any, **options: Unpack[Options]) -> Any: ...
+def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]) -> Any:
+    """Ask a model, and return its reply as `output_type`: text, unless an agent has a type of its own.
+
+    The reply streams through `step.emit`, and each request is charged through `step.spend`, at the listed prices
+    or at `prices`: for a million tokens in and out, and optionally read from the cache and written to it. An agent
+    makes at most `max_requests`, 50 unless given. `history` is a list in the context or a memory, which the model
+    reads and the exchange is added to. In an `async def` step, await the result.
+    """
+    attempt = _checked(step, options)
+    pending = ask_async(step, model_or_agent, prompt, output_type, **options)
+    if attempt._abort is not None and on_a_loop():
+        return pending
+    return blocking(pending, attempt.engine.loop.get(), lambda: attempt.cancelled)
+
+
+@overload
+async def ask_async(step: Step, model_or_agent: "str | Model", prompt: Any, **options: Unpack[Options]) -> str: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: "AbstractAgent[Any, Output]", prompt: Any, **options: Unpack[Options]
+) -> Output: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: type[Output], **options: Unpack[Options]
+) -> Output: ...
+@overload
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: Any, **options: Unpack[Options]
+) -> Any: ...
+async def ask_async(
+    step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]
+) -> Any:
+    """`ask`, for type checkers that need to know that it is awaited."""
+    attempt = _checked(step, options)
+
+    async def spend(cost: float | None, details: dict[str, Json]) -> None:
+        paid = _PAID.get(attempt, 0.0)
+        limits = attempt.run.limits or attempt.definition.limits
+        if cost is None and not attempt.work.cost and limits.cost is not None:
+            warn_unpriced(details["model"])
+        if cost is None or "incomplete" in details:
+            # Spending replaces the reservation, which is the best guess there is.
+            cost = max(cost or 0.0, attempt.work.cost - paid)
+        _PAID[attempt] = paid + cost
+        await asyncio.to_thread(attempt.spend, cost, details)
+
+    async def permit() -> None:
+        paid = _PAID.get(attempt, 0.0)
+        if paid and paid >= attempt.work.cost:
+            await asyncio.to_thread(_check_budget, attempt)
+
+    given: dict[str, Any] = dict(options)
+    emit = attempt.emit if given.pop("stream", True) else None
+    given |= {"emit": emit, "permit": permit, "deps": attempt.engine.deps, "tracer": attempt.engine.tracer}
+    call = await call_type()
+    return await call(model_or_agent, prompt, spend, output_type, **given).run()
+
+
+def _check_budget(attempt: "Attempt") -> None:
+    """The engine checks limits before an attempt starts, but an agent with tools makes many requests in one."""
+    family = attempt.family
+    family.pump(patiently=True)
+    with family.lock:
+        for definition, run in family.kin.get(attempt.run.id).lineage:
+            limit = (run.limits or definition.limits).cost
+            if limit is not None and run.spent >= limit:
+                message = f"Run {run.id} has spent {run.spent:g} of its cost={limit:g}. Retry it with a higher limit."
+                raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
+
+
+def _checked(step: Step, options: Options) -> "Attempt":
+    if not isinstance(step, Step):
+        raise ModelError("INVALID_ARGUMENT", f"ask takes the step first, not {type(step)}.")
+    check_options("ask", options, Options)
+    step._attempt.working("model")
+    return step._attempt
+
+
+def check_options(function: str, options: Mapping[str, Any], known: type) -> None:
+    """Refuse what is misspelt or could not be charged, before anything is spent."""
+    if unknown := options.keys() - known.__annotations__.keys():
+        names = ", ".join(known.__annotations__)
+        raise ModelError("INVALID_ARGUMENT", f"{function} has no argument {min(unknown)!r}. It has: {names}.")
+    for name, kind, words in _KINDS:
+        if not isinstance(options.get(name), kind | None):
+            raise ModelError("INVALID_ARGUMENT", f"{name} must be {words}, not {type(options[name])}.")
+    prices = options.get("prices")
+    if prices is not None and not (
+        isinstance(prices, tuple | list) and 2 <= len(prices) <= 4 and all(seconds(each) is not None for each in prices)
+    ):
+        message = (
+            f"prices must be two numbers, for a million tokens in and out, not {prices!r}."
+            " A third and a fourth may follow, for tokens read from the cache and written to it."
+        )
+        raise ModelError("INVALID_ARGUMENT", message)
+    most = options.get("max_requests")
+    if most is not None and (type(most) is not int or most < 1):
+        message = f"max_requests must be a whole number of at least 1, or None for no limit, not {most!r}."
+        raise ModelError("INVALID_ARGUMENT", message)
+
+
+@cache
+def warn_unpriced(model: str) -> None:
+    """Say once that a limit on cost cannot see this model."""
+    log().warning("No price is listed for the model %r, so its calls count as free. Give prices=(IN, OUT).", model)
+
+
+async def call_type() -> "type[Call]":
+    """Load pydantic-ai, which takes seconds, off the loop."""
+    try:
+        module = await asyncio.to_thread(import_module, "waystate.agents.llm.call")
+    except ImportError as error:
+        raise ModelError(
+            "MISSING_EXTRA", f'Models need the llm extra: pip install "waystate[llm]" ({error}).'
+        ) from None
+    found: type[Call] = module.Call
+    return found
+
+
+def blocking(
+    pending: Coroutine[Any, Any, Output], loop: asyncio.AbstractEventLoop, unwanted: Callable[[], bool]
+) -> Output:
+    """Wait for it on that loop, where a client's connections live. It is cancelled once it is `unwanted`."""
+    future = asyncio.run_coroutine_threadsafe(pending, loop)
+    try:
+        while not wait([future], _POLL).done:
+            if future.cancelled() or loop.is_closed() or unwanted():
+                # An ordinary exception, since a lone step's others are passed on to whoever drives the run.
+                raise WorkError("CANCELLED", "The model's reply is no longer wanted.")
+        return future.result()
+    finally:
+        if not loop.is_closed():
+            future.cancel()

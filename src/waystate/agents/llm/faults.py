@@ -1,0 +1,119 @@
+"""From what pydantic-ai raises to an error that says what to do, and holds no key."""
+
+import os
+import re
+from typing import Any
+
+from pydantic_ai import exceptions as raised
+from pydantic_ai.models.fallback import ResponseRejected
+
+from waystate.agents.llm.errors import ModelError, ModelUnavailable
+from waystate.values.strict import printable
+
+CUT_OFF = "Raise max_tokens in settings, or ask for less."
+DECLINED = "Change the prompt."
+
+# The first that matches counts.
+_KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
+    (raised.ModelRateLimitError, ModelUnavailable, "MODEL_RATE_LIMITED", "is rate limited", "Try again later."),
+    (
+        (raised.ModelConnectionError, raised.ModelRequestTimeout),
+        ModelUnavailable,
+        "MODEL_UNAVAILABLE",
+        "did not answer",
+        "Check its address and that it is running, then try again.",
+    ),
+    (
+        (raised.ModelUnavailableError, raised.ModelServerError),
+        ModelUnavailable,
+        "MODEL_UNAVAILABLE",
+        "is out of service",
+        "Try again later.",
+    ),
+    (raised.ModelAuthenticationError, ModelError, "MODEL_KEY", "refused the key", "Set a valid one, then try again."),
+    (raised.ModelNotFoundError, ModelError, "UNKNOWN_MODEL", "was not found", "Check its name and its address."),
+    (raised.ModelQuotaExceededError, ModelError, "MODEL_REFUSED", "has no credit left", "Add some, then try again."),
+    (raised.ModelContextWindowExceededError, ModelError, "MODEL_REFUSED", "was given too much", "Send it less."),
+    (raised.OutputTokenLimitExceeded, ModelError, "REPLY_CUT_OFF", "was cut off", CUT_OFF),
+    (raised.ContentFilterError, ModelError, "MODEL_REFUSED", "declined", DECLINED),
+    (
+        raised.UnexpectedModelBehavior,
+        ModelError,
+        "INVALID_REPLY",
+        "gave no valid reply",
+        "Try again, or use a simpler output type or a stronger model.",
+    ),
+    (raised.ModelAPIError, ModelError, "MODEL_REFUSED", "refused the request", "Check its name and the settings."),
+    (
+        raised.UsageLimitExceeded,
+        ModelError,
+        "LIMIT_REACHED",
+        "reached the usage_limits of an agent that a tool runs",
+        "Raise them where that agent is run.",
+    ),
+    (ResponseRejected, ModelError, "MODEL_REFUSED", "gave no reply that its fallback_on accepts", DECLINED),
+    (raised.UserError, ModelError, "INVALID_ARGUMENT", "cannot be used so", ""),
+)
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL")
+_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+# A shorter value is a placeholder for a local server, and hiding it would garble the message.
+_SHORTEST_SECRET = 8
+
+
+def unusable(name: str, error: Exception) -> ModelError:
+    """Why no model could be made of this name."""
+    said = hidden(str(error), None)
+    if isinstance(error, ImportError):
+        return ModelError("MISSING_EXTRA", f"The model {name!r} needs another package. {said}")
+    if said.startswith("Unknown"):
+        return ModelError("UNKNOWN_MODEL", f"{said.rstrip('.')}. A model is PROVIDER:NAME, as in openai:gpt-5-mini.")
+    code = "MODEL_KEY" if re.search("key|token|credential", said, re.IGNORECASE) else "UNKNOWN_MODEL"
+    return ModelError(code, f"The model {name!r} is not set up. {said}")
+
+
+def translated(error: BaseException, model: Any) -> ModelError | None:
+    """Our error for one of pydantic-ai's, or None for any other, such as a tool's own."""
+    if isinstance(error, raised.FallbackExceptionGroup):
+        found = [each for cause in error.exceptions if (each := translated(cause, model))]
+        return max(found, key=lambda each: isinstance(each, ModelUnavailable), default=None)
+    if type(error) is raised.ModelAPIError and isinstance(error.__cause__, ValueError):  # It could not be decoded.
+        error = raised.UnexpectedModelBehavior(error.message)
+    for kinds, ours, code, what, advice in _KINDS:
+        if isinstance(error, kinds):
+            said = str(getattr(error, "message", error))
+            if code == "INVALID_REPLY" and error.__cause__ is not None:
+                said += f": {error.__cause__}"
+            # Hidden before it is shortened, or the cut could leave part of a key.
+            said = hidden(said, model)[:1500].rstrip(". ")
+            wait = getattr(error, "retry_after", None)
+            details = {"retryAfter": wait} if ours is ModelUnavailable and wait and 0 < wait < 1e9 else None
+            return ours(code, f"{named(model)} {what}: {said}. {advice}".rstrip(), details)
+    return None
+
+
+def named(model: Any) -> str:
+    """A model and its address, to begin a sentence."""
+    name, url = getattr(model, "model_name", model), getattr(model, "base_url", None)
+    return hidden(f"The model{f' {name!r}' if name else ''}{f' at {url}' if url else ''}", model)
+
+
+def check_keys(model: Any) -> None:
+    """A key that cannot go in a header would otherwise pass for an outage."""
+    if any(not (key.isascii() and key.isprintable()) or key != key.strip() for key in _keys(model)):
+        advice = "Set it again, with no line break, accent or space around it."
+        raise ModelError("MODEL_KEY", f"{named(model)} has a key that cannot be sent. {advice}")
+
+
+def _keys(model: Any) -> list[str]:
+    clients = [getattr(each, "client", None) for each in getattr(model, "models", [model])]
+    found = [getattr(client, name, None) for client in clients for name in ("api_key", "auth_token")]
+    return [key for key in found if isinstance(key, str)]
+
+
+def hidden(text: str, model: Any) -> str:
+    """Text without keys. Providers quote a key that they refuse, and errors are stored."""
+    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
+    for secret in sorted({each.strip() for each in secrets + _keys(model)}, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return printable(_LOGIN.sub("", text))

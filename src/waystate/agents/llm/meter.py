@@ -1,0 +1,165 @@
+"""Each request of a call: it is permitted, its text is emitted, it is charged, and its ending is checked."""
+
+from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic_ai import RequestUsage, RunContext, ToolDefinition
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
+from pydantic_ai.exceptions import FallbackExceptionGroup
+from pydantic_ai.messages import (
+    AgentStreamEvent,
+    ModelRequestAttempt,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.models import ModelRequestContext
+
+from waystate.agents.llm.endings import ending_of, unfinished
+from waystate.agents.llm.errors import ModelError
+from waystate.agents.llm.faults import hidden, named
+from waystate.agents.llm.prices import cost_of, token_counts
+from waystate.values.strict import Json, printable
+
+if TYPE_CHECKING:
+    from waystate.agents.llm.call import Call
+
+
+@dataclass
+class Meter(AbstractCapability[Any]):
+    """Watches one run of an agent."""
+
+    call: "Call"
+    model: Any
+    # The pieces of the response that is coming in, and is not yet charged.
+    _pieces: int = field(default=0, init=False)
+    # Whether the latest response came in pieces.
+    _streamed: bool = field(default=False, init=False)
+    _requests: int = field(default=0, init=False)
+    # The tokens in and out of each reply to the current request that is paid for.
+    _paid: list[tuple[int, int]] = field(default_factory=list, init=False)
+
+    @property
+    def streams(self) -> bool:
+        return self.call.emit is not None and getattr(self.model, "stream_function", True) is not None
+
+    async def listen(self, _: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+        async for event in events:
+            match event:
+                case (
+                    PartStartEvent(part=TextPart(content=text))
+                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                ):
+                    self._say(text)
+            self._pieces += isinstance(event, PartStartEvent | PartDeltaEvent)
+
+    def _say(self, text: str | None) -> None:
+        if text and self.call.emit is not None:
+            self.call.emit(printable(text))
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self._requests == self.call.max_requests:
+            message = (
+                f"{named(self.model)} has had its max_requests={self._requests}, and has not finished. Give ask or"
+                " drive a higher max_requests, or the agent a smaller job. A retry starts from its first request."
+            )
+            raise ModelError("LIMIT_REACHED", message, {"limit": "max_requests"})
+        self._requests += 1
+        if self.call.permit is not None:
+            await self.call.permit()
+        return request_context
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        # Spans record the error and its causes, before it is translated.
+        cause: BaseException | None = error
+        while cause is not None:
+            cause.args = tuple(hidden(each, self.model) if isinstance(each, str) else each for each in cause.args)
+            if isinstance(message := vars(cause).get("message"), str):
+                vars(cause)["message"] = hidden(message, self.model)
+            cause = cause.__cause__ or cause.__context__
+        raise error
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        pieces, self._pieces = self._pieces, 0
+        self._streamed = pieces > 0
+        await self._charge_attempts(response.failed_attempts or ())
+        if not self.streams:
+            self._say(response.text)
+        charged = replace(response, model_name=response.model_name or request_context.model.model_name)
+        ending = ending_of(response, streamed=self._streamed)
+        if ending == "broke off" or (ending != "whole" and pieces and not response.usage.output_tokens):
+            await self._charge_pieces(charged, pieces)
+        else:
+            await self._charge(charged)
+        return response
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> ModelResponse:
+        self._paid.clear()
+        try:
+            response = await handler(request_context)
+        except FallbackExceptionGroup as group:
+            if group.attempts and group.attempts[-1].outcome == "rejected":
+                self._pieces = 0  # That reply came to its end, and has a count of its own.
+            await self._charge_attempts(group.attempts)
+            raise
+        # By now the reply is paid for and an agent's own fallback has had its chance, but no tool has run.
+        ending = ending_of(response, streamed=self._streamed)
+        # The agent asks again after a failure that left nothing to act on.
+        if ending != "failed" or response.text or response.tool_calls:
+            self.check_ending(response, request_context.model_request_parameters.function_tools)
+        return response
+
+    def check_ending(self, response: ModelResponse, tools: Sequence[ToolDefinition] = ()) -> None:
+        """Raise unless the model finished the reply. `allow_cut_off` never lets a tool run on half its arguments."""
+        ending = ending_of(response, streamed=self._streamed)
+        calls_a_tool = any(call.tool_name == tool.name for call in response.tool_calls for tool in tools)
+        if ending != "whole" and not (ending == "cut off" and self.call.allow_cut_off and not calls_a_tool):
+            raise unfinished(ending, response, self.model)
+
+    async def broke_off(self) -> None:
+        """Charge for a stream that an error or a cancellation ended."""
+        if self._pieces:
+            name, provider = getattr(self.model, "model_name", None), getattr(self.model, "system", None)
+            await self._charge_pieces(ModelResponse([], model_name=name, provider_name=provider), self._pieces)
+
+    async def _charge_pieces(self, response: ModelResponse, pieces: int) -> None:
+        """A stream that ends early lacks its final count, but is billed. Each piece was at least a token."""
+        known = response.usage
+        usage = RequestUsage(
+            input_tokens=known.input_tokens,
+            cache_read_tokens=known.cache_read_tokens,
+            cache_write_tokens=known.cache_write_tokens,
+            cache_write_1h_tokens=known.cache_write_1h_tokens,
+            output_tokens=max(known.output_tokens, pieces),
+        )
+        await self._charge(replace(response, usage=usage), incomplete=True)
+
+    async def _charge_attempts(self, attempts: Sequence[ModelRequestAttempt]) -> None:
+        """A reply that a fallback turned down was billed too. Depending on who did, it has been here already."""
+        paid = list(self._paid)
+        for each in attempts:
+            if each.usage is None:
+                continue
+            if (tokens := (each.usage.input_tokens, each.usage.output_tokens)) in paid:
+                paid.remove(tokens)
+            else:
+                await self._charge(
+                    ModelResponse([], usage=each.usage, model_name=each.model_name, provider_name=each.provider_name)
+                )
+
+    async def _charge(self, response: ModelResponse, **notes: Json) -> None:
+        self._paid.append((response.usage.input_tokens, response.usage.output_tokens))
+        cost = cost_of(response, self.call.prices)
+        details = {"model": response.model_name, **token_counts(response.usage), **notes}
+        await self.call.spend(cost, details if cost is not None else details | {"priced": False})

@@ -1,0 +1,183 @@
+"""The workflow that teams and workspaces share. After a submit, `working` repeats until no owner is due.
+
+Each visit takes in how the last batch of owners ended, and spawns the next. It is the only place where the shape of the
+graph changes, so owners that run in parallel write nothing but their own records.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from waystate.agents.owners.graph import Owners
+from waystate.agents.owners.schedule import batch, reached
+from waystate.definition.builder import Transition, Workflow
+from waystate.definition.compiled import Definition
+from waystate.definition.work import Work
+from waystate.engine.step.spawning import Handle
+from waystate.engine.step.step import Step
+from waystate.machine.graph import Node
+from waystate.values.errors import DefinitionError, WaystateError, WorkError
+
+_CHECK = "(check)"
+
+
+class Progress(BaseModel):
+    """Since the last submit: who waits for a turn, how often each has run, and who failed and why."""
+
+    due: list[str] = []
+    runs: dict[str, int] = {}
+    failed: dict[str, str] = {}
+
+
+def propagating(
+    source: Workflow,
+    graph: Callable[[Step], Owners],
+    offers: Mapping[str, Transition],
+    goal: str,
+    tasks: Mapping[str, Work],
+    rounds: int = 1,
+    ends_as_child: bool = False,
+) -> Definition:
+    """The states and tasks for a graph of owners. `offers` are the transitions of `ready` that lead to `working`."""
+
+    def working(step: Step[Any, Progress]) -> str:
+        owners = graph(step)
+        if _advance(owners, step.memory, rounds):
+            return "continue"
+        if ends_as_child and step.parent is not None:
+            return "stall" if owners.context["stale"] else "finish"
+        return "rest"
+
+    def stalled(step: Step) -> None:
+        # It is a state of its own so that what is stale is committed first, and so that a retry runs that again.
+        if step.attempt == 1:
+            name, reason = next(iter(graph(step).context["stale"].items()), ("", ""))
+            code, _, message = reason.partition(": ")
+            if name:
+                raise WorkError(code, f"{name!r} is stale. {message}")
+
+    def check(step: Step, name: str) -> bool:
+        """Run an owner if those before it changed what it reads. False tells those after it that it is stale."""
+        attempt = step._attempt
+        before = [attempt.run.graph.tasks[id] for id in attempt.working("dependencies").after]
+        if any(task.status != "completed" or (task.work == _CHECK and not task.output) for task in before):
+            return False
+        owners = graph(step)
+        if owners.is_due(name):
+            _spawn(owners, name, optional=False)
+        return True
+
+    if source._states:
+        problem = f"It has no states or steps of its own, so it cannot have {next(iter(source._states))!r}."
+        raise DefinitionError([f"{problem} Spawn it from a Workflow that has."], repr(source))
+    ways = {"continue": "working", "rest": "ready"}
+    flow = Workflow(source.name, None, (), source.limits, source.version, source.migrations, internal=source.internal)
+    flow.step(ways | ({"finish": "finished", "stall": "stalled"} if ends_as_child else {}), memory=Progress)(working)
+    flow.state("ready", {**offers, "finish": "finished"}, goal=goal)
+    if ends_as_child:
+        flow.step({"continue": "working"})(stalled)
+    flow.state("finished", terminal=True)
+    definition = flow._compile()
+    return replace(
+        definition,
+        tasks={**source._tasks, **tasks, _CHECK: Work(_CHECK, check)},
+        soft_limits=True,
+    )
+
+
+def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
+    """Spawn the next batch, and say whether there is one."""
+    attempt = owners.step._attempt
+    if attempt.run.entered_by and attempt.run.entered_by[0] == "working":
+        touched = done = list(_outcomes(owners, attempt.run.shown, progress))
+    else:
+        touched, done = [*owners.begin(), *owners.context["stale"]], []
+    for name in dict.fromkeys(touched):
+        try:
+            owners.settle(name)
+        except WaystateError as error:
+            progress.failed[name] = _reason(error.code, error.message)
+    near = dict.fromkeys([*progress.due, *touched, *(other for name in touched for other in owners.dependents(name))])
+    due = [name for name in near if name not in progress.failed and owners.is_due(name)]
+    for name in due:
+        if progress.runs.get(name, 0) >= rounds:
+            how = (
+                "What it reads changed after it had run." if rounds == 1 else f"It has not settled in {rounds} rounds."
+            )
+            progress.failed[name] = _reason("UNSETTLED", how)
+    stale = _stale(owners, progress.failed)
+    progress.due = [name for name in due if name not in stale]
+
+    def plain(name: str) -> bool:  # An operator may resolve an unrepeatable owner, and only this step lands that.
+        work: Work | None = attempt.definition.tasks[owners.task(name)]
+        while work is not None and work.repeatable:
+            work = work.fallback
+        return work is None and name not in progress.runs
+
+    def dependents(name: str) -> list[str]:
+        return [other for other in owners.dependents(name) if other not in stale]
+
+    slots = (attempt.run.limits or attempt.definition.limits).parallel
+    chosen = batch(progress.due, dependents, progress.runs, plain, slots)
+    handles: dict[str, Handle] = {}
+    for name, after in chosen.items():
+        if after:
+            label, waits = f"check {name}"[:255], [handles[other] for other in after]
+            handles[name] = owners.step.spawn(_CHECK, name, after=waits, optional=True, name=label)
+            attempt.spawner("spawn").spawns[-1]["internal"] = True
+        else:
+            handles[name] = _spawn(owners, name, optional=True)
+    _mark(owners, stale, done if chosen else list(owners.context["stale"]), last=not chosen)
+    if not chosen:
+        progress.runs, progress.failed = {}, {}
+    return bool(chosen)
+
+
+def _spawn(owners: Owners, name: str, optional: bool) -> Handle:
+    return owners.step.spawn(owners.task(name), name, owners.record(name)["runs"], optional=optional, name=name)
+
+
+def _outcomes(owners: Owners, tasks: list[Node], progress: Progress) -> Iterator[str]:
+    """Note how the last batch ended, and name the owners that committed something."""
+    checks = {task.id for task in tasks if task.work == _CHECK}
+    root = tasks[0].parent
+    for task in tasks:
+        if (task.parent != root and task.parent not in checks) or owners.record(name := task.args[0]) is None:
+            continue  # An owner's own spawn, or an owner that a migration has removed.
+        if task.id not in checks:
+            progress.runs[name] = progress.runs.get(name, 0) + 1
+        if task.id not in checks and task.returned:
+            try:
+                if owners.record(name)["runs"] == task.args[1]:  # It was resolved by an operator.
+                    owners.complete(name, task.output)
+            except WaystateError as error:
+                progress.failed[name] = _reason(error.code, error.message)
+            if task.status != "completed":
+                owners.note(name, again=True)
+            yield name
+        if task.status != "completed":
+            cause = task.error or {"code": "STEP_FAILED", "message": f"Its task was {task.status}."}
+            progress.failed[name] = _reason(cause["code"], cause["message"])
+
+
+def _reason(code: str, message: str) -> str:
+    """Kept short, since thousands may fail at once. The journal has the whole message."""
+    return f"{code}: {message[:500]}{'…' * (len(message) > 500)}"
+
+
+def _stale(owners: Owners, failed: Mapping[str, str]) -> dict[str, str]:
+    """The reason for each owner that failed, or that depends on one."""
+    stale = dict(failed)
+    for name, cause in reached(failed, owners.dependents).items():
+        stale.setdefault(name, f"{stale[cause].partition(':')[0]}: It depends on {cause!r}, which is stale.")
+    return stale
+
+
+def _mark(owners: Owners, stale: Mapping[str, str], fresh: list[str], last: bool) -> None:
+    before = owners.context["stale"]
+    changes: dict[str, str | None] = {name: None for name in fresh if name in before and name not in stale}
+    changes |= {name: reason for name, reason in stale.items() if before.get(name) != reason}
+    owners.write([["set", ["stale", name], why] if why else ["del", ["stale", name]] for name, why in changes.items()])
+    owners.show(changes, last)

@@ -1,0 +1,1 @@
+"""Teams: agents whose parameters name what they read."""

@@ -1,0 +1,1 @@
+"""Workspaces: one long-lived owner for each file, ticket or asset."""

@@ -1,0 +1,340 @@
+"""A workspace's context as callers and propagation change it. An item's ledger has:
+
+digest    of its content
+saved     the digest of what its file was last seen to hold
+declared  the dependencies that a caller gave, beside those that are `linked` from its content
+seen      the digest of itself and of each dependency as its owner last knew them; None for one that was removed
+message   what waits to be heard: its place in the conversation, and its sender
+unsaved   what of `seen` and `message` led to an edit that is not in the file yet
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from typing import Any
+
+from waystate.agents.owners.graph import Owners
+from waystate.agents.owners.schedule import cycle
+from waystate.agents.workspace.folder import Folder
+from waystate.agents.workspace.state import Change
+from waystate.definition.actor import actor_from, actor_json, is_name
+from waystate.definition.codec import Codec
+from waystate.definition.work import Work
+from waystate.engine.step.step import Step
+from waystate.values.errors import WaystateError
+from waystate.values.strict import Json, Path, printable
+from waystate.values.suggestions import suggest
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One `@owner` declaration."""
+
+    patterns: tuple[str, ...]
+    work: Work
+    memory: Codec | None
+    links: Callable[[str, str], Iterable[str]] | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Who owns what, where the files are, and whether dependencies may form cycles."""
+
+    kinds: Mapping[str, Kind]
+    folder: Folder | None
+    cyclic: bool
+
+    def name(self, given: str) -> str:
+        """The one spelling of an item's name."""
+        if not is_name(given):
+            raise WaystateError("INVALID_ARGUMENT", f"An item's name is a short line of text, not {given!r:.300}.")
+        return given if self.folder is None else self.folder.name(given)
+
+    def owner(self, name: str) -> str | None:
+        """The first owner whose pattern matches. As in a shell, a hidden name needs a pattern that spells its dot."""
+        hidden = [part for part in name.split("/") if part.startswith(".")] if self.folder else []
+        for owner, kind in self.kinds.items():
+            for pattern in kind.patterns:
+                dotted = [part for part in pattern.split("/") if part.startswith(".")]
+                if name == pattern or (
+                    fnmatchcase(name, pattern) and all(any(fnmatchcase(it, dot) for dot in dotted) for it in hidden)
+                ):
+                    return owner
+        return None
+
+
+def digest(content: str) -> str:
+    """What stands for a content in ledgers."""
+    return sha256(content.encode()).hexdigest()[:24]
+
+
+class Items(Owners):
+    """A caller's transition is the method of the same name, which raises to refuse it."""
+
+    table = "items"
+    large = ("items", "dependents")
+    _change: Change | None = None
+
+    def __init__(self, layout: Layout, step: Step) -> None:
+        super().__init__(step)
+        self.layout, self.folder = layout, layout.folder
+
+    def add(self, item: str, content: str | None, depends_on: Sequence[str]) -> None:
+        name = self.layout.name(item)
+        owner = self.layout.owner(name)
+        if owner is None:
+            patterns = ", ".join(repr(pattern) for kind in self.layout.kinds.values() for pattern in kind.patterns)
+            raise WaystateError("NO_OWNER", f"{name!r} has no owner. Owners are declared for {patterns}.")
+        if self.record(name) is not None:
+            raise WaystateError("ITEM_EXISTS", f"{name!r} is already an item. Submit 'changed' or 'tell'.")
+        found = None if self.folder is None else self.folder.read(name)[0]
+        text = (found or "") if content is None else self._text(name, content)
+        if found not in (None, text):
+            message = f"The file {name!r} exists and holds something else. Add it without content to take it as it is."
+            raise WaystateError("ITEM_EXISTS", message)
+        declared, linked = self._existing(name, depends_on), self._links(owner, name, text)
+        self._refuse_cycle(name, [*declared, *linked])
+        memory, now = self.layout.kinds[owner].memory, digest(text)
+        ledger: Json = {"again": False, "digest": now, "saved": None if found is None else now, "seen": {name: now}}
+        ledger |= {"declared": declared, "linked": linked, "message": None, "unsaved": None}
+        record: Json = {"owner": owner, "content": text, "depends_on": [], "memory": memory and memory.accept({})}
+        record |= {"conversation": [], "stale": None, "runs": 0, "ledger": ledger}
+        self.write([["set", ["items", name], record]])
+        for other in self.dependents(name):
+            if name not in self._ledger(other)["seen"]:  # Linked before it was added, which is no change.
+                self.put(("items", other, "ledger", "seen", name), now)
+
+    def remove(self, item: str) -> None:
+        name = self._known(item)
+        self._remember(name)
+        self._depend(name, [])
+        self.write([["del", [table, name]] for table in ("items", "stale") if name in self.context[table]])
+
+    def link(self, item: str, depends_on: Sequence[str]) -> None:
+        name = self._known(item)
+        declared = self._existing(name, depends_on)
+        self._refuse_cycle(name, declared)
+        self.note(name, declared=declared)
+
+    def tell(self, item: str, message: str) -> None:
+        name, actor = self._known(item), self.step.actor
+        if self.folder is not None:
+            self._file(name)
+        self.note(name, message={"index": len(self.record(name)["conversation"]), "sender": actor_json(actor)})
+        said = {"sender": actor.name, "kind": actor.kind, "text": message, "heard": False}
+        self.write([["append", ["items", name, "conversation"], [said]]])
+
+    def changed(self, item: str, content: str | None) -> None:
+        name = self._known(item)
+        if self.folder is not None:
+            found = self._file(name) if content is None else self.folder.read(name)[0]
+            text = None if content is None else self._text(name, content)
+            if found is None:
+                self.note(name, saved=None)
+            elif digest(found) != self._ledger(name)["saved"]:
+                if text not in (None, found):
+                    message = f"The file {name!r} holds another edit. Submit 'changed' without content to take that."
+                    raise WaystateError("OUTSIDE_EDIT", message)
+                self._take(name, found)
+            content = text
+        elif content is None:
+            raise WaystateError("INVALID_ARGUMENT", f"{name!r} has no file, so 'changed' needs its new content.")
+        if content is not None:
+            self._replace(name, content, outside=True)
+        self._refuse_cycle(name, self._ledger(name)["linked"])
+
+    def begin(self) -> Iterable[str]:
+        arguments = self.step._attempt.run.arguments
+        return [self.layout.name(arguments["item"])] if arguments else []
+
+    def dependents(self, name: str) -> Iterable[str]:
+        return self.context["dependents"].get(name) or ()
+
+    def has_news(self, name: str) -> bool:
+        return self._ledger(name)["message"] is not None or bool(self._outdated(name))
+
+    def _outdated(self, name: str) -> dict[str, Json]:
+        return {other: was for other, was in self._ledger(name)["seen"].items() if self._digest(other) != was}
+
+    def task(self, name: str) -> str:
+        return str(self.record(name)["owner"])
+
+    def memory(self, name: str) -> tuple[Codec | None, Path]:
+        return self.layout.kinds[self.task(name)].memory, ("items", name, "memory")
+
+    def arguments(self, name: str) -> list[Any]:
+        if self.folder is not None and digest(found := self._file(name)) != self._ledger(name)["saved"]:
+            self._take(name, found)
+        record, past = self.record(name), self.context["past"]
+        news = {
+            other: (past.get(other, {}).get(was), self.record(other) and self.record(other)["content"])
+            for other, was in self._outdated(name).items()
+        }
+        previous, waiting = news.pop(name, (None, None))[0], record["ledger"]["message"]
+        message = waiting and record["conversation"][waiting["index"]]["text"]
+        self._change = Change(
+            name, record["content"], message, waiting and actor_from(waiting["sender"]), news, previous
+        )
+        return [self._change]
+
+    def land(self, name: str, output: Json) -> None:
+        ledger = dict(self._ledger(name))
+        text = self.record(name)["content"] if output is None else self._text(name, output)
+        edited = digest(text) != ledger["digest"]
+        if edited:
+            if self.folder is not None and digest(self._file(name)) not in (ledger["saved"], digest(text)):
+                raise _overtaken(name)
+            linked = self._links(self.task(name), name, text)
+            self._refuse_cycle(name, linked)
+            if self.folder is not None and ledger["unsaved"] is None:
+                self.note(name, unsaved={"seen": self._outdated(name), "message": ledger["message"]})
+            self._replace(name, text, outside=False, linked=linked)
+        if ledger["message"] is not None:
+            self.put(("items", name, "conversation", ledger["message"]["index"], "heard"), True)
+        self.note(name, seen={other: self._digest(other) for other in ledger["seen"]}, message=None)
+        if self._change is not None and self._change._replies:
+            said = [{"sender": name, "kind": "owner", "text": text, "heard": True} for text in self._change._replies]
+            self.write([["append", ["items", name, "conversation"], said]])
+
+    def settle(self, name: str) -> None:
+        if self.record(name) is not None:
+            try:
+                if self.folder is not None and self._digest(name) != self._ledger(name)["saved"]:
+                    with self.folder.locked():
+                        self._check_lease()
+                        self._save(self.folder, name)
+            finally:
+                ledger = self._ledger(name)
+                self._depend(name, list(dict.fromkeys([*ledger["declared"], *ledger["linked"]])))
+
+    def show(self, stale: Mapping[str, str | None], last: bool) -> None:
+        for name, reason in stale.items():
+            if self.record(name) is not None:
+                self.put(("items", name, "stale"), reason)
+        for name, contents in list(self.context["past"].items()) if last else []:
+            ledgers = [self._ledger(other) for other in (name, *self.dependents(name)) if self.record(other)]
+            needed = {each["seen"].get(name) for ledger in ledgers for each in (ledger, ledger["unsaved"]) if each}
+            kept = {key: text for key, text in contents.items() if key in needed and key != self._digest(name)}
+            if kept:
+                self.put(("past", name), kept)
+            else:
+                self.write([["del", ["past", name]]])
+
+    def _check_lease(self) -> None:
+        """A holder that slept and was replaced must not put old content back. Its successor waits for the lock."""
+        attempt = self.step._attempt
+        row = attempt.engine.store.row(attempt.run.root)
+        if attempt.cancelled or row is None or row.holder != attempt.engine.holder:
+            raise RuntimeError("This process no longer holds the run.")
+
+    def _save(self, folder: Folder, name: str) -> None:
+        """Write the committed content. After a crash it may be there already; and an edit from outside stands."""
+        record, (found, data) = self.record(name), folder.read(name)
+        if found != record["content"]:
+            if found is None and record["ledger"]["saved"] is not None:
+                raise _gone(name)
+            if found is not None and digest(found) != record["ledger"]["saved"]:
+                self._take(name, found)
+                raise _overtaken(name)
+            folder.write(name, record["content"], data)
+        self.note(name, saved=self._digest(name), unsaved=None)
+
+    def _take(self, name: str, found: str) -> None:
+        """The file was edited. If that undid the owner's own edit, the owner is to hear the reasons for it again."""
+        ledger = dict(self._ledger(name))
+        self._replace(name, found, outside=True)
+        self.note(name, saved=digest(found), unsaved=None)
+        if undone := ledger["unsaved"]:
+            earlier = {other: was for other, was in undone["seen"].items() if other in ledger["seen"] and other != name}
+            self.note(name, seen=ledger["seen"] | earlier, message=ledger["message"] or undone["message"])
+
+    def _replace(self, name: str, text: str, outside: bool, linked: list[str] | None = None) -> None:
+        if text != self.record(name)["content"]:
+            linked = self._links(self.task(name), name, text) if linked is None else linked
+            if outside or self.dependents(name):
+                self._remember(name)
+            self.put(("items", name, "content"), text)
+            self.note(name, digest=digest(text), linked=linked)
+
+    def _remember(self, name: str) -> None:
+        kept = self.context["past"].get(name, {})
+        self.put(("past", name), {**kept, self._digest(name): self.record(name)["content"]})
+
+    def _depend(self, name: str, wanted: list[str]) -> None:
+        """Change its dependencies, and the index. An owner hears of changes to one only from now on."""
+        before, seen = self.record(name)["depends_on"], self._ledger(name)["seen"]
+        if before == wanted:
+            return
+        old, new = set(before), set(wanted)
+        for other in dict.fromkeys([*before, *wanted]):
+            others = self.context["dependents"].get(other)
+            if other not in new:
+                self.write([["del", ["dependents", other, name] if len(others) > 1 else ["dependents", other]]])
+            elif other not in old:
+                path, value = ([other, name], True) if others else ([other], {name: True})
+                self.write([["set", ["dependents", *path], value]])
+        known = {other: self._digest(other) for other in wanted if other not in seen and self.record(other)}
+        self.note(name, seen={other: was for other, was in seen.items() if other == name or other in new} | known)
+        self.put(("items", name, "depends_on"), wanted)
+
+    def _links(self, owner: str, name: str, text: str) -> list[str]:
+        """What the content refers to and somebody could own. The rest, such as addresses and images, is left out."""
+        links = self.layout.kinds[owner].links
+        try:
+            given = () if links is None else links(name, text)
+            found = [given] if isinstance(given, str) else sorted(given) if isinstance(given, set) else list(given)
+            if not all(isinstance(each, str) for each in found):
+                raise TypeError("it must give the names of items")
+        except Exception as error:
+            raise WaystateError("STEP_FAILED", printable(f"links failed on {name!r} with {error!r:.2000}.")) from error
+        names = {}
+        for each in found:
+            with suppress(WaystateError):
+                names[self.layout.name(each)] = "://" not in each
+        return [other for other, local in names.items() if local and other != name and self.layout.owner(other)]
+
+    def _refuse_cycle(self, name: str, wanted: Sequence[str]) -> None:
+        def dependencies(other: str) -> Iterable[str]:
+            return self.record(other)["depends_on"] if self.record(other) else ()
+
+        before = set(dependencies(name))
+        new = [other for other in wanted if other not in before]
+        if not self.layout.cyclic and self.dependents(name) and (loop := cycle(name, new, dependencies)):
+            raise WaystateError("CYCLE", f"That would close the cycle {loop}. Workspace(rounds=N) allows cycles.")
+
+    def _existing(self, name: str, depends_on: Sequence[str]) -> list[str]:
+        if name in map(self.layout.name, depends_on):
+            raise WaystateError("CYCLE", f"That would close the cycle {name} -> {name}. No item depends on itself.")
+        return list(dict.fromkeys(map(self._known, depends_on)))
+
+    def _known(self, item: str) -> str:
+        name = self.layout.name(item)
+        if self.record(name) is None:
+            raise WaystateError("UNKNOWN_ITEM", f"{name!r} is not an item.{suggest(name, self.context['items'])}")
+        return name
+
+    def _file(self, name: str) -> str:
+        found = None if self.folder is None else self.folder.read(name)[0]
+        if found is None:
+            raise _gone(name)
+        return found
+
+    def _text(self, name: str, content: str) -> str:
+        return content if self.folder is None else self.folder.text(name, content)
+
+    def _ledger(self, name: str) -> Json:
+        return self.record(name)["ledger"]
+
+    def _digest(self, name: str) -> Json:
+        record = self.record(name)
+        return record and record["ledger"]["digest"]
+
+
+def _gone(name: str) -> WaystateError:
+    return WaystateError("UNREADABLE_FILE", f"The file {name!r} is gone. Put it back, or remove the item.")
+
+
+def _overtaken(name: str) -> WaystateError:
+    return WaystateError("OUTSIDE_EDIT", f"{name!r} was edited while its owner worked. That edit stands.")

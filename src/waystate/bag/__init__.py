@@ -1,0 +1,1 @@
+"""`StateBag`: a dict with a past, for a hand-written loop."""

@@ -1,0 +1,1 @@
+"""Paths, guards, branches and mappings, parsed when a file loads."""

@@ -1,0 +1,258 @@
+"""Declaring a workflow in Python."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+from waystate.definition.actor import is_name
+from waystate.definition.checks import problems
+from waystate.definition.codec import OBJECT, Codec, is_model
+from waystate.definition.compiled import Definition, Edge, Migration, Rule, State
+from waystate.definition.policy import Limits, Retry, seconds
+from waystate.definition.work import ONCE, Work, is_async
+from waystate.values.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """A move to `target`, or None to stay put, with who may take it and what happens on the way."""
+
+    target: str | None
+    _: KW_ONLY
+    actor: Literal["agent", "human"] | None = None
+    role: str | None = None
+    input: "type[BaseModel] | None" = None
+    guard: Callable[[Any], object] | None = None
+    action: Callable[[Any], object] | None = None
+    after: float | timedelta | None = None
+    interrupts: bool = False
+
+
+To: TypeAlias = str | Transition | Sequence[str | Transition] | Mapping[str, str | Transition | None] | None
+
+
+class Policy(TypedDict, total=False):
+    """The options that steps, tasks and actions share."""
+
+    retry: Retry | None
+    timeout: float | timedelta | None
+    fallback: Callable[..., Any] | None
+    cost: float | None
+    repeatable: bool
+
+
+class Workflow:
+    """A state machine. The first state declared is the initial one; a `Runtime` checks it when it takes it.
+
+    `input` is what a caller may give to `start`. Without it, a caller can set every field of the context.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        context: "type[BaseModel] | None" = None,
+        rules: Iterable[Rule] = (),
+        limits: Limits = Limits(),  # noqa: B008
+        version: int = 1,
+        migrations: Mapping[int, Migration] | None = None,
+        internal: bool = False,
+        *,
+        input: "type[BaseModel] | None" = None,
+    ) -> None:
+        self.name = name
+        self.context = context
+        self.input = input
+        self.rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+        self.limits = limits
+        self.version = version
+        self.migrations = dict(migrations) if isinstance(migrations, Mapping) else {}
+        self.internal = internal
+        self._states: dict[str, State] = {}
+        self._tasks: dict[str, Work] = {}
+        self._problems: list[str] = []
+        if not isinstance(migrations, Mapping | None):
+            self._problems.append(f"migrations must be {{old version: Migration}}, not {migrations!r}.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def state(self, name: str, to: To = None, terminal: bool = False, goal: str | None = None) -> None:
+        """Declare a state that waits for a caller, or an end."""
+        self._declare(State(name, self._edges(name, to, has_step=False), bool(terminal), goal))
+
+    def step(
+        self,
+        to: To = None,
+        name: str | None = None,
+        on_error: str | None = None,
+        memory: "type[BaseModel] | None" = None,
+        **policy: Unpack[Policy],
+    ) -> Callable[[Function], Function]:
+        """Declare a state, named after the decorated function, which runs on each entry."""
+        if callable(to):
+            raise DefinitionError(["Write @workflow.step(to=...), with the parentheses."], f"Workflow {self.name!r}")
+
+        def declare(function: Function) -> Function:
+            work = self._work(function, name, policy)
+            kept = self._model(memory, f"The memory of {work.name!r}")
+            edges = self._edges(work.name, to, has_step=True)
+            self._declare(State(work.name, edges, step=work, on_error=on_error, memory=kept))
+            return function
+
+        return declare
+
+    @overload
+    def task(self, function: Callable[..., Any], /) -> Work: ...
+    @overload
+    def task(self, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Callable[[Callable[..., Any]], Work]: ...
+    def task(
+        self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **policy: Unpack[Policy]
+    ) -> Work | Callable[[Callable[..., Any]], Work]:
+        """Declare a function that steps and tasks can spawn, or that serves as an action or a fallback."""
+        names = caller_names()
+
+        def declare(function: Callable[..., Any]) -> Work:
+            work = self._work(function, name, policy, names)
+            if work.name in self._tasks:
+                self._problems.append(f"Task {work.name!r} is declared twice. Give one another name=.")
+            self._tasks[work.name] = work
+            return work
+
+        return declare if function is None else declare(function)
+
+    def _compile(self) -> Definition:
+        """The definition as declared so far. Other ways to write a workflow override this."""
+        input = self._model(self.input, "The input")
+        return Definition(
+            self.name,
+            initial=next(iter(self._states), ""),
+            states=dict(self._states),
+            version=self.version,
+            context=self._model(self.context, "The context") or OBJECT,
+            input=input,
+            tasks=dict(self._tasks),
+            rules=self.rules,
+            limits=self.limits,
+            migrations=self.migrations,
+            internal=bool(self.internal),
+            about={} if input is None else {"inputSchema": input.schema},
+        )
+
+    def _declare(self, state: State) -> None:
+        if not is_name(state.name):
+            self._problems.append(f"A state's name is a short line of text, not {state.name!r}.")
+        elif state.name in self._states:
+            self._problems.append(f"State {state.name!r} is declared twice.")
+        else:
+            self._states[state.name] = state
+
+    def _model(self, model: object, subject: str) -> Codec | None:
+        if is_model(model):
+            model.model_rebuild(raise_errors=False)
+            return Codec(model)
+        if model is not None:
+            self._problems.append(f"{subject} must be a pydantic model class, not {model!r}.")
+        return None
+
+    def _work(
+        self, function: Callable[..., Any], name: str | None, policy: Policy, names: Mapping[str, Any] | None = None
+    ) -> Work:
+        if isinstance(function, Work) and not policy and name is None:
+            return function
+        name = name or getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__)
+        wrong = [f"{key!r} is not one of {', '.join(Policy.__annotations__)}" for key in policy.keys() - _POLICY]
+        retry, timeout, cost = policy.get("retry") or ONCE, policy.get("timeout"), policy.get("cost") or 0
+        if not isinstance(retry, Retry):
+            wrong.append(f"retry must be a Retry, not {retry!r}")
+        if timeout is not None and not seconds(timeout):
+            wrong.append(f"timeout must be a finite number of seconds above 0, not {timeout!r}")
+        if seconds(cost) is None:
+            wrong.append(f"cost must be a finite number of at least 0, not {cost!r}")
+        if not callable(function):
+            wrong.append(f"{function!r} is not a function")
+        self._problems += [f"In {name!r}: {problem}." for problem in wrong]
+        fallback = policy.get("fallback")
+        return Work(
+            str(name),
+            function.function if isinstance(function, Work) else function,
+            retry,
+            seconds(timeout),
+            None if fallback is None else self._work(fallback, None, {}, names),
+            seconds(cost) or 0.0,
+            bool(policy.get("repeatable", True)),
+            names or {},
+        )
+
+    def _edges(self, state: str, to: To, has_step: bool) -> dict[str, Edge]:
+        pairs: Iterable[tuple[Any, Any]]
+        if isinstance(to, Mapping):
+            pairs = to.items()
+        else:
+            listed = () if to is None else to if isinstance(to, list | tuple) else (to,)
+            pairs = [(each.target if isinstance(each, Transition) else each, each) for each in listed]
+        edges: dict[str, Edge] = {}
+        name: Any
+        for name, each in pairs:
+            move = each if isinstance(each, Transition) else Transition(each)
+            if not is_name(name) or not (move.target is None or isinstance(move.target, str)):
+                self._problems.append(f"State {state!r}: {each!r} needs a name and a target: to={{'name': 'state'}}.")
+            elif name in edges:
+                self._problems.append(f"State {state!r} has two transitions named {name!r}.")
+            else:
+                edges[name] = self._edge(f"{state}.{name}", name, move, has_step)
+        return edges
+
+    def _edge(self, place: str, name: str, move: Transition, has_step: bool) -> Edge:
+        called = move.actor is not None or move.role is not None or move.interrupts
+        by: Literal["caller", "step", "timer"]
+        by = "timer" if move.after is not None else "step" if has_step and not called else "caller"
+        wrong = {
+            f"actor must be 'agent' or 'human', not {move.actor!r}": move.actor not in (None, "agent", "human"),
+            f"role must be a name, not {move.role!r}": move.role is not None and not is_name(move.role),
+            f"after must be a finite time of at least 0, not {move.after!r}": by == "timer"
+            and seconds(move.after) is None,
+            "a timer has no caller, so after excludes actor, role and interrupts": by == "timer" and called,
+            "only a transition that a caller submits has input; give it an actor": by != "caller" and move.input,
+            "a guard is a plain function, not an async one": move.guard is not None
+            and (not callable(move.guard) or is_async(move.guard)),
+        }
+        self._problems += [f"Transition {place!r}: {problem}." for problem, found in wrong.items() if found]
+        return Edge(
+            name,
+            move.target,
+            by,
+            human=move.actor == "human",
+            role=move.role,
+            interrupts=bool(move.interrupts),
+            after=seconds(move.after),
+            input=self._model(move.input, f"The input of {place!r}") or OBJECT,
+            guard=move.guard,
+            action=None if move.action is None else self._work(move.action, None, {}),
+        )
+
+
+_POLICY = frozenset(Policy.__annotations__)
+
+
+def caller_names() -> Mapping[str, Any]:
+    """The local names of the code that called the caller, where its annotations may name local classes."""
+    frame = sys._getframe(2)
+    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+
+def compiled(workflow: Workflow, proved: bool = True) -> Definition:
+    """The checked definition, or a `DefinitionError` with all its problems. `proved=False` lets broken rules by."""
+    if not isinstance(workflow, Workflow):
+        raise DefinitionError([f"{workflow!r:.200} is not a Workflow."])
+    definition = workflow._compile()
+    found = [*dict.fromkeys(workflow._problems), *problems(definition, proved)]
+    if found:
+        raise DefinitionError(found, f"Workflow {workflow.name!r}")
+    return definition

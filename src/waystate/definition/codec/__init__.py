@@ -1,0 +1,366 @@
+"""Typed values to JSON and back, checked to come back equal.
+
+pydantic is imported only once a type needs it, so a workflow on plain dicts never pays for it.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cache, cached_property
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union, get_args, get_origin
+
+from waystate.definition.codec.records import AsJson, fields_of, is_model, unset_fields
+from waystate.definition.codec.refusals import find_unstorable, reasons, refusing, spelled
+from waystate.definition.codec.round_trip import RoundTrip, is_same
+from waystate.definition.codec.tidying import Versions, covers, tidied
+from waystate.definition.codec.writer import WRITER, warn
+from waystate.values.cautions import flattened
+from waystate.values.errors import WorkError
+from waystate.values.merge import Adds
+from waystate.values.patch import alike, diff
+from waystate.values.strict import Json, Path, clone, invalid, plain, printable
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from waystate.definition.codec.storage import Storage
+    from waystate.definition.codec.validators import Complaint
+
+__all__ = ["ANY", "OBJECT", "AsJson", "Codec", "is_model", "jsonable", "warn_of_subclass"]
+
+Excuse: TypeAlias = "Callable[[Complaint], bool]"
+
+
+def jsonable(value: object, path: Path = ()) -> Json:
+    """`value` as JSON, one way: models, dates and the like are spelled as pydantic spells them."""
+    return plain(value, path, spelled)
+
+
+def warn_of_subclass(value: object, path: Path) -> None:
+    """Tell the writer that where no type is declared, only JSON's own come back."""
+    warn(path, f"{flattened(value)} Declare its type in a model, or convert it yourself.")
+
+
+class Codec:
+    """Stores values of one type.
+
+    Where a list, a dict or a model is valid if its parts are, `opens` says so and `part` gives their codecs. That
+    is how the cost of validating follows the change, not the whole.
+    """
+
+    def __init__(self, annotation: Any = Any, config: Any = None, loose: bool = False) -> None:
+        self.annotation, self._config = annotation, config
+        bare, marks = _unwrap(annotation)
+        self.adds = Adds in marks
+        self.loose = loose or AsJson in marks
+        self.constrained = any(mark is not Adds and mark is not AsJson for mark in marks)
+        self._bare = bare
+        simple = not self.constrained and not any(key.startswith(("str_", "strict")) for key in config or ())
+        self.untyped = simple and bare in (Any, object)
+        self.exact: type | None = bare if simple and bare in (str, int, bool, float, NoneType) else None
+        self.container: type | None = None
+        self._parts: dict[object, Codec] = {}
+        origin = get_origin(bare) or bare
+        self.is_set = origin in (set, frozenset)
+        if self.constrained:
+            return
+        key = (get_args(bare) or (Any,))[0]
+        if origin is list or (origin is dict and key in (str, Any) and simple) or (is_model(bare) and _opens(bare)):
+            self.container = origin
+
+    def opens(self, value: object) -> bool:
+        """Whether `value` may be handled part by part."""
+        return type(value) is self.container or (self.untyped and type(value) in (list, dict))
+
+    def part(self, key: str | int) -> "Codec":
+        """The codec of an item or a field."""
+        if self.untyped:
+            return self
+        name = key if self.model else None
+        if name not in self._parts:
+            self._parts[name] = self._part(key)
+        return self._parts[name]
+
+    def _part(self, key: str | int) -> "Codec":
+        if self.model is None:
+            item = (get_args(self._bare) or (Any,))[-1]
+            known = (get_origin(self._bare) or self._bare) in (list, dict)
+            return Codec(item if known else Any, self._config, self.loose)
+        field = self.model.model_fields.get(str(key))
+        if field is None:
+            return ANY
+        marks = list(field.metadata)
+        if field.discriminator is not None:
+            from pydantic import Field
+
+            marks.append(Field(discriminator=field.discriminator))
+        annotation = Annotated[(field.annotation, *marks)] if marks else field.annotation
+        return Codec(annotation, self.model.model_config, self.loose)
+
+    @cached_property
+    def model(self) -> "type[BaseModel] | None":
+        """The model class, if the type is one."""
+        return self._bare if is_model(self._bare) else None
+
+    @cached_property
+    def validates(self) -> bool:
+        """Whether the model has validators of its own, which must see it whole after a change to a part."""
+        found = None if self.model is None else self.model.__pydantic_decorators__
+        return bool(found and (found.field_validators or found.model_validators))
+
+    def _is_json(self, value: object) -> bool:
+        """Whether the type asks no more of `value` than that it is JSON."""
+        if type(value) is self.container and self.model is None:
+            return self.part(0).untyped
+        return self.untyped or type(value) is self.exact
+
+    @cached_property
+    def storage(self) -> "Storage":
+        """pydantic's side of it. This raises if pydantic cannot use the type."""
+        from waystate.definition.codec.storage import Storage
+
+        return Storage(self.annotation, self._config, self.loose)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it needs no pydantic."""
+        return bool(self.untyped or self.exact or (self.container in (list, dict) and self.part(0).untyped))
+
+    @cached_property
+    def validators(self) -> frozenset[str]:
+        """The names of the validators in it. One whose code changes gets another name."""
+        return frozenset() if self.is_plain else self.storage.validators
+
+    def encode(self, value: Any, path: Path = (), lenient: bool = False) -> Json:
+        """The JSON of `value`: valid, and as its validators give it. `lenient` takes a dict for a model."""
+        if self._is_json(value):
+            return jsonable(value, path) if self.loose else plain(value, path, None, warn_of_subclass)
+        value = self.storage.readable(value)
+        stored = given = self.dump(value, path)
+        converted: Collection[Path] = ()
+        try:
+            back = self._parse(given, path, _excuse(path, None, None) if self.validators else None)
+            if self.validators and self.storage.dump(back) != given:
+                stored = self._tidied(given, back, path)
+                # What JSON would lose must not pass for the validators' work, so compare the value untidied.
+                with refusing(path):
+                    back = self.storage.parse_as_stored(given)
+                if stored != given:
+                    converted = {tuple(op[1]) for op in diff(given, self.dump(back), path) if op[0] == "set"}
+        except WorkError:
+            find_unstorable(value, path)
+            raise
+        RoundTrip("content" if self.loose else "equal", lenient, converted).check(value, back, tuple(path))
+        return stored
+
+    def dump(self, value: Any, path: Path = ()) -> Json:
+        """The JSON of `value`, unchecked."""
+        try:
+            dumped = self.storage.dump(value)
+        except Exception as error:
+            find_unstorable(value, path)
+            raise invalid(path, printable(f"{error}.")) from None
+        return plain(dumped, path)
+
+    def validated(
+        self,
+        given: Json,
+        path: Path = (),
+        *,
+        earlier: Iterable[tuple["Codec", Json]] | None = None,
+        excusable: Collection[str] | None = None,
+    ) -> Json:
+        """What the validators make of JSON that is about to be stored, or `INVALID_VALUE`.
+
+        None can refuse it for a reason that it now has against what was stored `earlier`, by default what the writer
+        was given: time has changed that verdict, and this write has not. `excusable` limits that to some validators.
+        """
+        if self._is_json(given):
+            return given
+        value = self._parse(given, path, _excuse(path, earlier, excusable))
+        return self._tidied(given, value, path) if self.validators else given
+
+    def _tidied(self, given: Json, validated: Any, path: Path) -> Json:
+        if not diff(given, once := self.dump(validated, path)):
+            return given
+        twice, anew = (self.dump(self._parse(each, path, lambda _: True), path) for each in (once, given))
+        typed = given
+        with suppress(Exception):  # It may fit its type only once a validator has changed it.
+            typed = self.dump(self.storage.parse_by_type(given))
+        return tidied(Versions(given, typed, once, twice, anew), tuple(path))
+
+    def decode(self, stored: Json, path: Path = ()) -> Any:
+        """A fresh value from its JSON, just as it is stored."""
+        if type(stored) is self.exact:
+            return stored
+        if self._is_json(stored):
+            return clone(stored)
+        if not self.validators:
+            return self._parse(stored, path)
+        with suppress(Exception):
+            value = self.storage.parse(stored)
+            if covers(self.storage.dump(value), stored):
+                return value
+        with refusing(path):
+            return self.storage.parse_as_stored(stored)
+
+    def convert(self, given: Json, path: Path, earlier: Iterable[tuple["Codec", Json]]) -> Any:
+        """A value of JSON that was stored `earlier` as other types, so that these validators have yet to see it."""
+        return clone(given) if self._is_json(given) else self._parse(given, path, _excuse(path, earlier, None))
+
+    def is_type_of(self, other: "Codec") -> bool:
+        """Whether what the other has stored has passed all that this one asks."""
+        is_same = self.annotation == other.annotation or (self._bare == other._bare and not self.constrained)
+        return is_same and self.validators <= other.validators
+
+    def _parse(self, stored: Json, path: Path, excuse: "Excuse | None" = None) -> Any:
+        try:
+            return self.storage.parse(stored)
+        except Exception:
+            with refusing(path):
+                if excuse is None or not self.validators:
+                    raise
+                return self.storage.parse(stored, excuse)
+
+    @cached_property
+    def _own_validators(self) -> Any:
+        return self.storage.own_validators(self.model)
+
+    def is_settled(self, value: Any) -> bool:
+        """Whether a model's own validators pass it and replace no field. This serialises nothing, so it is quick."""
+        given = fields_of(value)
+        try:
+            back = fields_of(self._own_validators[0].validate_python(dict(given), by_alias=False, by_name=True))
+        except Exception:  # `validated` says why.
+            return False
+        return all(is_same(part, back.get(name)) for name, part in given.items())
+
+    def finished_field(self, value: Any, name: str) -> Any:
+        """A field that was decoded by itself, as decoding the whole model would give it.
+
+        The model's validators may give the same JSON another form, such as a time in a zone.
+        """
+        part, codec = getattr(value, name), self.part(name)
+        with suppress(Exception):
+            new = self._own_validators[1].validate_python(fields_of(value), by_alias=False, by_name=True)[0][name]
+            if new is part or codec.storage.dump(new) == codec.storage.dump(part):
+                return new
+        return part
+
+    def accept(self, given: Any) -> Json:
+        """The JSON of a caller's input, after the coercions and defaults that its type allows."""
+        return self.receive(given)[0]
+
+    def receive(self, given: Any) -> tuple[Json, Json]:
+        """As `accept`, with the paths of the fields that the caller left unset."""
+        if self.model is None:
+            return self.encode(jsonable(given) if is_model(type(given)) else given), []
+        if isinstance(given, self.model):
+            return self.encode(given), unset_fields(given)
+        value = self._coerced(given)
+        try:
+            return self.restored(value), unset_fields(value)
+        except WorkError:
+            for name in self.model.model_fields:
+                if name not in value.model_fields_set and (problem := self.default_problem(name, getattr(value, name))):
+                    raise WorkError("INVALID_VALUE", problem) from None
+            find_unstorable(value, ())
+            raise
+
+    def restored(self, value: Any) -> Json:
+        """The JSON of a value that has just been validated or decoded, so that no validator need see it again."""
+        if self._is_json(value):
+            return plain(value)
+        stored = self.dump(value)
+        RoundTrip().check(value, self.decode(stored), ())
+        return stored
+
+    def default_problem(self, name: str, default: Any) -> str | None:
+        """Why the default of a model's field cannot be stored. pydantic does not check defaults."""
+        assert self.model is not None
+        part = self.part(name)
+        try:
+            RoundTrip().check(default, part.decode(part.dump(default, (name,)), (name,)), (name,))
+        except WorkError as error:
+            return f"The default of {self.model.__name__}.{name} does not fit its type. {error.message}"
+        return None
+
+    def _coerced(self, given: Any) -> Any:
+        from pydantic import ValidationError
+
+        try:
+            try:
+                return self.storage.take(given)
+            except ValidationError as error:
+                try:  # A strict model takes dates and the like as text only from JSON.
+                    return self.storage.parse(plain(given), by_alias=None)
+                except (ValidationError, WorkError):
+                    raise error from None
+        except ValidationError as error:
+            raise WorkError("INPUT_SCHEMA_VIOLATION", reasons(error, ())) from None
+        except Exception as error:
+            raise WorkError("INPUT_SCHEMA_VIOLATION", printable(f"A validator raised {error!r}.")) from error
+
+    @cached_property
+    def schema(self) -> Json:
+        """The JSON Schema of a model, or None."""
+        if self.model is None:
+            return None
+        try:
+            return jsonable(self.model.model_json_schema())
+        except Exception:  # Some valid types have no schema; their fields can still be named.
+            return {"type": "object", "properties": {name: {} for name in self.model.model_fields}}
+
+
+def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
+    """The type inside `Annotated` and `Optional`, and its marks."""
+    marks: list[Any] = []
+    while True:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            annotation, marks = arguments[0], [*marks, *arguments[1:]]
+        elif origin in (Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
+            annotation = arguments[1] if arguments[0] is NoneType else arguments[0]
+        else:
+            return NoneType if annotation is None else annotation, marks
+
+
+def _opens(model: "type[BaseModel]") -> bool:
+    found = model.__pydantic_decorators__
+    checks = [*found.field_validators.values(), *found.model_validators.values()]
+    return not (
+        model.__pydantic_root_model__
+        or model.__pydantic_post_init__
+        or model.__pydantic_custom_init__
+        or model.model_config.get("extra") == "allow"
+        or found.validators
+        or found.root_validators
+        or found.field_serializers
+        or found.model_serializers
+        or any(check.info.mode != "after" for check in checks)  # type: ignore[attr-defined]
+        or any(field.exclude or getattr(field, "exclude_if", None) for field in model.model_fields.values())
+    )
+
+
+def _excuse(path: Path, earlier: Iterable[tuple[Codec, Json]] | None, excusable: Collection[str] | None) -> Excuse:
+    """Which complaints to overlook, as `Codec.validated` says."""
+
+    @cache
+    def standing() -> "list[Complaint]":
+        writer = WRITER.get()
+        stored = earlier if earlier is not None else writer.stored() if writer is not None else ()
+        return [each for codec, value in stored if codec.validators for each in codec.storage.complaints(value)]
+
+    def excuse(complaint: "Complaint") -> bool:
+        if excusable is not None and complaint.validator not in excusable:
+            return False
+        repeated = [each for each in standing() if complaint.repeats(each)]
+        if repeated and not any(alike(complaint.value, each.value) for each in repeated):
+            warn(path, "a validator now refuses the model as it was stored, so it cannot judge this change to it.")
+        return bool(repeated)
+
+    return excuse
+
+
+ANY = Codec()
+OBJECT = Codec(dict[str, Any])

@@ -1,0 +1,241 @@
+"""A workflow as data: what Python, YAML, teams and workspaces all compile to, and what `decide` reads."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol, TypeAlias
+
+from waystate.definition.codec import OBJECT, Codec
+from waystate.definition.policy import Limits
+from waystate.definition.work import Work
+from waystate.values.strict import Json, dumps, fingerprint, loads
+
+Guard: TypeAlias = Callable[[Any], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """Every path to `reach` passes `after`: taken by a human or a `role` if given, and since the last `since`."""
+
+    reach: str
+    after: str
+    by: Literal["human"] | None = None
+    role: str | None = None
+    since: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    """Carries runs to the next version: `states` renames states, and `context` maps the stored dict to the new one."""
+
+    states: Mapping[str, str] = field(default_factory=dict)
+    context: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+
+
+class Arguments(Protocol):
+    """What checks a transition's arguments. A `Codec` is one."""
+
+    @property
+    def schema(self) -> Json:
+        """The JSON Schema to offer to callers, or None for any object."""
+
+    def receive(self, given: Any) -> tuple[Json, Json]:
+        """The JSON to store and the paths of the fields that were left unset, or a `WorkError`."""
+
+    def decode(self, stored: Json) -> Any:
+        """What `step.arguments` shows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """A transition. `by` says who takes it: a caller, the state's step, a timer, or a chain of automatic moves.
+
+    A caller may also submit a chain's transition by name. The first of `branches` whose guard passes, after the
+    action, replaces `target`. `precheck` follows the guard, and refuses if a branch could not be decided. `about` is
+    stored with the shape, for readers: a title, a description.
+    """
+
+    name: str
+    target: str | None
+    by: Literal["caller", "step", "timer", "chain"] = "caller"
+    human: bool = False
+    role: str | None = None
+    interrupts: bool = False
+    after: float | None = None
+    input: Arguments = OBJECT
+    guard: Guard | None = None
+    precheck: Guard | None = None
+    action: Work | None = None
+    branches: tuple[tuple[Guard, str], ...] = ()
+    about: Mapping[str, Json] = field(default_factory=dict)
+
+    @property
+    def targets(self) -> tuple[str | None, ...]:
+        """Everywhere it can lead. None stays put."""
+        return (self.target, *(target for _, target in self.branches))
+
+
+@dataclass(frozen=True)
+class State:
+    """A state. Its `step` runs on each entry; with no transitions of its own it is entry work, also at an end."""
+
+    name: str
+    edges: Mapping[str, Edge] = field(default_factory=dict)
+    terminal: bool = False
+    goal: str | None = None
+    step: Work | None = None
+    on_error: str | None = None
+    memory: Codec | None = None
+    about: Mapping[str, Json] = field(default_factory=dict)
+
+    @cached_property
+    def own(self) -> tuple[str, ...]:
+        """The transitions that its step chooses from."""
+        return tuple(name for name, edge in self.edges.items() if edge.by == "step")
+
+    @cached_property
+    def timers(self) -> Mapping[str, float]:
+        """The delay of each timer."""
+        return {name: edge.after for name, edge in self.edges.items() if edge.after is not None}
+
+    @cached_property
+    def asks_human(self) -> bool:
+        """Whether any of its transitions is for humans only."""
+        return any(edge.human for edge in self.edges.values())
+
+    @cached_property
+    def chains(self) -> bool:
+        """Whether it is left automatically."""
+        return bool(self.edges) and not self.terminal and all(edge.by == "chain" for edge in self.edges.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    """A timer from the start of the run. It enters `target` without its entry work or chain, or is only recorded."""
+
+    after: float
+    target: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A compiled workflow."""
+
+    name: str
+    initial: str
+    states: Mapping[str, State]
+    version: int = 1
+    context: Codec = OBJECT
+    # What a caller may give to fill the context. Without it, a caller gives the context itself.
+    input: Codec | None = None
+    tasks: Mapping[str, Work] = field(default_factory=dict)
+    rules: tuple[Rule, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+    migrations: Mapping[int, Migration] = field(default_factory=dict)
+    internal: bool = False
+    about: Mapping[str, Json] = field(default_factory=dict)
+    deadline: Deadline | None = None
+    longest_chain: int = 50
+    # Builds (the context, the input to keep) from a caller's input, where the input is not itself the context.
+    opening: Callable[[Any], tuple[Json, Json]] | None = None
+    # Maps a stored context to what this definition expects of it, before it is checked to fit. Must be idempotent.
+    refit: Callable[[Json], Json] | None = None
+    # A spawned task that meets a limit fails like any other, so `optional` and `on_error` catch it.
+    soft_limits: bool = False
+    # An action whose outcome is unknown refuses its transition, and the run stays usable.
+    survives_unknown: bool = False
+    # False once a run has effects that a copy of it would share.
+    forkable: bool = True
+
+    def edges(self) -> Iterator[tuple[State, Edge]]:
+        """Every declared transition, with the state that it leaves."""
+        return ((state, edge) for state in self.states.values() for edge in state.edges.values())
+
+    @cached_property
+    def validators(self) -> frozenset[str]:
+        """The names of the validators in its context and its memories."""
+        memories = (state.memory.validators for state in self.states.values() if state.memory is not None)
+        return self.context.validators.union(*memories)
+
+    @cached_property
+    def shape(self) -> str:
+        """All of it but its code, as JSON text. `from_shape` reads it."""
+        return dumps(
+            {
+                "name": self.name,
+                "version": self.version,
+                "initial": self.initial,
+                "context": self.context.schema,
+                "states": {name: _state_shape(state) for name, state in self.states.items()},
+                "tasks": sorted(self.tasks),
+                "rules": [asdict(rule) for rule in self.rules],
+                "limits": asdict(self.limits),
+                "internal": self.internal,
+                "about": dict(self.about),
+                "deadline": self.deadline and asdict(self.deadline),
+                "soft_limits": self.soft_limits,
+                "forkable": self.forkable,
+            }
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """The name under which the shape is stored."""
+        return fingerprint(self.shape)
+
+
+def _state_shape(state: State) -> Json:
+    return {
+        "terminal": state.terminal,
+        "goal": state.goal,
+        "step": state.step is not None,
+        "on_error": state.on_error,
+        "memory": state.memory and state.memory.schema,
+        "about": dict(state.about),
+        "edges": {
+            name: {key: getattr(edge, key) for key in _EDGE_FACTS}
+            | {"schema": edge.input.schema, "guard": bool(edge.guard), "action": bool(edge.action)}
+            | {"branches": edge.targets[1:], "about": dict(edge.about)}
+            for name, edge in state.edges.items()
+        },
+    }
+
+
+_EDGE_FACTS = ("target", "by", "human", "role", "interrupts", "after")
+
+
+def _absent(step: object) -> None:
+    raise LookupError("A stored shape has no code.")
+
+
+def from_shape(text: str) -> Definition:
+    """A definition that can be read, drawn and proved, but not run. It keeps the shape, and so the digest."""
+    shape = loads(text)
+
+    def edge(name: str, stored: Json) -> Edge:
+        arguments = Codec(dict[str, Any])
+        arguments.schema = stored["schema"]
+        return Edge(
+            name,
+            **{key: stored[key] for key in _EDGE_FACTS},
+            input=arguments,
+            guard=_absent if stored["guard"] else None,
+            action=Work(name, _absent) if stored["action"] else None,
+            branches=tuple((_absent, target) for target in stored["branches"]),
+            about=stored["about"],
+        )
+
+    def state(name: str, stored: Json) -> State:
+        edges = {key: edge(key, value) for key, value in stored["edges"].items()}
+        step = Work(name, _absent) if stored["step"] else None
+        return State(name, edges, stored["terminal"], stored["goal"], step, stored["on_error"], about=stored["about"])
+
+    definition = Definition(
+        **{key: shape[key] for key in ("name", "version", "initial", "internal", "about", "soft_limits", "forkable")},
+        states={name: state(name, stored) for name, stored in shape["states"].items()},
+        rules=tuple(Rule(**rule) for rule in shape["rules"]),
+        limits=Limits(**shape["limits"]),
+        deadline=shape["deadline"] and Deadline(**shape["deadline"]),
+    )
+    vars(definition)["shape"] = text
+    return definition

@@ -1,0 +1,1 @@
+"""The typed working copies that attempts change, and the patches that come of them."""

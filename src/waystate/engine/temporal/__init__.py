@@ -1,0 +1,1 @@
+"""Leaving the queueing to Temporal."""

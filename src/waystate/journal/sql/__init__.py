@@ -1,0 +1,1 @@
+"""What is the same SQL on every back end."""

@@ -1,0 +1,261 @@
+"""The part of a store that is the same SQL on every back end.
+
+Statements mark values with `?` and tables with `@`, and use a few words that each back end spells out: `CLOCK` (its
+time), `LISTED` (the strings of a JSON list), and `LOCKING`, `LOCKING_R` and `SKIPPING` (row locks).
+"""
+
+import json
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from waystate.journal.sql.commit import OF_RUN, SEQ, SUMMARY, Execute
+from waystate.journal.store import Query, Row, Sealed, Summary
+from waystate.values.errors import Refused, StoreError
+
+T = TypeVar("T")
+
+_ROW = f"r.id, workflow, parent, root, {SUMMARY}, created, updated, seq, holder, expires < CLOCK"
+_LAST_SEQ = 2**32 - 1
+
+
+def dialect(words: Mapping[str, str]) -> Callable[[str], str]:
+    """A function that spells out `words` in a statement."""
+    pattern = re.compile("|".join(rf"\b{word}\b" if word[0].isalpha() else re.escape(word) for word in words))
+    return lru_cache(1024)(lambda sql: pattern.sub(lambda found: words[found[0]], sql))
+
+
+class SqlStore(ABC):
+    """Reads, leases and deletion, for a back end that can run statements. See `Store` for what each method means."""
+
+    name: str
+    _watchers: list[Callable[[], None]]
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """The rows of a query; none if the store does not exist."""
+
+    @abstractmethod
+    def _write(self, work: Callable[[Execute], T]) -> T:
+        """Do `work` in a durable transaction. It may be done again if the connection is lost."""
+
+    @abstractmethod
+    def _watcher(self) -> Callable[[], None]:
+        """The work of a thread that calls `_changed` until the store is closed."""
+
+    def _narrow(self, filters: list[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
+        """A chance to steer a listing to the best index."""
+        return filters
+
+    def _closed(self) -> StoreError:
+        return StoreError("STORE_CLOSED", f"{self.name} has been closed. Open a new Runtime to use it again.")
+
+    def _changed(self) -> None:
+        for changed in self._watchers:
+            with suppress(StoreError):
+                changed()
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        mine = partial(changed)  # An object of its own, to tell whose turn it is to start the one thread.
+        self._watchers.append(mine)
+        if self._watchers[0] is mine:
+            threading.Thread(target=self._watcher(), name="waystate-watch", daemon=True).start()
+
+    def row(self, id: str) -> Row | None:
+        found = self._read(f"SELECT {_ROW} FROM @runs r WHERE id = ?", (id,))
+        return _row(*found[0]) if found else None
+
+    def rows(self, query: Query) -> list[Row]:
+        source, order, values = self._matching(query)
+        sql = f"SELECT {_ROW} FROM {source} ORDER BY {order} LIMIT ?"
+        return [_row(*found) for found in self._read(sql, [*values, _bounded(query.limit)])]
+
+    def count(self, query: Query) -> int:
+        source, _, values = self._matching(query)
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT ?) found"
+        return sum(number for (number,) in self._read(sql, [*values, _bounded(query.limit)]))
+
+    def _matching(self, query: Query) -> tuple[str, str, list[Any]]:
+        """The tables and conditions of a query, its order, and its values."""
+        equal = {"parent": query.parent, "root": query.root, "state": query.state, "workflow": query.workflow}
+        filters: list[tuple[str, list[Any]]] = [(f"{name} = ?", [v]) for name, v in equal.items() if v is not None]
+        if query.prefix:
+            filters.insert(0, ("id BETWEEN ? AND ?", [query.prefix, query.prefix + "\U0010ffff"]))
+        if query.statuses:
+            filters.append((f"status IN ({', '.join('?' * len(query.statuses))})", list(query.statuses)))
+        if query.since is not None:
+            filters.insert(0, ("awaiting >= ?", [query.since]))
+        elif query.awaiting:
+            filters.append(("awaiting IS NOT NULL", []))
+        if query.roots_only:
+            filters.append(("parent IS NULL", []))
+        filters += [("name = ? AND value = ?", list(label)) for label in query.labels.items()]
+        tables, n, where, values = "@runs r", "r.n", ["TRUE"], []
+        for position, (condition, given) in enumerate(self._narrow(filters)):
+            if not condition.startswith("name"):
+                where.append(condition)
+            elif position == 0:
+                tables, n = "@labels l CROSS JOIN @runs r", "l.run"
+                where.append(f"l.run = r.n AND {condition}")
+            else:
+                where.append(f"EXISTS (SELECT 1 FROM @labels WHERE run = r.n AND {condition})")
+            values += given
+        if query.updated_before is not None:
+            where.append("updated < ?")
+            values.append(query.updated_before)
+        if query.after is not None:
+            start = self._read("SELECT n FROM @runs WHERE id = ?", (query.after,))
+            if not start:
+                raise Refused("UNKNOWN_RUN", f"There is no run {query.after!r} to list after. List from the start.")
+            if query.since is None:
+                where.append(f"{n} {'<' if query.newest_first else '>'} ?")
+            else:
+                where.append("(awaiting <> ? OR r.n > ?)")
+                values.append(query.since)
+            values += start[0]
+        order = f"{n} DESC" if query.newest_first else n
+        return f"{tables} WHERE {' AND '.join(where)}", order if query.since is None else "awaiting, r.n", values
+
+    def counts(self) -> list[tuple[str, str, str, int]]:
+        return self._read("SELECT workflow, state, status, count(*) FROM @runs GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")
+
+    def entries(
+        self, id: str, after: int = 0, limit: int = 1000, kinds: Collection[str] = (), before: int | None = None
+    ) -> list[Sealed]:
+        start = "(SELECT n << 32 FROM @runs WHERE id = ?)"
+        found = self._read(
+            f"SELECT {SEQ}, version, kind, time, actor, data, hash FROM @entries "
+            f"WHERE place > {start} + ? AND place < {start} + ? {'AND kind IN LISTED' if kinds else ''} "
+            f"ORDER BY place {'' if before is None else 'DESC'} LIMIT ?",
+            [id, _bounded(after), id, _bounded(before), *([listed(kinds)] if kinds else []), _bounded(limit)],
+        )
+        return list(map(Sealed._make, found if before is None else reversed(found)))
+
+    def snapshot(self, id: str) -> tuple[int, str] | None:
+        found = self._read("SELECT s.seq, data FROM @runs JOIN @snapshots s ON run = n WHERE id = ?", (id,))
+        return found[0] if found else None
+
+    def has_key(self, id: str, key: str) -> bool:
+        return bool(self._read("SELECT 1 FROM @runs JOIN @submits ON run = n WHERE id = ? AND key = ?", (id, key)))
+
+    def shape(self, digest: str) -> str | None:
+        found = self._read("SELECT data FROM @shapes WHERE digest = ?", (digest,))
+        return found[0][0] if found else None
+
+    def shapes(self) -> dict[str, str]:
+        return dict(self._read("SELECT workflow, digest FROM @shapes ORDER BY workflow, stored, digest"))
+
+    def shapes_of(self, workflow: str) -> list[str]:
+        sql = "SELECT digest FROM @shapes WHERE workflow = ? ORDER BY stored, digest"
+        return [digest for (digest,) in self._read(sql, (workflow,))]
+
+    def labels(self, id: str) -> dict[str, str]:
+        return dict(self._read("SELECT name, value FROM @runs JOIN @labels ON run = n WHERE id = ?", (id,)))
+
+    def keys(self, id: str) -> list[str]:
+        sql = "SELECT key FROM @runs JOIN @submits ON run = n WHERE id = ? ORDER BY key"
+        return [key for (key,) in self._read(sql, (id,))]
+
+    def delete(self, ids: Collection[str]) -> None:
+        def work(execute: Execute) -> None:
+            for (n,) in execute("DELETE FROM @runs WHERE id IN LISTED RETURNING n", (listed(ids),)):
+                execute("DELETE FROM @entries WHERE place BETWEEN ? AND ?", (n << 32, (n << 32) + _LAST_SEQ))
+                for table in ("snapshots", "labels", "submits"):
+                    execute(f"DELETE FROM @{table} WHERE run = ?", (n,))
+
+        if ids and self.exists():
+            self._write(work)
+
+    def claim(
+        self,
+        holder: str,
+        seconds: float,
+        now: float,
+        workflows: Mapping[str, int],
+        limit: int,
+        dead: Collection[str] = (),
+        skip: Collection[str] = (),
+    ) -> list[str]:
+        find = partial(_claimable, now, workflows, max(limit, 1), dead, skip)
+        taken: list[str] = []
+
+        def take(execute: Execute) -> list[str]:
+            # If the connection was lost, the try before this one may have landed.
+            mine = "SELECT id FROM @runs WHERE id IN LISTED AND holder = ? LOCKING"
+            again = [id for (id,) in execute(mine, (listed(taken), holder))] if taken else []
+            taken[:] = again or find(execute, "SKIPPING")
+            sql = "UPDATE @runs SET holder = ?, expires = CLOCK + ? WHERE id IN LISTED"
+            execute(sql, (holder, seconds, listed(taken)))
+            return taken
+
+        # Looking first keeps an idle worker away from the write lock.
+        seen = find(self._read, "")
+        return self._write(take) if seen and limit else seen
+
+    def claimable(
+        self, now: float, workflows: Mapping[str, int], limit: int, dead: Collection[str], skip: Collection[str]
+    ) -> list[str]:
+        return _claimable(now, workflows, limit, dead, skip, self._read, "")
+
+    def next_due(self, now: float) -> float | None:
+        found = self._read("SELECT due FROM @runs WHERE due > ? ORDER BY due LIMIT 1", (now,))
+        return found[0][0] if found else None
+
+    def holders(self) -> list[str]:
+        return [name for (name,) in self._read("SELECT DISTINCT holder FROM @runs WHERE holder IS NOT NULL ORDER BY 1")]
+
+    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
+        sql = "UPDATE @runs SET expires = CLOCK + ? WHERE holder = ? AND id IN LISTED"
+        if ids and self.exists():
+            self._write(lambda execute: execute(sql, (seconds, holder, listed(ids))))
+
+    def heads(self, ids: Collection[str]) -> dict[str, tuple[int, str | None]]:
+        last = f"SELECT {SEQ} FROM @entries WHERE {OF_RUN} ORDER BY place DESC LIMIT 1"
+        found = self._read(f"SELECT id, ({last}), holder FROM @runs r WHERE id IN LISTED", (listed(ids),))
+        return {id: (seq or 0, holder) for id, seq, holder in found}
+
+
+def _claimable(
+    now: float,
+    workflows: Mapping[str, int],
+    limit: int,
+    dead: Collection[str],
+    skip: Collection[str],
+    execute: Execute,
+    lock: str,
+) -> list[str]:
+    if not workflows:
+        return []
+    wanted = (
+        f"revision <= CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END AND id NOT IN LISTED "
+        "AND (holder IS NULL OR expires < CLOCK OR holder IN LISTED)"
+    )
+    values = [*(part for pair in workflows.items() for part in pair), listed(skip), listed(dead), limit]
+    # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
+    ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {wanted} ORDER BY queued LIMIT ? {lock}"
+    due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {wanted} ORDER BY due LIMIT ? {lock}"
+    waits, late = execute(ready, values), execute(due, [now, now, *values])
+    found = sorted(waits + late, key=lambda row: row[0]) if waits and late else waits + late
+    return list(dict.fromkeys(id for _, id in found))[:limit]
+
+
+def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:
+    revision, state, status, awaiting, ready, due, created, updated, seq, holder, expired = rest
+    summary = Summary(revision, state, status, awaiting, bool(ready), due)
+    return Row(id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired))
+
+
+def listed(texts: Collection[str]) -> str:
+    return json.dumps(list(texts), ensure_ascii=False)
+
+
+def _bounded(number: int | None) -> int:
+    """Keeps a caller's seq or limit from reaching into a neighbouring run's entries."""
+    return _LAST_SEQ if number is None else max(0, min(number, _LAST_SEQ))

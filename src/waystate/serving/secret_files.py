@@ -1,0 +1,98 @@
+"""Reading the files that say who may call: the gateway's tokens and the console's people.
+
+They are read and checked as workflows are, but no message repeats text that could be a secret.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from waystate.config.connections import VARIABLE, expand
+from waystate.config.findings import Findings, Map, Place, where
+from waystate.definition.actor import is_name
+from waystate.serving.addresses import TOKEN
+from waystate.values.strict import Json
+
+SECRET: Json = {"type": "string", "advice": 'Write it in quotes, as "SECRET" or "${VARIABLE}".'}
+
+_HIDDEN = "<hidden>"
+_SHORTEST_TOKEN = 16
+_NAME = "must be 1 to 255 characters on one line, with no tab or invisible character. Type it again."
+
+
+class SecretFindings(Findings):
+    """What is wrong with a file of secrets. A slip can put one anywhere: in a key, a tag or an alias too."""
+
+    def shown(self, text: str) -> str:
+        """Nothing of the text."""
+        return _HIDDEN
+
+    def named(self, key: str, value: Json) -> str:
+        """The key, if it is too short for a token, and is a plain word or names a map.
+
+        One that holds nothing may be a piece of a token, which a comma cut off.
+        """
+        form = r"[\w .@-]+" if isinstance(value, Map) else r"[^\W\d]+"
+        return repr(key) if value is not None and re.fullmatch(form, key) and len(key) < _SHORTEST_TOKEN else _HIDDEN
+
+
+class Caller(NamedTuple):
+    """An agent or a person. `written` is its entry, for the keys that only one of them has."""
+
+    name: str
+    roles: list[str]
+    token: str | None
+    written: Map
+
+
+def record(required: list[str], advice: str, **properties: Json) -> Json:
+    """The schema of a map with fixed keys."""
+    keys = {"properties": properties, "required": required, "additionalProperties": False}
+    return {"type": "object", "advice": advice, **keys}
+
+
+def callers_schema(*, needs_token: bool, **more: Json) -> Json:
+    """The schema of a map from names to entries, which may have `more` keys than `token` and `roles`."""
+    advice = 'Write: NAME: {token: "SECRET"}'
+    roles = {"type": "array", "items": {"type": "string"}}
+    entry = record(["token"] if needs_token else [], advice, token=SECRET, roles=roles, **more)
+    return {"type": "object", "advice": advice, "additionalProperties": entry}
+
+
+def callers(entries: Map, findings: Findings) -> Iterator[Caller]:
+    """The callers in a map of that shape. They are sound only if nothing is reported to `findings`."""
+    tokens: dict[str, Place] = {}
+    for name, entry in entries.items():
+        if not is_name(name):
+            findings.error(where(entries, name), f"A name {_NAME}")
+        roles = entry.get("roles", [])
+        for index, role in enumerate(roles):
+            if not is_name(role):
+                findings.error(where(roles, index), f"A role {_NAME}")
+        token = secret(entry, "token", findings)
+        if token in tokens:
+            message = f"This has the same token as the entry on line {tokens[token][1]}. Give each its own."
+            findings.error(where(entries, name), message)
+        elif token is not None:
+            tokens[token] = where(entries, name)
+        yield Caller(name, roles, token, entry)
+
+
+def secret(entry: Map, key: str, findings: Findings) -> str | None:
+    """The secret under `key` with its variables expanded, or None if there is none or it is reported as wrong."""
+    if key not in entry:
+        return None
+    place = where(entry, key)
+    unset = [name for name in VARIABLE.findall(entry[key]) if name not in os.environ]
+    for name in unset:
+        usual = len(name) < _SHORTEST_TOKEN or re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", name)
+        findings.error(place, f"{key!r} needs the environment variable {name if usual else _HIDDEN}. Set it.")
+    if unset:
+        return None
+    text = expand(entry[key], repr(key)).strip()
+    if TOKEN.fullmatch(text):
+        return text
+    fault = "is too short" if len(text) < _SHORTEST_TOKEN else "has a space, or a character that is not plain ASCII"
+    findings.error(place, f"{key!r} {fault}. Make a random one of at least 16 ASCII characters, with no space.")
+    return None

@@ -1,0 +1,1 @@
+"""One reading of a run, for the command line, the console, the gateway and models."""

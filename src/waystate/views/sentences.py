@@ -1,0 +1,126 @@
+"""What an entry says in words, for the command line and the console. Each shows the details in its own way."""
+
+from collections import Counter
+from collections.abc import Iterable
+from string import Formatter
+
+from waystate.definition.actor import SYSTEM, Actor
+from waystate.machine.entry import Entry
+from waystate.values.strict import Json
+
+Part = tuple[str, Json]
+"""A role and a value: "person" has an `Actor`, "value" any JSON, and the others text.
+
+"words" are the sentence's own, "name" is a state or a workflow, and "transition", "task", "run" and "text" are that.
+"""
+
+_MOVERS = ("step", "timer", "chain", "deadline")
+
+
+def sentence(entry: Entry) -> list[Part]:
+    """Who did what. It leaves out a transition's states, and the arguments, changes and `fault` of any entry."""
+    wording, more = _wording(entry)
+    values = {"name": "a task", **entry.data, **more}
+    parts: list[Part] = []
+    for words, key, role, _ in Formatter().parse(wording):
+        parts += [("words", words)] if words else []
+        if key is not None:
+            parts.append(_who(entry) if key == "who" else (role or "words", values[key]))
+    return parts
+
+
+def fault(entry: Entry) -> Json:
+    """The error that an entry tells of, if any."""
+    return entry.data if entry.kind == "refused" else entry.data.get("error")
+
+
+def _who(entry: Entry) -> tuple[str, str | Actor]:
+    if entry.data.get("via") in _MOVERS:
+        return "words", f"the {entry.data['via']}"
+    if entry.actor.kind == "system":
+        return "words", "the system" if entry.actor == SYSTEM else "the operator"
+    return "person", entry.actor
+
+
+def _wording(entry: Entry) -> tuple[str, Json]:
+    """A template of `{key:role}` slots, and the values for those that the entry's data lacks."""
+    data = entry.data
+    match entry.kind:
+        case "started":
+            return "{who} started {workflow:name} in {state:name}", {}
+        case "transition":
+            return "an error led there" if data["via"] == "error" else "{who} took {name:transition}", {}
+        case "refused":
+            return "{who} was refused {name:transition} in {state:name}", {}
+        case "claimed":
+            return "{who} asked for {name:transition}", {}
+        case "began":
+            child = " as the child run {child:run}" * ("child" in data)
+            return "{name:task} began" + child + ", attempt {attempt}" * ("attempt" in data), {}
+        case "completed" if "resolved" in data:
+            return "{who} resolved {name:task} as {output:value}", {"output": data.get("output", data.get("held"))}
+        case "completed":
+            names, cancels = Counter(each["name"] for each in data.get("spawns", ())), len(data.get("cancels", ()))
+            listed = ", ".join(name if number == 1 else f"{name} x{number}" for name, number in names.items())
+            done = "{name:task} spawned {listed:text}" if names else "{name:task} completed"
+            return done + (f", cancelled {count(cancels, 'task')}" if cancels else ""), {"listed": listed}
+        case "attempt_failed" if "final" in data:
+            return "{name:task} failed", {}
+        case "attempt_failed" if "fallback" in data:
+            return "{name:task} failed, and falls back to {fallback:name}", {}
+        case "attempt_failed":
+            wait = f" in {span(data['retry_at'] - entry.time)}" if "retry_at" in data else ""
+            return "{name:task} failed, and will be tried again" + wait, {}
+        case "interrupted" if "forked" in data:
+            return "{name:task} was left behind by the fork", {}
+        case "interrupted":
+            return "{name:task} was cut short by a " + ("crash" if "crash" in data else "shutdown"), {}
+        case "failed":
+            return "the run failed", {}
+        case "cancelled" if "unknown" in data:
+            return "{who} cancelled the run, with the outcome of {names:text} unknown", _names(data["unknown"])
+        case "cancelled":
+            return "it ran out of time in {state:name}" if "expired" in data else "{who} cancelled the run", {}
+        case "retried":
+            bounds = ", ".join(f"{name}={value}" for name, value in data.get("limits", {}).items())
+            return "{who} retried the run" + " with the limits {bounds}" * bool(bounds), {"bounds": bounds}
+        case "reopened":
+            return "{who} reopened the run, to resolve a task" + " of the child run {run:run}" * ("run" in data), {}
+        case "forked":
+            repeats = ", which went on to begin the unrepeatable {names:text}" * ("repeats" in data)
+            wording = "{who} forked this run from version {version} of {source:run}" + repeats
+            return wording, _names(data.get("repeats", ()))
+        case "resumed":
+            return "the fork went on", {}
+        case "redefined":
+            return "its definition changed", {}
+        case "migrated":
+            return "it was migrated to version {revision} of its workflow", {}
+        case "timed_out":
+            return "its deadline passed in {state:name}", {}
+        case "spent":
+            return "{name:task} spent {cost}", {"cost": f"{data['cost']:.10g}"}
+        case "reported":
+            return "the child run {child:run} is {status}", {"status": data["report"]["status"]}
+        case "emitted" if all(type(each) is str for each in data["items"]):
+            return "{name:task} emitted: {items:text}", {"items": "".join(data["items"])}
+        case "emitted":
+            return "{name:task} emitted: {items:value}", {}
+    return "{kind}: {data:value}", {"kind": entry.kind, "data": data}
+
+
+def _names(names: Iterable[str]) -> Json:
+    return {"names": ", ".join(dict.fromkeys(names))}
+
+
+def count(number: int, noun: str) -> str:
+    """A number of things: "1 run", "2 runs"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def span(seconds: float) -> str:
+    """A length of time, roughly."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{int(seconds < 10)}f} s"
