@@ -24,7 +24,7 @@ from waystate.machine.entry import Entry
 from waystate.machine.moves import unyielding
 from waystate.machine.progress import next_timer
 from waystate.machine.run import Explanation, Migrated, Run
-from waystate.values.errors import Refused, StoreError, WorkError
+from waystate.values.errors import Refused, StoreError, WorkError, refusal_of
 
 OPEN = ("running", "waiting", "failed")
 
@@ -140,9 +140,7 @@ def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
         if isinstance(outcome, int):
             outcome = _ending(engine, id, outcome)
     if isinstance(outcome, Entry) and outcome.kind == "refused":
-        error = Refused(outcome.data["code"], outcome.data["message"], run.transitions)
-        error._recorded = outcome.data
-        raise error
+        raise refusal_of(outcome.data, run.transitions)
     return run
 
 

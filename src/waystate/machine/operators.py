@@ -44,7 +44,7 @@ def revive(workflow: Definition, run: RunState, command: Revive, scope: Scope) -
 
 def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope) -> list[Entry]:
     """Reopen the run, and complete one failed task with the output and the changes that an operator gives."""
-    task = _resolvable(run, command.task)
+    task = _to_resolve(run, command.task)
     data: Json = {"task": task.id, "name": task.name, "resolved": True}
     if task is run.work:
         try:
@@ -64,30 +64,45 @@ def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope)
     return [reopened, run.entry(scope.now, "completed", data, command.actor)._replace(seq=reopened.seq + 1)]
 
 
-def _resolvable(run: RunState, id: str) -> Node:
-    if run.error is None:
-        raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to resolve.")
+def resolvable(run: RunState) -> list[Node]:
+    """The tasks that `resolve` takes now."""
+    return [task for task in _failed(run) if task.id not in run.graph.children] if run.error is not None else []
+
+
+def _failed(run: RunState) -> list[Node]:
+    """The tasks whose own failure the run still has to get past."""
     graph = run.graph
-    failed = [each for each in graph.tasks.values() if each.fails and not each.returned]
-    failed = [
+    failed = (each for each in graph.tasks.values() if each.fails and not each.returned)
+    return [
         each
         for each in failed
         if "fatal" in each.error or all(up.fails or up.status not in ENDED for up in graph.lineage(each))
     ]
+
+
+def _to_resolve(run: RunState, id: str) -> Node:
+    if run.error is None:
+        raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to resolve.")
+    failed = _failed(run)
     task = next((each for each in failed if each.id == id), None)
     if task is None:
         known = ", ".join(f"{each.id} ({each.name})" for each in failed[:20]) or "none, so retry it"
         raise Refused("UNKNOWN_TASK", f"Run {run.id} has no failed task {id!r}. Failed: {known}.")
-    if task.id in graph.children:
+    if task.id in run.graph.children:
         raise Refused("UNKNOWN_TASK", f"Task {task.id} is the child run {task.child}. Resolve the task there.")
     return task
+
+
+def may_retry(run: RunState) -> bool:
+    """Whether `retry` has something to run again."""
+    return not run.ended and bool(run.error or run.stalled)
 
 
 def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> list[Entry]:
     """The entries that follow a copied past. If that past has an unknown outcome, the fork fails on it too."""
     if not workflow.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
-    if _has_open_tasks(run):
+    if has_open_tasks(run):
         message = f"Version {run.version} of {command.source} has open tasks. Fork an earlier or a later one."
         raise Refused("BUSY", message)
     data: Json = {"source": command.source, "version": run.version, "nonce": command.nonce}
@@ -99,7 +114,7 @@ def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> li
     return [entry._replace(seq=entry.seq + index) for index, entry in enumerate(entries)]
 
 
-def _has_open_tasks(run: RunState) -> bool:
+def has_open_tasks(run: RunState) -> bool:
     """Whether it cannot be forked as it stands. Tasks that an unknown outcome holds up go with it, but no child can."""
     if run.graph.children or unknown_outcomes(run):
         return bool(run.graph.children)

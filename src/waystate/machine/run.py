@@ -174,6 +174,26 @@ def view(
     )
 
 
+def facts(run: Run) -> Facts:
+    """What the other layers may read of a run beyond its public fields."""
+    return run._facts  # noqa: SLF001
+
+
+def stored_context(run: Run) -> Json:
+    """Its context as JSON, which is shared and must not be changed."""
+    return run._context  # noqa: SLF001
+
+
+def stored_memory(run: Run) -> Mapping[str, Json]:
+    """Its memories, in the same way."""
+    return run._memory  # noqa: SLF001
+
+
+def stored_values(task: Task) -> tuple[Json, Json]:
+    """Its inputs and its output, in the same way."""
+    return task._stored  # noqa: SLF001
+
+
 def had_its_effect(error: Failure) -> bool:
     """Whether the work that failed is known to have had its effect all the same."""
     return (error.details or {}).get("effect") == "happened"

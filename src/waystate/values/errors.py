@@ -33,12 +33,23 @@ class StoreError(WaystateError):
 class Refused(WaystateError):
     """A call changed nothing. `transitions` names what can be submitted now."""
 
-    # What the journal recorded, if the refusal came from a submit.
     _recorded: Mapping[str, Any] = {}
 
     def __init__(self, code: str, message: str, transitions: Iterable[str] = ()) -> None:
         super().__init__(code, message)
         self.transitions = list(transitions)
+
+
+def refusal_of(recorded: Mapping[str, Any], transitions: Iterable[str]) -> Refused:
+    """The error for the data of a `refused` entry."""
+    error = Refused(recorded["code"], recorded["message"], transitions)
+    error._recorded = recorded  # noqa: SLF001
+    return error
+
+
+def recorded(error: Refused) -> Mapping[str, Any]:
+    """What the journal recorded, if the refusal came from a submit."""
+    return error._recorded  # noqa: SLF001
 
 
 class WorkError(WaystateError):

@@ -1,0 +1,173 @@
+"""The little that teams, workspaces, models and YAML need of a `Step` beyond its public API."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from waystate.definition.compiled import Definition
+from waystate.definition.policy import Limits
+from waystate.definition.work import Work
+from waystate.engine.step.spawning import Handle
+from waystate.engine.step.step import Step
+from waystate.engine.threads import on_a_loop
+from waystate.journal.store import Store
+from waystate.machine.graph import Node
+from waystate.values.errors import WorkError
+from waystate.values.patch import Patch
+from waystate.values.strict import Json
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+class DerivedStep(Step):
+    """Another face of the same attempt. A subclass chooses what it shows."""
+
+    __slots__ = ()
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(step._attempt)  # noqa: SLF001
+
+
+class Extension:
+    """The attempt behind a step. The JSON and the tasks that it gives are shared, and must not be changed."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, step: Step) -> None:
+        self._attempt = step._attempt  # noqa: SLF001
+
+    @property
+    def identity(self) -> object:
+        """The same object for every step of this attempt, which can be a weak key."""
+        return self._attempt
+
+    @property
+    def name(self) -> str:
+        """That of its step, task or transition."""
+        return self._attempt.name
+
+    @property
+    def definition(self) -> Definition:
+        """The workflow that it runs under."""
+        return self._attempt.definition
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it only reads."""
+        return self._attempt.task is None
+
+    def task(self, wanted: str) -> Node:
+        """Its task. A guard has none, and is told that it has no `wanted`."""
+        return self._attempt.working(wanted)
+
+    @property
+    def work(self) -> Work:
+        """The function that runs, with its policy. A guard has none."""
+        return self._attempt.work
+
+    @property
+    def limits(self) -> Limits:
+        """Those of its run."""
+        return self._attempt.run.limits or self._attempt.definition.limits
+
+    @property
+    def context(self) -> Json:
+        """The stored context, as it stood when the attempt began."""
+        return self._attempt.document
+
+    @property
+    def input(self) -> Json:
+        """What the run was started with, if that is kept beside the context."""
+        return self._attempt.input
+
+    @property
+    def evidence(self) -> Sequence[Json]:
+        """The run's evidence."""
+        return self._attempt.evidence
+
+    @property
+    def entered_by(self) -> Sequence[str]:
+        """The state and the transition that led to this state, or nothing in the first."""
+        return self._attempt.run.entered_by
+
+    @property
+    def entry_arguments(self) -> Json:
+        """The stored arguments of that transition."""
+        return self._attempt.run.arguments
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The run's version and the number of its last entry."""
+        return self._attempt.run.version, self._attempt.run.seq
+
+    @property
+    def shown(self) -> Sequence[Node]:
+        """The tasks of the latest state that spawned any, the internal ones too."""
+        return self._attempt.run.shown
+
+    @property
+    def dependencies(self) -> list[Node]:
+        """The tasks that its own had to wait for."""
+        return [self._attempt.run.graph.tasks[id] for id in self.task("dependencies").after]
+
+    def write(self, patch: Patch) -> None:
+        """Change the context without a draft, for workflows that know their JSON. The caller vouches for the types."""
+        self._attempt.write(patch)
+
+    @property
+    def notes(self) -> dict[str, Json]:
+        """JSON to store with its result."""
+        return self._attempt.notes
+
+    def add_evidence(self, record: Json) -> None:
+        """Add to the run's evidence, with its result."""
+        self._attempt.add_evidence(record)
+
+    def expire(self, child: Handle, after: float) -> None:
+        """Cancel a child that it spawned, and fail that task, if it has not ended `after` seconds."""
+        self._attempt.expire(child, after)
+
+    def make_internal(self, task: Handle) -> None:
+        """Say that a task which it spawned only keeps the books: no limit applies, and `run.tasks` leaves it out."""
+        self._attempt.spawner("spawn").spawns[task._index]["internal"] = True
+
+    def spend(self, cost: float, details: Json = None) -> None:
+        """As `Step.spend`, with what the money went on."""
+        self._attempt.spend(cost, details)
+
+    def check_budget(self) -> None:
+        """Raise `LIMIT_REACHED` if the run or an ancestor has spent its `cost`. This blocks."""
+        family = self._attempt.family
+        family.pump(patiently=True)
+        with family.lock:
+            for definition, run in family.kin.get(self._attempt.run.id).lineage:
+                limit = (run.limits or definition.limits).cost
+                if limit is not None and run.spent >= limit:
+                    advice = "Retry it with a higher limit."
+                    message = f"Run {run.id} has spent {run.spent:g} of its cost={limit:g}. {advice}"
+                    raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
+
+    def holds_lease(self) -> bool:
+        """Whether the store says, now, that this process has the run, and its result is still wanted."""
+        row = self.store.row(self._attempt.run.root)
+        return not self._attempt.cancelled and row is not None and row.holder == self._attempt.engine.holder
+
+    @property
+    def store(self) -> Store:
+        """Where the run's journal is, to be read."""
+        return self._attempt.engine.store
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the caller is the attempt's coroutine, and so must not block."""
+        return self._attempt._abort is not None and on_a_loop()
+
+    @property
+    def loop(self) -> "AbstractEventLoop":
+        """The loop on which the runtime's `async def` work runs."""
+        return self._attempt.engine.loop.get()
+
+    @property
+    def tracer(self) -> Any:
+        """What makes spans, or None."""
+        return self._attempt.engine.tracer
