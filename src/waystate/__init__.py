@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from waystate.engine.runtime import Runtime as Runtime
     from waystate.engine.step.spawning import Handle as Handle
     from waystate.engine.step.step import Step as Step
-    from waystate.machine.entry import Entry as Entry
+    from waystate.machine.entries import Entry as Entry
     from waystate.machine.run import Explanation as Explanation
     from waystate.machine.run import Failure as Failure
     from waystate.machine.run import Migrated as Migrated
@@ -50,7 +50,7 @@ _HOMES = {
     "Change": "agents.workspace.state",
     "DefinitionError": "values.errors",
     "Deny": "values.errors",
-    "Entry": "machine.entry",
+    "Entry": "machine.entries",
     "Explanation": "machine.run",
     "Failure": "machine.run",
     "Handle": "engine.step.spawning",

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from waystate.engine.arguments import wrong
-from waystate.engine.engine import Engine
+from waystate.engine.services import Services
 from waystate.values.errors import WaystateError
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def instrument(tracer_provider: "TracerProvider | None" = None, content: bool = 
         from waystate.engine.tracing import Spans
     except ImportError as error:
         raise WaystateError("MISSING_EXTRA", 'Tracing needs the otel extra: pip install "waystate[otel]".') from error
-    Engine.tracer = Spans(tracer_provider, content)
+    Services.tracer = Spans(tracer_provider, content)
 
 
 def uninstrument() -> None:
     """Make no more spans."""
-    Engine.tracer = None
+    Services.tracer = None

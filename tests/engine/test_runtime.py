@@ -10,7 +10,6 @@ import pytest
 
 from tests.engine.flows import ANA, approval, boom, idle, kinds, one_step, path, refused
 from waystate import Retry, Runtime, Transition, Workflow
-from waystate.engine import reading
 from waystate.journal.copy import copy
 from waystate.journal.sqlite.store import SqliteStore
 
@@ -208,8 +207,8 @@ def test_follow_gives_entries_as_they_land_until_the_run_rests(runtime, ledger, 
 
 def test_follow_ends_when_its_runtime_is_closed():
     with Runtime(":memory:", [one_step(idle)]) as rt:
-        following = reading.follow(rt._engine, rt.start("flow", wait=False).id, 0, False)
-        assert (next(following).kind, next(following)) == ("started", None)
+        following = rt.follow(rt.start("flow", wait=False).id)
+        assert next(following).kind == "started"
     assert list(following) == []
 
 

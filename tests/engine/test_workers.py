@@ -35,9 +35,9 @@ def slow(**policy):
 @pytest.fixture
 def claims(monkeypatch):
     """Each time that a worker looks for work. It never looks unless it is woken or something is due."""
-    looks, claim = [], worker.Worker._claim
+    looks, claim = [], worker.Worker._take
     monkeypatch.setattr(worker, "_LOOK_EVERY", 3600)
-    monkeypatch.setattr(worker.Worker, "_claim", lambda self: (claim(self), looks.append(self))[0])
+    monkeypatch.setattr(worker.Worker, "_take", lambda self, found: (claim(self, found), looks.append(self))[0])
     return looks
 
 
@@ -96,7 +96,7 @@ def test_an_endless_run_gives_way_to_those_that_wait_for_a_place(stored, monkeyp
     endless.step(name="spin", to="spin")(lambda step: time.sleep(0.005))
     rt = stored(endless, one_step(idle))
     rt.start(endless, id="run", wait=False)
-    background(worker.Worker(rt._engine, concurrency=1).run, until_idle=False)
+    background(rt.work, concurrency=1)
     soon(lambda: rt.get("run").version)
     completes(rt, rt.start("flow", wait=False).id)
     version = rt.get("run").version
@@ -118,7 +118,7 @@ def test_a_holder_on_another_machine_is_replaced_when_its_lease_ends(stored):
 def test_a_holder_that_was_replaced_is_told_and_commits_nothing(stored, ledger, background, repeatable):
     flow = slow(repeatable=repeatable)
     old, new = stored(flow, lease=0.05), stored(flow)
-    old._engine.store.renew = lambda *_: None
+    old._engine.store.renew = lambda *_: 0.0
     driving = background(old.start, flow, id="run")
     ledger.reached("slow")
     run = new.resume("run")

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from waystate.definition.actor import is_name
 from waystate.definition.codec import Codec
-from waystate.definition.compiled import Definition, Migration, State
+from waystate.definition.compiled import Definition, Migration, successors
 from waystate.definition.model_checks import model_findings
 from waystate.definition.policy import Limits
 from waystate.definition.work import Work
@@ -25,16 +25,6 @@ def problems(workflow: Definition, proved: bool = True) -> list[str]:
 
         found += rule_problems(workflow, proved)
     return found
-
-
-def successors(workflow: Definition, state: State) -> Iterator[str]:
-    """The states that can follow `state`, by any kind of edge."""
-    for edge in state.edges.values():
-        yield from (target for target in edge.targets if target is not None)
-    if state.on_error is not None:
-        yield state.on_error
-    if workflow.deadline and workflow.deadline.target is not None and not state.terminal:
-        yield workflow.deadline.target
 
 
 def _settings(workflow: Definition) -> Iterator[str]:

@@ -99,6 +99,16 @@ class State:
         return {name: edge.after for name, edge in self.edges.items() if edge.after is not None}
 
     @cached_property
+    def exits(self) -> tuple[str, ...]:
+        """The transitions that lead out of it without its step."""
+        return tuple(name for name, edge in self.edges.items() if edge.by != "step" and any(edge.targets))
+
+    @cached_property
+    def takes_callers(self) -> bool:
+        """Whether it has any transition that a caller may submit."""
+        return any(edge.by in ("caller", "chain") for edge in self.edges.values())
+
+    @cached_property
     def asks_human(self) -> bool:
         """Whether any of its transitions is for humans only."""
         return any(edge.human for edge in self.edges.values())
@@ -239,3 +249,13 @@ def from_shape(text: str) -> Definition:
     )
     vars(definition)["shape"] = text
     return definition
+
+
+def successors(workflow: Definition, state: State) -> Iterator[str]:
+    """The states that can follow `state`, by any kind of edge."""
+    for edge in state.edges.values():
+        yield from (target for target in edge.targets if target is not None)
+    if state.on_error is not None:
+        yield state.on_error
+    if workflow.deadline and workflow.deadline.target is not None and not state.terminal:
+        yield workflow.deadline.target

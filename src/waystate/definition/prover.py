@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from waystate.definition.actor import is_name
-from waystate.definition.checks import successors
-from waystate.definition.compiled import Definition, Rule, State
+from waystate.definition.compiled import Definition, Rule, State, successors
 from waystate.values.suggestions import suggest
 
 Via: TypeAlias = Literal["caller", "step", "timer", "chain", "error", "deadline"]

@@ -1,261 +1,218 @@
 """The calls that change a run, each as turns of its family."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
-from waystate.definition.actor import SYSTEM, Actor, is_name
-from waystate.definition.codec.writer import writing
+from waystate.definition.actor import Actor, is_name
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
-from waystate.engine.drive import Drive
+from waystate.engine.call import Call, Shell
 from waystate.engine.engine import Engine
-from waystate.engine.kin import Kin
-from waystate.engine.live import Live
-from waystate.engine.threads import log
+from waystate.engine.log import log
+from waystate.engine.source import StoredRuns, descendants
+from waystate.engine.waiting import Waiting
 from waystate.journal.chain import verified
 from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.journal.replay import Journal, history, unseal
-from waystate.journal.store import Query
-from waystate.machine.commands import Advance, Cancel, Fork, Refit, Resolve, Resume, Revive, Start, Submit
+from waystate.journal.store import Query, Store
+from waystate.machine.callers import obstruction
+from waystate.machine.commands import (
+    Answer,
+    Cancel,
+    Declined,
+    Explain,
+    Fork,
+    Migrate,
+    Obstructed,
+    Pending,
+    Resolve,
+    Resume,
+    Revive,
+    Start,
+    Submit,
+)
 from waystate.machine.decide import decide
-from waystate.machine.entry import Entry
-from waystate.machine.moves import unyielding
-from waystate.machine.progress import next_timer
+from waystate.machine.entries import Entry
+from waystate.machine.members import Family, Member
+from waystate.machine.migration import refit
 from waystate.machine.run import Explanation, Migrated, Run
 from waystate.values.errors import Refused, StoreError, WorkError, refusal_of
 
 OPEN = ("running", "waiting", "failed")
+# How long a submit lets a notification that is under way go on, before it takes its place.
+_LINGER = 0.5
 
 
-def new_id() -> str:
+def new_id(engine: Engine) -> str:
     """An id for a run."""
-    return os.urandom(10).hex()
+    return engine.system.token(10)
+
+
+def call_on(shell: Shell, id: str) -> Call:
+    """A call on a run that exists."""
+    return Call(shell, shell.engine.runner_of(id), id)
 
 
 def start(
-    engine: Engine,
-    definition: Definition,
+    shell: Shell,
+    code: Definition,
     given: Any,
     id: str | None,
     actor: Actor,
     labels: Mapping[str, str],
     limits: Limits | None,
     wait: bool,
-) -> Run:
+) -> Waiting[Run]:
     """Create a run, or find it if it exists with this input."""
-    if definition.internal:
-        raise Refused("INTERNAL_WORKFLOW", f"{definition.name!r} is internal, so only another run can spawn it.")
-    name = id or new_id()
+    engine = shell.engine
+    if code.internal:
+        raise Refused("INTERNAL_WORKFLOW", f"{code.name!r} is internal, so only another run can spawn it.")
+    name = id or new_id(engine)
     row = engine.store.row(name) if id else None
-    family = engine.family(row.root if row else name)
-    with Drive(engine, family, name) as drive:
-        command = Start(given, actor, engine.nonce(), labels, limits, trace=drive.trace)
-        drive.going = wait
-        kin = family.kin
-        drive.turn(lambda: kin.start(kin.find(name) if id else kin.blank(name), definition, command))
-        return drive.finish()
+    with Call(shell, engine.runner(row.root if row else name), name) as call:
+        command = Start(name, code, given, actor, engine.system.token(12), labels, limits, call.trace, is_new=not id)
+        call.turn(lambda: call.decide(command), drive=wait)
+        return (yield from call.finish())
 
 
-def _prepare(drive: Drive, live: Live, code: Definition | None = None) -> None:
-    """Fit it to the loaded code, though never under the feet of a process that is running its old code."""
-    family, run = drive.family, live.run
-    wanted = code or drive.engine.definition(run.workflow)
-    if run.graph.active and run.shape != wanted.digest:
-        if family.held and live.fitted is not None and code is None:
-            return
-        if family.held or not family.obtainable():
-            decide(wanted, run, Refit(), live)
-            raise Refused("BUSY", f"Run {run.id} is being worked on under another definition. Try again shortly.")
-    family.kin.fit(live, wanted)
-
-
-def _fire_timers(kin: Kin, live: Live) -> bool:
-    fired = False
-    kin.do(live, Resume())
-    while (timer := next_timer(live.definition, live.run)) and timer[0] <= kin.engine.now():
-        if not kin.do(live, Advance(begin=False)):
-            break
-        fired = True
-    return fired
-
-
-def _obstructed(live: Live, name: str) -> bool:
-    """Whether a submit waits for a claimed action: a timer's, or any if the submit interrupts."""
-    run, state = live.run, live.definition.states.get(live.run.state)
-    move, edge = run.move, state.edges.get(name) if state else None
-    if move is None or run.error is not None or run.fatal is not None:
-        return False
-    if edge is not None and edge.interrupts:
-        return unyielding(run)
-    return move.claim["via"] == "timer" and move.status != "waiting"
-
-
-def _ending(engine: Engine, id: str, claim: int) -> Entry | None:
-    """The transition or the refusal that a claim led to."""
-    kinds = ("refused", "transition")
-    entries = chain(engine.landed(id), history(engine.store, id, claim, kinds))
-    return next((each for each in entries if each.kind in kinds and each.data.get("claim") == claim), None)
-
-
-def submit(engine: Engine, id: str, command: Submit, wait: bool) -> Run:
+def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:
     """Fire due timers, take one transition, and drive on."""
-    with engine.drive(id) as drive:
-        kin, waited, stuck, beside_work = drive.family.kin, False, False, False
-
-        def act(live: Live) -> Entry | int | Literal["wait"] | None:
-            nonlocal beside_work
-            move = live.run.move
-            if command.key is not None:
-                if move is not None and move.claim.get("key") == command.key and live.run.error is None:
-                    return int(move.claim["seq"])
-                if engine.store.has_key(id, command.key):
-                    return None
-            _prepare(drive, live)
-            fired = _fire_timers(kin, live)
-            if not stuck and _obstructed(live, command.name):
-                drive.going = True
-                return "wait"
-            with writing(live):
-                (entry,) = kin.do(live, command)
-            beside_work = live.run.work is not None
-            if entry.kind == "refused":
-                drive.going = wait and (fired or waited)
-            return entry.seq if entry.kind == "claimed" else entry
-
-        def clear(live: Live) -> bool:
-            nonlocal stuck
-            stuck = _obstructed(live, command.name)
-            return not stuck
-
-        while isinstance(outcome := drive.act(act, wait), str):
-            waited = True
-            drive.finish(clear)
-        if isinstance(outcome, int) and beside_work:  # If it is refused, the work goes on without this caller.
-            drive.finish(lambda live: live.run.move is None or live.run.move.claim["seq"] != outcome)
-            if drive.family.host is not drive and (ending := _ending(engine, id, outcome)) and ending.kind == "refused":
-                drive.going = False
-        run = drive.finish()
-        if isinstance(outcome, int):
-            outcome = _ending(engine, id, outcome)
-    if isinstance(outcome, Entry) and outcome.kind == "refused":
-        raise refusal_of(outcome.data, run.transitions)
+    with call_on(shell, command.run) as call:
+        answer = yield from _answer(call, command, wait)
+        if isinstance(answer, Pending) and answer.beside_work:
+            yield from _see_action_out(call, answer.claim)
+        run = yield from call.finish()
+        ending = _ending(call, answer.claim) if isinstance(answer, Pending) else None
+    if isinstance(answer, Declined):
+        ending = answer.entry
+    if ending is not None and ending.kind == "refused":
+        raise refusal_of(ending.data, run.transitions)
     return run
 
 
-def explain(engine: Engine, id: str, command: Submit) -> Explanation:
+def _answer(call: Call, command: Submit, wait: bool) -> Waiting[Answer | None]:
+    """Submit, and again after each action that was in the way."""
+    caller, has_thread, has_waited = call.caller, call.caller.lends_thread, False
+
+    def request() -> Answer | None:
+        answer = call.decide(command).answer
+        # A notification that ran on this thread could not be left behind.
+        caller.lends_thread = has_thread and not (isinstance(answer, Obstructed) and answer.briefly)
+        if isinstance(answer, Obstructed):
+            caller.is_driving = True
+        elif isinstance(answer, Declined):
+            caller.is_driving = wait and (answer.stirred or has_waited)
+        return answer
+
+    def in_the_way(member: Member) -> Obstructed | None:
+        return obstruction(member, command)
+
+    while isinstance(answer := (yield from call.patient_turn(request, wait)), Obstructed):
+        has_waited, most = True, _LINGER if answer.briefly else None
+        if (yield from call.stay(in_the_way, lambda member: in_the_way(member) != answer, most)) == answer:
+            command.may_wait, command.may_linger = answer.briefly, False
+    return answer
+
+
+def _see_action_out(call: Call, claim: int) -> Waiting[None]:
+    """If an action that runs beside other work is refused, that work goes on without this caller."""
+    yield from call.stay(bool, lambda member: member.run.move is None or member.run.move.claim["seq"] != claim)
+    ending = None if call.runner.callers.lead is call.caller else _ending(call, claim)
+    if ending is not None and ending.kind == "refused":
+        call.caller.is_driving = False
+
+
+def _ending(call: Call, claim: int) -> Entry | None:
+    """The transition or the refusal that a claim led to."""
+    kinds = ("refused", "transition")
+    entries = chain(call.engine.latest_commit(call.id), history(call.engine.store, call.id, claim, kinds))
+    return next((each for each in entries if each.kind in kinds and each.data.get("claim") == claim), None)
+
+
+def explain(engine: Engine, command: Submit) -> Explanation:
     """Decide the submit on a copy that is never committed."""
-    kin = Kin(engine, id)
     try:
-        if not is_name(id):
-            raise engine.unknown(id)
-        live = kin.get(id)
-        kin.fit(live)
-        _fire_timers(kin, live)
-        while live.run.move is not None and _obstructed(live, command.name):  # Suppose that it ends well.
-            move = live.run.move
-            kin.record(live, [live.run.entry(live.now, "completed", {"task": move.id})] if not move.returned else [])
-            if not kin.do(live, Advance(begin=False)):
-                break
-            _fire_timers(kin, live)
-        (entry,) = live.decide(command)
+        if not is_name(command.run):
+            raise engine.unknown(command.run)
+        answer = decide(Family(StoredRuns(engine), command.run), Explain(command), engine.now()).answer
     except (Refused, WorkError) as error:
         return Explanation(False, error.code, error.message)
-    if entry.kind == "refused":
-        return Explanation(False, entry.data["code"], entry.data["message"])
+    if isinstance(answer, Declined):
+        return Explanation(False, answer.entry.data["code"], answer.entry.data["message"])
     return Explanation(True, None, f"{command.name!r} can be taken now.")
 
 
-def resume(engine: Engine, id: str) -> Run:
+def resume(shell: Shell, id: str) -> Waiting[Run]:
     """Drive it from where it is."""
-    with engine.drive(id) as drive:
-
-        def act(live: Live) -> None:
-            if not live.run.ended and not (live.run.graph.active and not drive.family.obtainable()):
-                _prepare(drive, live)
-                drive.family.kin.do(live, Resume())
-
-        drive.act(act)
-        return drive.finish()
+    with call_on(shell, id) as call:
+        call.turn(lambda: call.decide(Resume(id)), drive=True)
+        return (yield from call.finish())
 
 
-def cancel(engine: Engine, id: str, actor: Actor) -> Run:
+def cancel(shell: Shell, id: str, actor: Actor) -> Waiting[Run]:
     """End it and its descendants. A parent that waited for it is driven on, if its code is here."""
-    with engine.drive(id) as drive:
-        if warning := cancel_warning(engine.store, id):
+    with call_on(shell, id) as call:
+        if warning := cancel_warning(call.engine.store, id):
             log().warning("Cancelling run %s. %s", id, warning)
 
-        def act(live: Live) -> None:
-            kin = drive.family.kin
-            kin.do(live, Cancel(actor))
-            # No task leads any more to a child that failed in an earlier state.
-            failed = {row.id for row in engine.store.rows(Query(root=kin.root, statuses=("failed",)))} - {id}
-            for below in descendants(engine, id) if failed else ():
-                if below in failed and (left := kin.find(below)).run.seq and not left.run.ended:
-                    kin.do(left, Cancel(SYSTEM))
-            drive.going = live.parent is not None and live.parent.run.workflow in engine.workflows
+        def request() -> None:
+            call.decide(Cancel(id, actor))
+            parent = call.runner.family.get(id).parent
+            call.caller.is_driving = parent is not None and parent.run.workflow in call.engine.catalog.workflows
 
-        drive.act(act)
-        return drive.finish()
+        call.turn(request, drive=False)
+        return (yield from call.finish())
 
 
-def revive(engine: Engine, id: str, command: Revive | Resolve, wait: bool = True) -> Run:
-    """Retry or resolve, reopen the ancestors that it failed, and drive on."""
-    with engine.drive(id) as drive:
-        kin = drive.family.kin
-        if isinstance(command, Revive) and (warning := retry_warning(engine.store, id)):
-            log().warning("Retrying run %s. %s", id, warning)
-
-        def act(live: Live) -> None:
-            _prepare(drive, live)
-            kin.do(live, Resume())
-            with writing(live):
-                kin.revive(live, command)
-            kin.revive_ancestors(live, Revive(command.actor, resolved=id if isinstance(command, Resolve) else None))
-
-        drive.act(act, wait)
-        return drive.finish()
+def revive(shell: Shell, command: Revive | Resolve, wait: bool = True) -> Waiting[Run]:
+    """Retry or resolve, and drive on."""
+    with call_on(shell, command.run) as call:
+        if isinstance(command, Revive) and (warning := retry_warning(call.engine.store, command.run)):
+            log().warning("Retrying run %s. %s", command.run, warning)
+        yield from call.patient_turn(lambda: call.decide(command), drive=wait)
+        return (yield from call.finish())
 
 
-def fork(engine: Engine, source: Run, actor: Actor) -> Run:
-    """Copy a run's past as far as `source`'s version. Nothing drives the copy, so a warning comes in time."""
-    id, plan = new_id(), plan_fork(engine.store, source.id, source.version)
-    with Drive(engine, engine.family(id), id) as drive:
-        drive.going = False
-        kin = drive.family.kin
+def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
+    """Copy a run's past as far as that version. Nothing drives the copy, so a warning comes in time."""
+    engine = shell.engine
+    id, plan = new_id(engine), plan_fork(engine.store, source, version)
 
-        def act() -> None:
-            live = kin.touched[id] = kin.blank(id)
-            for sealed in verified(engine.store, source.id):
-                entry = unseal(id, sealed)
-                if entry.seq == plan.seq:
-                    entry.data.pop("began", None)
-                live.journal.record(entry)
-                if entry.seq == plan.seq:
-                    break
-            live.run.graph.dropped.clear()
-            live.use(engine.shape(live.run))
-            kin.do(live, Fork(actor, source.id, engine.nonce(), plan.repeats))
+    def request() -> None:
+        past = _past(engine.store, source, plan.seq, id)
+        call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats))
 
-        drive.turn(act)
+    with Call(shell, engine.runner(id), id) as call:
+        call.turn(request, drive=False)
         if plan.warning:
-            log().warning("Run %s is a fork of version %d of %s. %s", id, source.version, source.id, plan.warning)
-        return drive.finish()
+            log().warning("Run %s is a fork of version %d of %s. %s", id, version, source, plan.warning)
+        return (yield from call.finish())
 
 
-def delete(engine: Engine, id: str) -> None:
+def _past(store: Store, source: str, last: int, fork: str) -> Iterator[Entry]:
+    for sealed in verified(store, source):
+        entry = unseal(fork, sealed)
+        if entry.seq == last:
+            entry.data.pop("began", None)  # The fork's step has not.
+            yield entry
+            return
+        yield entry
+
+
+def delete(shell: Shell, id: str) -> None:
     """Remove an ended or damaged run with its descendants."""
-    with engine.drive(id) as drive:
-        check_deletable(engine, id)
-        engine.store.delete(descendants(engine, id))
-        drive.family.turn(drive.family.kin.lives.clear)
+    with call_on(shell, id) as call:
+        store = call.engine.store
+        check_deletable(store, id)
+        store.delete(descendants(store, id))
+        call.runner.turn(call.runner.empty)
 
 
-def check_deletable(engine: Engine, id: str) -> None:
+def check_deletable(store: Store, id: str) -> None:
     """Refuse an open run, unless its journal is damaged: that one can neither go on nor be cancelled."""
     try:
-        run = Journal(engine.store, id).load().run
+        run = Journal(store, id).load().run
     except StoreError as error:
         if error.code == "JOURNAL_CORRUPT":
             return
@@ -264,33 +221,25 @@ def check_deletable(engine: Engine, id: str) -> None:
         raise Refused("RUN_OPEN", f"Run {id} is {run.status}, and only ended runs can be deleted. Cancel it first.")
 
 
-def descendants(engine: Engine, id: str) -> list[str]:
-    """A run's id, and those of all below it."""
-    row = engine.store.row(id)
-    children: dict[str | None, list[str]] = {}
-    for each in engine.store.rows(Query(root=row.root)) if row else ():
-        children.setdefault(each.parent, []).append(each.id)
-    ids = [id]
-    for parent in ids:
-        ids += children.get(parent, ())
-    return ids
-
-
-def migrate(engine: Engine, code: Definition, dry_run: bool) -> Migrated:
+def migrate(shell: Shell, code: Definition, dry_run: bool) -> Waiting[Migrated]:
     """Carry over all the open runs that are behind `code`, and say which of the others it could not continue."""
-    outcome, after = Migrated([], {}), None
+    engine, outcome, after = shell.engine, Migrated([], {}), None
     while rows := engine.store.rows(Query(code.name, statuses=OPEN, after=after, limit=500)):
         after = rows[-1].id
         for row in rows:
             try:
-                live = Kin(engine, row.root).get(row.id)
-                if decide(code, live.run, Refit(), live) and live.run.revision < code.version:
+                member = Family(StoredRuns(engine), row.root).get(row.id)
+                if refit(member, code) and member.run.revision < code.version:
                     if not dry_run:
-                        with engine.drive(row.id) as drive:
-                            drive.act(lambda live: _prepare(drive, live, code), going=False)
+                        yield from _carry_over(shell, Migrate(row.id, code))
                     outcome.migrated.append(row.id)
             except (Refused, StoreError) as error:
                 if isinstance(error, StoreError) and error.code not in ("JOURNAL_CORRUPT", "STORE_TOO_NEW"):
                     raise
                 outcome.refused[row.id] = error.message
     return outcome
+
+
+def _carry_over(shell: Shell, command: Migrate) -> Waiting[None]:
+    with call_on(shell, command.run) as call:
+        yield from call.patient_turn(lambda: call.decide(command), drive=False)

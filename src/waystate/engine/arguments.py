@@ -49,7 +49,16 @@ def counted(what: str, value: Any) -> int | None:
     return value
 
 
-def submitted(transition: object, arguments: Any, actor: object, expected_version: object, key: object) -> Submit:
+def positive(what: str, value: Any) -> int:
+    """A number of things, of which there must be some."""
+    if type(value) is not int or value < 1:
+        raise wrong(what, "a whole number of at least 1", value)
+    return value
+
+
+def submitted(
+    id: str, transition: object, arguments: Any, actor: object, expected_version: object, key: object
+) -> Submit:
     """The command for a submit."""
     if not isinstance(transition, str):
         raise wrong("transition", "a transition's name", transition)
@@ -58,7 +67,7 @@ def submitted(transition: object, arguments: Any, actor: object, expected_versio
     if key is not None and not (isinstance(key, str) and key):
         raise wrong("key", "some text", key)
     stored = key if key is None or is_name(key) else fingerprint(ascii(key))
-    return Submit(str.__str__(transition), arguments, checked_actor(actor), expected_version, stored)
+    return Submit(id, str.__str__(transition), arguments, checked_actor(actor), expected_version, stored)
 
 
 def query(

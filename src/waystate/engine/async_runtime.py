@@ -1,22 +1,25 @@
-"""`Runtime`, awaited. Each call runs on a thread, and `async def` steps run on the caller's loop."""
+"""`Runtime`, awaited. A call holds a thread only while it reads or writes, and `async def` steps run on its loop."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial, wraps
 from threading import Lock
+from types import GeneratorType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from waystate.definition.builder import Workflow
-from waystate.engine import reading
-from waystate.engine.arguments import counted
-from waystate.engine.engine import Clock, Engine, definitions
-from waystate.engine.runtime import Runtime
-from waystate.engine.threads import on_a_loop
-from waystate.engine.worker import worker_for
-from waystate.machine.entry import Entry
+from waystate.engine.arguments import counted, positive
+from waystate.engine.catalog import definitions
+from waystate.engine.engine import Engine
+from waystate.engine.following import Follower
+from waystate.engine.loops import on_a_loop
+from waystate.engine.runtime import Runtime, engine_of, with_shell, worker_for
+from waystate.engine.services import Clock
+from waystate.engine.waiting import Done, Waiting
+from waystate.engine.worker import CONCURRENCY
+from waystate.machine.entries import Entry
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -27,7 +30,7 @@ def _awaited(
 ) -> Callable[Concatenate["AsyncRuntime", Arguments], Coroutine[Any, Any, Result]]:
     @wraps(method)
     async def call(self: "AsyncRuntime", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return await self._call(lambda: method(self._runtime, *args, **kwargs))
+        return await self._call(lambda runtime: method(runtime, *args, **kwargs))
 
     return call
 
@@ -57,21 +60,17 @@ class AsyncRuntime:
     def _open(self) -> Runtime:
         with self._lock:
             if self._opened is None:
-                runtime = self._make()
-                runtime._engine.interruptible = False
-                self._opened = runtime
+                self._opened = with_shell(self._make(), blocks=False)
             return self._opened
 
     @property
-    def _runtime(self) -> Runtime:
-        return self._opened or self._open()
-
-    @property
     def _engine(self) -> Engine:
-        return self._runtime._engine
+        return engine_of(self._opened or self._open())
 
     async def _connected(self) -> Engine:
-        return (self._opened or await asyncio.to_thread(self._open))._engine
+        engine = engine_of(self._opened or await asyncio.to_thread(self._open))
+        engine.loop.borrowed = asyncio.get_running_loop()
+        return engine
 
     async def __aenter__(self) -> Self:
         await self._connected()
@@ -95,42 +94,79 @@ class AsyncRuntime:
     retry = _awaited(Runtime.retry)
     resolve = _awaited(Runtime.resolve)
     migrate = _awaited(Runtime.migrate)
-    close = _awaited(Runtime.close)
 
-    async def work(self, until_idle: bool = False) -> None:
+    async def work(self, until_idle: bool = False, concurrency: int = CONCURRENCY) -> None:
         """Drive every run that is due, until cancelled or closed; with `until_idle`, until none is due now."""
-        await self._connected()
-        worker = worker_for(self._engine)
+        worker = worker_for(await self._connected(), positive("concurrency", concurrency))
         try:
-            await self._call(lambda: worker.run(until_idle))
+            await self._call(lambda _: worker.working(until_idle))
         finally:
             worker.stop()
 
     async def follow(self, id: str, after: int | None = None, children: bool = False) -> AsyncIterator[Entry]:
         """A run's entries as they land, until it waits or ends. With `children`, those of descendants too."""
-        entries = reading.follow(await self._connected(), id, counted("after", after) or 0, children)
-        while (entry := await self._call(lambda: next(entries, False))) is not False:
-            if isinstance(entry, Entry):
-                yield entry
-
-    async def _call(self, function: Callable[[], Result]) -> Result:
         engine = await self._connected()
-        loop = engine.loop.borrowed = asyncio.get_running_loop()
-        future: asyncio.Future[Result] = loop.create_future()
-        variables = copy_context()
+        follower = Follower(engine, id, counted("after", after) or 0, children)
+        try:
+            while not follower.is_over:
+                entries = follower.take()
+                if entries is None:
+                    entries = await self._call(lambda _: follower.read())
+                elif not entries and not follower.is_over:
+                    await _future(engine, lambda done: follower.bell.listen(partial(done, None, None)))
+                for entry in entries:
+                    yield entry
+        finally:
+            follower.close()
 
-        def settle(setter: Callable[[Any], None], value: object) -> None:
-            if not future.done():
-                setter(value)
+    async def close(self, grace: float = 30) -> None:
+        """Let running work finish for up to `grace` seconds, and hand the rest back."""
+        await in_thread(await self._connected(), lambda: self._open().close(grace))
 
-        def run() -> None:
-            outcome: tuple[Callable[[Any], None], object]
-            try:
-                outcome = (future.set_result, variables.run(function))
-            except BaseException as error:
-                outcome = (future.set_exception, error)
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                loop.call_soon_threadsafe(settle, *outcome)
+    async def _call(self, method: Callable[[Runtime], Result]) -> Result:
+        engine = await self._connected()
 
-        engine.pool.submit(run)
-        return await future
+        def waiting() -> Waiting[Any]:
+            result = method(self._opened or self._open())
+            return (yield from result) if isinstance(result, GeneratorType) else result
+
+        result: Result = await _future(engine, partial(engine.scheduler.start, waiting(), copy_context()))
+        return result
+
+
+def blocking(runtime: AsyncRuntime) -> Runtime:
+    """A `Runtime` on the same engine, for other threads than the loop's."""
+    return with_shell(runtime._open(), blocks=True)  # noqa: SLF001
+
+
+async def in_thread(engine: Engine, function: Callable[[], Result]) -> Result:
+    """Call a function that may block for long, on a thread of its own."""
+    engine.loop.borrowed, variables = asyncio.get_running_loop(), copy_context()
+
+    def run(done: Done[Result]) -> None:
+        try:
+            result = variables.run(function)
+        except BaseException as error:
+            done(None, error)
+        else:
+            done(result, None)
+
+    result: Result = await _future(engine, lambda done: engine.pool.submit(engine.pool.apart, partial(run, done)))
+    return result
+
+
+def _future(engine: Engine, begin: Callable[[Done[Any]], object]) -> asyncio.Future[Any]:
+    """A future of this loop, that any thread can settle with the function that `begin` is given."""
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def settle(result: object, error: BaseException | None) -> None:
+        if future.done():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+    begin(lambda result, error: engine.loop.post(loop, partial(settle, result, error)))
+    return future

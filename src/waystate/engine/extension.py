@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
 from waystate.definition.work import Work
+from waystate.engine.loops import on_a_loop
 from waystate.engine.step.spawning import Handle
 from waystate.engine.step.step import Step
-from waystate.engine.threads import on_a_loop
 from waystate.journal.store import Store
-from waystate.machine.graph import Node
-from waystate.values.errors import WorkError
+from waystate.machine.limits import check_cost
+from waystate.machine.node import Node
 from waystate.values.patch import Patch
 from waystate.values.strict import Json
 
@@ -125,11 +125,11 @@ class Extension:
 
     def expire(self, child: Handle, after: float) -> None:
         """Cancel a child that it spawned, and fail that task, if it has not ended `after` seconds."""
-        self._attempt.expire(child, after)
+        self._attempt.spawner("spawn").amend(child, timeout=after)
 
     def make_internal(self, task: Handle) -> None:
         """Say that a task which it spawned only keeps the books: no limit applies, and `run.tasks` leaves it out."""
-        self._attempt.spawner("spawn").spawns[task._index]["internal"] = True
+        self._attempt.spawner("spawn").amend(task, internal=True)
 
     def spend(self, cost: float, details: Json = None) -> None:
         """As `Step.spend`, with what the money went on."""
@@ -137,37 +137,30 @@ class Extension:
 
     def check_budget(self) -> None:
         """Raise `LIMIT_REACHED` if the run or an ancestor has spent its `cost`. This blocks."""
-        family = self._attempt.family
-        family.pump(patiently=True)
-        with family.lock:
-            for definition, run in family.kin.get(self._attempt.run.id).lineage:
-                limit = (run.limits or definition.limits).cost
-                if limit is not None and run.spent >= limit:
-                    advice = "Retry it with a higher limit."
-                    message = f"Run {run.id} has spent {run.spent:g} of its cost={limit:g}. {advice}"
-                    raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
+        mailbox, id = self._attempt.mailbox, self._attempt.run.id
+        mailbox.flush(then=lambda: check_cost(mailbox.family.get(id)))
 
     def holds_lease(self) -> bool:
         """Whether the store says, now, that this process has the run, and its result is still wanted."""
         row = self.store.row(self._attempt.run.root)
-        return not self._attempt.cancelled and row is not None and row.holder == self._attempt.engine.holder
+        return not self._attempt.cancelled and row is not None and row.holder == self._attempt.services.holder
 
     @property
     def store(self) -> Store:
         """Where the run's journal is, to be read."""
-        return self._attempt.engine.store
+        return self._attempt.services.store
 
     @property
     def is_awaited(self) -> bool:
         """Whether the caller is the attempt's coroutine, and so must not block."""
-        return self._attempt._abort is not None and on_a_loop()
+        return self._attempt.abort is not None and on_a_loop()
 
     @property
     def loop(self) -> "AbstractEventLoop":
         """The loop on which the runtime's `async def` work runs."""
-        return self._attempt.engine.loop.get()
+        return self._attempt.services.loop.get()
 
     @property
     def tracer(self) -> Any:
         """What makes spans, or None."""
-        return self._attempt.engine.tracer
+        return self._attempt.services.tracer

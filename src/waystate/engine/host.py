@@ -8,16 +8,22 @@ from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
 from waystate.definition.compiled import Definition, Edge
 from waystate.engine import acting, reading
-from waystate.engine.engine import Engine, definitions
-from waystate.engine.live import Live
-from waystate.engine.runtime import Runtime
+from waystate.engine.arguments import query as query
+from waystate.engine.call import Shell
+from waystate.engine.catalog import definitions
+from waystate.engine.runtime import Runtime, engine_of, worker_for
+from waystate.engine.services import Landed
+from waystate.engine.signals import on_signal as on_signal
+from waystate.engine.signals import on_sigterm as on_sigterm
+from waystate.engine.source import descendants
+from waystate.engine.worker import CONCURRENCY, Worker
 from waystate.journal.replay import Journal
 from waystate.journal.store import Query, Store
 from waystate.machine.commands import Note
-from waystate.machine.entry import Entry
-from waystate.machine.moves import refusal
+from waystate.machine.entries import SPENT, Entry, Spent
 from waystate.machine.run import Run
 from waystate.machine.state import RunState
+from waystate.machine.transitions import refusal
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
 
@@ -25,7 +31,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from waystate.engine.async_runtime import AsyncRuntime
-    from waystate.engine.worker import Worker
 
 Result = TypeVar("Result")
 
@@ -45,10 +50,11 @@ class Host:
     """The engine of a runtime. `runtime` is the blocking one, also behind an `AsyncRuntime`."""
 
     def __init__(self, runtime: "Runtime | AsyncRuntime") -> None:
-        self._given = runtime
-        self.runtime = runtime if isinstance(runtime, Runtime) else runtime._runtime  # noqa: SLF001
-        self._engine: Engine = self.runtime._engine  # noqa: SLF001
-        self._listeners: dict[Listener, Any] = {}
+        if not isinstance(runtime, Runtime):
+            from waystate.engine.async_runtime import blocking
+
+            runtime = blocking(runtime)
+        self.runtime, self._engine = runtime, engine_of(runtime)
 
     @property
     def store(self) -> Store:
@@ -68,20 +74,20 @@ class Host:
     @property
     def workflows(self) -> dict[str, Definition]:
         """The loaded definitions, by name."""
-        return self._engine.workflows
+        return self._engine.catalog.workflows
 
     @property
     def sources(self) -> dict[str, Workflow]:
         """The loaded workflows, as they were given."""
-        return self._engine._sources
+        return self._engine.catalog.sources
 
     def definition(self, workflow: Workflow | str) -> Definition:
         """A loaded definition, or `UNKNOWN_WORKFLOW`."""
-        return self._engine.definition(workflow)
+        return self._engine.catalog.definition(workflow)
 
     def stored_shape(self, digest: str) -> Definition:
         """A definition that can be read, drawn and proved."""
-        return self._engine.stored_shape(digest)
+        return self._engine.catalog.stored_shape(digest)
 
     @staticmethod
     def compile(workflows: Iterable[Workflow]) -> dict[str, tuple[Workflow, Definition]]:
@@ -90,7 +96,7 @@ class Host:
 
     def load(self, compiled: dict[str, tuple[Workflow, Definition]]) -> None:
         """Go by these definitions from now on. Attempts that are running finish under the old ones."""
-        self._engine.load(compiled)
+        self._engine.catalog.load(compiled)
 
     def unknown(self, id: object) -> Refused:
         """The error for a run that is not there."""
@@ -98,17 +104,16 @@ class Host:
 
     def new_id(self) -> str:
         """An id for a run."""
-        return acting.new_id()
+        return acting.new_id(self._engine)
 
     def read(self, id: str, version: int | None = None) -> Reading:
         """A run, now or at a version."""
-        live = reading.load(self._engine, id, version)
-        return Reading(self._engine.view(live, check=version is None), live.run, live.definition)
+        return self.read_journal(reading.journal_of(self._engine, id, version), check=version is None)
 
-    def read_journal(self, journal: Journal) -> Reading:
-        """The run of a journal that the caller keeps up to date."""
-        live = Live(self._engine, journal)
-        return Reading(self._engine.view(live), live.run, live.definition)
+    def read_journal(self, journal: Journal, check: bool = True) -> Reading:
+        """The run of a journal that the caller keeps up to date. With `check`, it says if the code cannot go on."""
+        member = reading.member_of(self._engine, journal)
+        return Reading(reading.view(self._engine, member, check), member.run, member.definition)
 
     def runs(self, query: Query) -> list[Run]:
         """The runs that a query finds."""
@@ -117,44 +122,48 @@ class Host:
     def look(self, id: str, actor: Actor, judged: Callable[[Run], Iterable[Edge]]) -> tuple[Run, set[str]]:
         """A run, and the names of those of its `judged` transitions whose guards would now refuse that caller."""
 
-        def look(live: Live) -> tuple[Run, set[str]]:
-            run = self._engine.view(live)
-            return run, {edge.name for edge in judged(run) if refusal(live.run, edge, {"via": "caller"}, actor, live)}
+        def request() -> tuple[Run, set[str]]:
+            member = call.runner.family.get(id)
+            run = reading.view(self._engine, member)
+            return run, {edge.name for edge in judged(run) if refusal(member, edge, {"via": "caller"}, actor)}
 
-        with self._engine.drive(id) as drive:
-            return drive.act(look, going=False)
+        with acting.call_on(Shell(self._engine), id) as call:
+            return call.turn(request, drive=False)
 
     def latest_commit(self, id: str) -> Sequence[Entry]:
         """The entries of this runtime's latest commit to a root, if they are still in memory."""
-        return self._engine.landed(id)
+        return self._engine.latest_commit(id)
 
     def charge(self, id: str, name: str, cost: float, details: Json) -> None:
         """Record what a caller of that name spent on a run, outside any step."""
-        data = {"task": "", "name": name, "attempt": 0, "work": "", "cost": cost, "details": details}
-        with self._engine.drive(id) as stay:
-            stay.act(lambda live: stay.family.kin.do(live, Note("spent", data)), going=False)
+        data: Spent = {"task": "", "name": name, "attempt": 0, "work": "", "cost": cost, "details": details}
+        with acting.call_on(Shell(self._engine), id) as call:
+            call.turn(lambda: call.decide(Note(id, SPENT, data)), drive=False)
 
     def check_deletable(self, id: str) -> None:
         """Raise what `delete` would refuse that run with."""
-        acting.check_deletable(self._engine, id)
+        acting.check_deletable(self.store, id)
 
     def descendants(self, id: str) -> list[str]:
         """A run's id, and those of all below it."""
-        return acting.descendants(self._engine, id)
+        return descendants(self.store, id)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Add a listener, and give the function that removes it."""
 
-        def heard(live: Live, entries: list[Entry]) -> None:
-            listener(live.run, live.definition, entries)
+        def hear(landed: Landed) -> None:
+            listener(landed.run, landed.definition, landed.entries)
 
-        self._engine.listen(heard)
-        return lambda: self._engine.listen(heard, on=False)
+        self._engine.listen(hear)
+        return lambda: self._engine.stop_listening(hear)
 
     def traced_walk(self, id: str, model: str) -> AbstractContextManager[object]:
         """The span around a model's walk, whose calls belong to no step."""
-        tracer: Any = self._engine.tracer
-        return nullcontext() if tracer is None else tracer.walk(self._engine, id, model)
+        if self.tracer is None:
+            return nullcontext()
+        row = self.store.row(reading.known(self._engine, id))
+        span: AbstractContextManager[object] = self.tracer.walk(self.store, row, model)
+        return span
 
     @property
     def loop(self) -> "AbstractEventLoop":
@@ -168,23 +177,25 @@ class Host:
 
     async def in_thread(self, function: Callable[[], Result]) -> Result:
         """Call a function that blocks, for an `AsyncRuntime`."""
-        assert not isinstance(self._given, Runtime)
-        return await self._given._call(function)
+        from waystate.engine.async_runtime import in_thread
 
-    def worker(self, grace: float) -> "Worker":
-        """One that takes runs from the store. Call its `run(until_idle)`, which blocks, and its `stop()`."""
-        from waystate.engine.worker import Worker
+        return await in_thread(self._engine, function)
 
-        return Worker(self._engine, grace=grace)
+    def worker(self, grace: float, concurrency: int = CONCURRENCY) -> Worker:
+        """One that holds at most `concurrency` runs at once, from the store or from where the runtime dispatches to.
+
+        Call its `run(until_idle)`, which blocks, and its `stop()`.
+        """
+        return worker_for(self._engine, concurrency, grace)
 
     @property
     def is_working(self) -> bool:
         """Whether any run is leased to this runtime."""
-        return bool(self._engine.keeper.families)
+        return bool(self._engine.held)
 
     def running_attempts(self) -> set[object]:
         """A token for each attempt that is running."""
-        return {each for family in [*self._engine.keeper.families.values()] for each in [*family.attempts.values()]}
+        return {each for runner in self._engine.holding() for each in [*runner.attempts.values()]}
 
     @property
     def is_closing(self) -> bool:
@@ -197,4 +208,4 @@ class Host:
 
     def hand_back(self) -> None:
         """Give up all running work, which is no crash. This blocks."""
-        self._engine.drain(lambda: list(self._engine.keeper.families.values()), 0)
+        self._engine.scheduler.block(self._engine.drain(self._engine.holding, 0))

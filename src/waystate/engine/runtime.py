@@ -3,21 +3,40 @@
 import builtins
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, Self
+from copy import copy
+from typing import Any, Literal, Self, TypeVar, cast
 
 from waystate.definition.actor import AGENT, OPERATOR, Actor
 from waystate.definition.builder import Workflow, compiled
 from waystate.definition.policy import Limits, seconds
-from waystate.engine import acting, reading
-from waystate.engine.arguments import checked_actor, checked_limits, checked_name, counted, query, submitted, wrong
-from waystate.engine.engine import Clock, Engine, definitions
+from waystate.engine import acting, reading, system
+from waystate.engine.arguments import (
+    checked_actor,
+    checked_limits,
+    checked_name,
+    counted,
+    positive,
+    query,
+    submitted,
+    wrong,
+)
+from waystate.engine.call import Shell
+from waystate.engine.catalog import definitions
+from waystate.engine.engine import Engine
+from waystate.engine.following import follow
+from waystate.engine.services import Clock
+from waystate.engine.waiting import Waiting
+from waystate.engine.worker import CONCURRENCY, Worker
 from waystate.journal import replay
 from waystate.journal.opening import open_store
 from waystate.machine.commands import Resolve, Revive
-from waystate.machine.entry import Entry
+from waystate.machine.entries import Entry
 from waystate.machine.run import Explanation, Migrated, Run
+from waystate.values.errors import WaystateError
 from waystate.values.patch import differences
 from waystate.values.strict import clone
+
+Result = TypeVar("Result")
 
 
 class Runtime:
@@ -37,14 +56,19 @@ class Runtime:
             raise wrong("lease", "a number of seconds above 0", lease)
         if clock is not None and not (hasattr(clock, "now") and hasattr(clock, "_skip_to")):
             raise wrong("clock", "a waystate.testing.Clock", clock)
-        self._engine = Engine(open_store(store), deps, clock, span)
-        self._engine.load(found)
+        self._engine = Engine(system.SYSTEM, open_store(store), deps, clock, span)
+        self._engine.catalog.load(found)
+        self._shell = Shell(self._engine)
         if dispatch is not None:
             try:
-                self._engine.dispatch_to(dispatch)
+                _dispatch(self._engine, dispatch)
             except BaseException:
                 self._engine.close(0)
                 raise
+
+    def _wait(self, waiting: Waiting[Result]) -> Result:
+        # An `AsyncRuntime` calls the same methods, and does the waiting itself.
+        return self._engine.scheduler.block(waiting) if self._shell.blocks else cast(Result, waiting)
 
     def __enter__(self) -> Self:
         return self
@@ -63,9 +87,10 @@ class Runtime:
         wait: bool = True,
     ) -> Run:
         """Start a run and drive it until it waits or ends. The same `id` and input again give the same run."""
-        definition, name = self._engine.definition(wf), None if id is None else checked_name("id", id)
+        definition, name = self._engine.catalog.definition(wf), None if id is None else checked_name("id", id)
         marks, bounds = query(labels=labels).labels, checked_limits(limits)
-        return acting.start(self._engine, definition, input, name, checked_actor(actor), marks, bounds, bool(wait))
+        who = checked_actor(actor)
+        return self._wait(acting.start(self._shell, definition, input, name, who, marks, bounds, bool(wait)))
 
     def submit(
         self,
@@ -78,22 +103,23 @@ class Runtime:
         wait: bool = True,
     ) -> Run:
         """Take one transition and drive on, or raise `Refused`. A repeat of a `key` that landed returns the run."""
-        command = submitted(transition, arguments, actor, expected_version, key)
-        return acting.submit(self._engine, id, command, bool(wait))
+        command = submitted(id, transition, arguments, actor, expected_version, key)
+        return self._wait(acting.submit(self._shell, command, bool(wait)))
 
     def explain(self, id: str, transition: str, arguments: Any = None, actor: Actor = AGENT) -> Explanation:
         """Whether that submit would be taken. Nothing changes, and no action runs."""
-        return acting.explain(self._engine, id, submitted(transition, arguments, actor, None, None))
+        return acting.explain(self._engine, submitted(id, transition, arguments, actor, None, None))
 
     def resume(self, id: str) -> Run:
         """Drive a run from where it is. If a live process has it, wait for that."""
-        return acting.resume(self._engine, id)
+        return self._wait(acting.resume(self._shell, id))
 
-    def work(self, until_idle: bool = False) -> None:
-        """Drive every run that is due, until `close` or SIGTERM; with `until_idle`, until none is due now."""
-        from waystate.engine.worker import worker_for
+    def work(self, until_idle: bool = False, concurrency: int = CONCURRENCY) -> None:
+        """Drive every run that is due, until `close` or SIGTERM; with `until_idle`, until none is due now.
 
-        worker_for(self._engine).run(until_idle)
+        It drives at most `concurrency` runs at once, each with its children.
+        """
+        worker_for(self._engine, positive("concurrency", concurrency)).run(until_idle)
 
     def get(self, id: str, version: int | None = None) -> Run:
         """A run, now or as it stood at a version."""
@@ -120,12 +146,11 @@ class Runtime:
 
     def follow(self, id: str, after: int | None = None, children: bool = False) -> Iterator[Entry]:
         """The same entries as they land, until the run waits or ends. With `children`, those of descendants too."""
-        entries = reading.follow(self._engine, reading.known(self._engine, id), counted("after", after) or 0, children)
-        return (entry for entry in entries if entry is not None)
+        return follow(self._engine, reading.known(self._engine, id), counted("after", after) or 0, children)
 
     def diff(self, id: str, a: int, b: int) -> dict[str, tuple[Any, Any]]:
         """How the context changed between two versions: `{path: (old, new)}`, with None for an absent side."""
-        one, other = (reading.load(self._engine, id, version).run.context.root for version in (a, b))
+        one, other = (reading.journal_of(self._engine, id, version).run.context.root for version in (a, b))
         return differences(clone(one), clone(other))
 
     def verify(self, id: str) -> str:
@@ -134,22 +159,21 @@ class Runtime:
 
     def fork(self, id: str, version: int | None = None, *, actor: Actor = OPERATOR) -> Run:
         """A new run from that version, with its past. Nothing drives it until `resume` or `submit`."""
-        source = self._engine.view(reading.load(self._engine, id, version), check=False)
-        return acting.fork(self._engine, source, checked_actor(actor, OPERATOR))
+        source = reading.journal_of(self._engine, id, version).run
+        return self._wait(acting.fork(self._shell, source.id, source.version, checked_actor(actor, OPERATOR)))
 
     def cancel(self, id: str, *, actor: Actor = OPERATOR) -> Run:
         """End a run and all its descendants."""
-        return acting.cancel(self._engine, id, checked_actor(actor, OPERATOR))
+        return self._wait(acting.cancel(self._shell, id, checked_actor(actor, OPERATOR)))
 
     def delete(self, id: str) -> None:
         """Remove a completed, cancelled or damaged run and its descendants, for good."""
-        acting.delete(self._engine, id)
+        acting.delete(self._shell, id)
 
     def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR, wait: bool = True) -> Run:
         """Revive a failed run, and run again only what did not complete."""
-        return acting.revive(
-            self._engine, id, Revive(checked_actor(actor, OPERATOR), checked_limits(limits)), bool(wait)
-        )
+        command = Revive(id, checked_actor(actor, OPERATOR), checked_limits(limits))
+        return self._wait(acting.revive(self._shell, command, bool(wait)))
 
     def resolve(
         self,
@@ -166,14 +190,15 @@ class Runtime:
         """
         if not isinstance(context, Mapping | None):
             raise wrong("context", "a dict of the keys to set", context)
-        return acting.revive(self._engine, id, Resolve(checked_actor(actor, OPERATOR), str(task_id), output, context))
+        command = Resolve(id, checked_actor(actor, OPERATOR), str(task_id), output, context)
+        return self._wait(acting.revive(self._shell, command))
 
     def migrate(self, wf: Workflow | str, dry_run: bool = False) -> Migrated:
         """Apply a workflow's migrations to all its open runs now, or only say what would happen."""
-        engine = self._engine
-        if isinstance(wf, str) or any(wf is each for each in engine._sources.values()):
-            return acting.migrate(engine, engine.definition(wf), dry_run)
-        return acting.migrate(engine, compiled(wf), dry_run)
+        catalog = self._engine.catalog
+        if isinstance(wf, str) or any(wf is each for each in catalog.sources.values()):
+            return self._wait(acting.migrate(self._shell, catalog.definition(wf), dry_run))
+        return self._wait(acting.migrate(self._shell, compiled(wf), dry_run))
 
     def close(self, grace: float = 30) -> None:
         """Let running work finish for up to `grace` seconds, and hand the rest back."""
@@ -181,3 +206,34 @@ class Runtime:
         if span is None:
             raise wrong("grace", "a number of seconds", grace)
         self._engine.close(span)
+
+
+def engine_of(runtime: Runtime) -> Engine:
+    """What is behind it."""
+    return runtime._engine  # noqa: SLF001
+
+
+def with_shell(runtime: Runtime, blocks: bool) -> Runtime:
+    """Another on the same engine, for an `AsyncRuntime`. Unless it `blocks`, its methods return their waiting."""
+    other = copy(runtime)
+    other._shell = Shell(engine_of(runtime), blocks, interruptible=False)  # noqa: SLF001
+    return other
+
+
+def worker_for(engine: Engine, concurrency: int, grace: float = 30) -> Worker:
+    """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
+    if engine.dispatch is None:
+        return Worker(engine, concurrency, grace)
+    from waystate.engine.temporal.worker import TemporalWorker
+
+    return TemporalWorker(engine.dispatch, concurrency, grace)
+
+
+def _dispatch(engine: Engine, url: str) -> None:
+    """Leave the queueing to Temporal."""
+    try:
+        from waystate.engine.temporal.dispatch import Dispatch
+    except ImportError as error:
+        advice = "Dispatch needs temporalio. Install it with: pip install 'waystate[temporal]'"
+        raise WaystateError("MISSING_EXTRA", advice) from error
+    engine.dispatch = Dispatch(engine, url)

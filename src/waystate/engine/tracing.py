@@ -10,11 +10,10 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanContext, StatusCode, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from waystate.engine.drive import Drive
-from waystate.engine.engine import Engine
-from waystate.engine.family import Family
 from waystate.engine.step.attempt import Attempt
 from waystate.journal.replay import unseal
+from waystate.journal.store import Row, Store
+from waystate.machine.members import Family
 from waystate.values.errors import StoreError, WaystateError
 from waystate.values.strict import printable
 
@@ -30,17 +29,17 @@ class Spans:
         self._spawners: WeakKeyDictionary[Family, dict[tuple[str, str], SpanContext]] = WeakKeyDictionary()
 
     @contextmanager
-    def drive(self, drive: Drive) -> Iterator[str | None]:
+    def drive(self, store: Store, root: str, id: str) -> Iterator[str | None]:
         """Yields what a new run is to store."""
-        attributes = {"gen_ai.operation.name": "invoke_workflow", "waystate.run.id": drive.id}
-        with self._joined("invoke_workflow", attributes, drive.engine, drive.family.root) as span:
+        attributes = {"gen_ai.operation.name": "invoke_workflow", "waystate.run.id": id}
+        with self._joined("invoke_workflow", attributes, store, root) as span:
             carrier: dict[str, str] = {}
             _CARRIER.inject(carrier)
             try:
                 yield carrier.get("traceparent")
             finally:
                 with suppress(StoreError):
-                    row = drive.engine.store.row(drive.id) if span.is_recording() else None
+                    row = store.row(id) if span.is_recording() else None
                     if row is not None:
                         span.update_name(f"invoke_workflow {row.workflow}")
                         span.set_attribute("gen_ai.workflow.name", row.workflow)
@@ -50,12 +49,10 @@ class Spans:
                             span.set_status(StatusCode.ERROR)
 
     @contextmanager
-    def walk(self, engine: Engine, id: str, model: str) -> Iterator[None]:
+    def walk(self, store: Store, row: Row, model: str) -> Iterator[None]:
         """Around a model's walk, whose calls belong to no step."""
-        row = engine.store.row(id) if isinstance(id, str) else None
-        if row is None:
-            raise engine.unknown(id)
-        with self._joined(f"drive {row.workflow}", {"waystate.run.id": id, "waystate.actor": model}, engine, row.root):
+        attributes = {"waystate.run.id": row.id, "waystate.actor": model}
+        with self._joined(f"drive {row.workflow}", attributes, store, row.root):
             yield
 
     @contextmanager
@@ -72,17 +69,17 @@ class Spans:
         }
         if run.parent is not None:
             attributes["waystate.run.parent"] = run.parent
-        spawners = self._spawners.setdefault(attempt.family, {})
+        spawners = self._spawners.setdefault(attempt.mailbox.family, {})
         spawner = spawners.get((run.id, task.parent or "")) or spawners.get(_origin(attempt))
         with self._span(f"{kind} {attempt.work.name}", attributes, None, spawner) as span:
             yield
-            if attempt._spawner is not None:
+            if attempt.spawned is not None:
                 spawners[run.id, task.id] = span.get_span_context()
 
     @contextmanager
-    def _joined(self, name: str, attributes: Mapping[str, Any], engine: Engine, root: str) -> Iterator[Span]:
+    def _joined(self, name: str, attributes: Mapping[str, Any], store: Store, root: str) -> Iterator[Span]:
         """A span in the run's trace. If the caller is in another one, the two link to each other."""
-        caller, home = trace.get_current_span(), _home(engine, root)
+        caller, home = trace.get_current_span(), _home(store, root)
         here = caller.get_span_context()
         if home is None or trace.get_current_span(home).get_span_context().trace_id == here.trace_id:
             home = None
@@ -109,9 +106,9 @@ class Spans:
                 raise
 
 
-def _home(engine: Engine, root: str) -> Context | None:
+def _home(store: Store, root: str) -> Context | None:
     with suppress(StoreError):
-        for sealed in engine.store.entries(root, 0, 1):
+        for sealed in store.entries(root, 0, 1):
             if stored := unseal(root, sealed).data.get("trace"):
                 return _CARRIER.extract({"traceparent": stored}, trace.set_span_in_context(trace.INVALID_SPAN))
     return None
@@ -120,6 +117,6 @@ def _home(engine: Engine, root: str) -> Context | None:
 def _origin(attempt: Attempt) -> tuple[str, str]:
     """The run and the task that spawned this attempt's run."""
     run = attempt.run
-    above = attempt.family.kin.lives.get(run.parent or "")
-    waiting = above and above.run.graph.tasks.get(run.parent_task or "")
+    above = attempt.mailbox.family.members.get(run.parent or "")
+    waiting = above and above.run.graph.awake.get(run.parent_task or "")
     return run.parent or "", (waiting and waiting.parent) or ""

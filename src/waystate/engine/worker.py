@@ -1,181 +1,229 @@
 """Driving every run that is due, many at once, in turn with other workers."""
 
 from contextlib import suppress
-from functools import partial
-from threading import Event, Thread, get_ident
-from time import monotonic, sleep
+from contextvars import Context
+from dataclasses import dataclass
 
-from waystate.engine.drive import Drive
+from waystate.engine.call import Call, Shell
 from waystate.engine.engine import Engine
-from waystate.engine.family import Family
-from waystate.engine.live import Live
+from waystate.engine.log import log
+from waystate.engine.runner import Runner
+from waystate.engine.services import Landed
 from waystate.engine.signals import on_sigterm
-from waystate.engine.threads import log
-from waystate.journal.holder import is_dead
+from waystate.engine.takeover import DEAD, LOOK_EVERY, Findings
+from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.journal.store import Commit, Conflict, Lease
-from waystate.machine.entry import Entry
 from waystate.values.errors import StoreError, WaystateError
 
-CONCURRENCY = 256
+CONCURRENCY = 10_000
 # A worker is woken by new work. It also looks this often, for dead holders and in case a wake-up was lost.
-_LOOK_EVERY = 0.8
+_LOOK_EVERY = 0.4
 # How long a run may keep its place while others wait for one.
 _TURN = 1.0
-# How long a run that this code cannot continue is left to other workers.
-_SHUN = 60.0
+# How long a run is left to other workers: if this code cannot continue it, and if the store failed under it.
+_SHUN, _SHUN_BRIEFLY = 60.0, 0.8
+# It claims a few at a time, so that workers which wake together share what there is; more once it has many.
+_FEWEST, _MOST = 16, 128
 _PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL")
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A family that a worker has taken on."""
+
+    runner: Runner
+    since: float
+    crashed: bool
 
 
 class Worker:
     """One call of `work`. `stop` may be called from any thread, and from a signal handler."""
 
-    calling = False
-
     def __init__(self, engine: Engine, concurrency: int = CONCURRENCY, grace: float = 30) -> None:
         self.engine, self.concurrency, self.grace = engine, concurrency, grace
-        self._driving: dict[str, tuple[Family, float]] = {}
-        # Claimed, and so leased, but not yet looked at.
-        self._unopened: set[str] = set()
+        self._claims: dict[Claim, None] = {}
+        # Those that have not yet had their first turn.
+        self._unopened: set[Claim] = set()
         self._shunned: dict[str, float] = {}
         # The runs that were left unfinished because the store failed.
         self._faults: dict[str, StoreError] = {}
-        self._woken = Event()
-        self._stopped = self._until_idle = False
-        self._dead: tuple[float, list[str]] = (-_LOOK_EVERY, [])
+        self._bell, self._thread = Bell(), 0
+        self._stopped = self._until_idle = self._wants_room = False
+        self._weighed = float("-inf")
+
+    def run(self, until_idle: bool) -> None:
+        """Work on this thread."""
+        self._thread = self.engine.system.thread_id()
+        with on_sigterm(self.stop):
+            self.engine.scheduler.block(self.working(until_idle))
 
     def stop(self) -> None:
         """Take no more runs, let running work finish, and return."""
         self._stopped = True
-        # A signal handler may have interrupted the very thread that holds the event's lock.
-        Thread(target=self.wake, daemon=True).start()
+        self.wake()
 
     def wake(self) -> None:
         """Look for work now."""
-        self._woken.set()
+        self._bell.ring()
 
-    def __call__(self, live: Live, entries: list[Entry]) -> None:
-        summary = live.summary
-        if summary and (summary.ready or summary.due is not None) and live.run.id not in self.engine.keeper.families:
-            self._woken.set()
+    def needs_store(self) -> bool:
+        """Unless its own thread is closing the runtime, as from a signal handler."""
+        return self._thread != self.engine.system.thread_id()
 
-    def run(self, until_idle: bool) -> None:
+    def working(self, until_idle: bool) -> Waiting[None]:
         """Work until stopped, or until nothing is due."""
         engine, self._until_idle = self.engine, until_idle
-        engine.listen(self)
+        engine.listen(self._hear)
         if not until_idle:
             engine.store.watch(self.wake)
         try:
-            engine.callers[self] = get_ident()
-            with on_sigterm(self.stop):
-                self._loop()
-                while self._unopened:
-                    sleep(0.005)
-                engine.drain(self._families, self.grace)
+            engine.guests[self] = None
+            yield from self._loop()
+            while self._unopened and not engine.closed:
+                yield Wait(Bell(), 0.005)
+            yield from engine.drain(self._runners, self.grace)
         finally:
             self._stopped = True
-            engine.listen(self, on=False)
-            engine.callers.pop(self, None)
-            for family in self._families():
-                family.yielding = family.held
+            engine.stop_listening(self._hear)
+            engine.guests.pop(self, None)
+            for runner in self._runners():
+                runner.give_way()
 
-    def _families(self) -> list[Family]:
-        return [family for family, _ in list(self._driving.values())]
+    def _hear(self, landed: Landed) -> None:
+        if (landed.summary.ready or landed.summary.due is not None) and landed.run.id not in self.engine.held:
+            self.wake()
 
-    def _loop(self) -> None:
-        engine, until_idle, failing = self.engine, self._until_idle, False
+    def _runners(self) -> list[Runner]:
+        return [claim.runner for claim in self._claims.copy()]
+
+    def _loop(self) -> Waiting[None]:
+        engine, is_failing = self.engine, False
         while not (self._stopped or engine.closing):
-            self._woken.clear()
-            idle, pause = not self._driving, _LOOK_EVERY if engine.clock is None else 0.02
+            self._bell = Bell()
+            if self._stopped or engine.closing:  # It was woken by the bell before.
+                return
             try:
-                if self._claim():
-                    continue
-                if idle and until_idle:
-                    # A claim passes over a run that another process is writing to, who may not go on to drive it.
-                    if self._unattended(1, [*self._shunned.copy()]):
-                        pause = min(pause, 0.05)
-                    elif not (self._driving or any(map(engine.wants_risk, self._shunned.copy()))):
-                        for fault in self._faults.copy().values():
-                            raise fault
-                        return
-                due = engine.store.next_due(now := engine.now())
-                pause, failing = pause if due is None else min(pause, due - now), False
+                pause, is_failing = self._look(), False
             except StoreError as error:
                 if engine.closing:
                     return
-                if until_idle or error.code not in _PASSING:
+                if self._until_idle or error.code not in _PASSING:
                     raise
-                if not failing:
+                if not is_failing:
                     log().error("The worker will keep trying. %s", error)
-                failing = True
-            self._woken.wait(pause)
+                pause, is_failing = _LOOK_EVERY, True
+            if pause is None:
+                break
+            if pause > 0:
+                yield Wait(self._bell, pause)
+        for fault in self._faults.copy().values() if not (self._stopped or engine.closing) else ():
+            raise fault
+
+    def _look(self) -> float | None:
+        """Take on what there is, and say how long to wait before looking again. None is for not at all."""
+        engine, was_idle = self.engine, not self._claims
+        findings = engine.takeovers.look()
+        if self._take(findings):
+            return 0
+        pause = min(_LOOK_EVERY if engine.clock is None else 0.02, LOOK_EVERY if findings.suspects else _LOOK_EVERY)
+        if was_idle and self._until_idle:
+            # A claim passes over a run that another process is writing to, who may not go on to drive it.
+            if self._unattended(1, list(self._shunned.copy()), suspects_too=True):
+                return min(pause, 0.05)
+            if not self._claims:
+                return None
+        due = engine.store.next_due(now := engine.now())
+        return pause if due is None else min(pause, due - now)
 
     def _versions(self) -> dict[str, int]:
-        return {name: each.version for name, each in self.engine.workflows.items()}
+        return {name: each.version for name, each in self.engine.catalog.workflows.items()}
 
-    def _unattended(self, limit: int, skip: list[str]) -> list[str]:
+    def _unattended(self, limit: int, skip: list[str], suspects_too: bool = False) -> list[str]:
         """The front of the store's queue."""
-        store = self.engine.store
-        dead = [holder for holder in store.holders() if is_dead(holder)]
-        return store.claimable(self.engine.now(), self._versions(), limit, dead, skip)
+        findings = self.engine.takeovers.look(afresh=suspects_too)
+        gone = {holder: verdict.cutoff for holder, verdict in findings.verdicts.items()}
+        gone |= dict.fromkeys(findings.suspects if suspects_too else (), DEAD.cutoff)
+        return self.engine.store.claimable(self.engine.now(), self._versions(), limit, gone, skip)
 
-    def _claim(self) -> bool:
-        engine, store, now = self.engine, self.engine.store, monotonic()
-        if now - self._dead[0] >= _LOOK_EVERY / 2:
-            self._dead = (now, [holder for holder in store.holders() if is_dead(holder)])
-            self._shunned = {id: until for id, until in list(self._shunned.items()) if until > now}
-        room, skip = self.concurrency - len(self._driving), [*self._shunned.copy(), *self._driving.copy()]
-        # A few at a time, so that workers which wake together share what there is.
-        ids = store.claim(
-            engine.holder, engine.lease, engine.now(), self._versions(), min(room, 16), self._dead[1], skip
-        )
-        if not room:
-            for family, since in list(self._driving.values()) if ids else ():
-                family.yielding = family.held and (family.yielding or now - since > _TURN)
+    def _take(self, findings: Findings) -> bool:
+        """Claim some runs and begin to drive them. Says whether there were any."""
+        engine, now = self.engine, self.engine.system.monotonic()
+        for id, until in self._shunned.copy().items():
+            if until <= now:
+                del self._shunned[id]
+        self._wants_room = True
+        size = min(max(len(self._claims) // 8, _FEWEST), _MOST)
+        room, skip = min(self.concurrency - len(self._claims), size), list(self._shunned.copy())
+        if room <= 0:
+            self._make_room(now, skip)
+        if room <= 0 or len(self._unopened) >= size:
             return False
-        for id in ids:
-            family = engine.family(id)
-            self._driving[id] = (family, now)
-            self._unopened.add(id)
-            engine.pool.submit(partial(self._drive, family))
-        return bool(ids)
+        self._wants_room = False
+        # Those who are known to be alive go apart, since what they leave behind has not crashed.
+        for crashed in (False, True):
+            gone = {holder: each.cutoff for holder, each in findings.verdicts.items() if each.crashed is crashed}
+            if gone or crashed:
+                ids = engine.store.claim(engine.holder, engine.lease, engine.now(), self._versions(), room, gone, skip)
+                for id in ids:
+                    engine.scheduler.start(self._drive(self._take_on(id, crashed)), Context(), lambda *_: None)
+                if ids:
+                    return True
+        return False
 
-    def _drive(self, family: Family) -> None:
-        shun = 0.0
-        self._faults.pop(family.root, None)
+    def _make_room(self, now: float, skip: list[str]) -> None:
+        """If runs wait for a place, those that have had their turn give way."""
+        if now - self._weighed >= _TURN / 4:
+            self._weighed = now
+            waiting = self._unattended(_MOST, skip)
+            for claim in list(self._claims.copy())[: len(waiting) * _FEWEST]:
+                if now - claim.since > _TURN:
+                    claim.runner.give_way()
+
+    def _take_on(self, root: str, crashed: bool) -> Claim:
+        claim = Claim(self.engine.runner(root), self.engine.system.monotonic(), crashed)
+        self._claims[claim] = None
+        self._unopened.add(claim)
+        return claim
+
+    def _drive(self, claim: Claim) -> Waiting[None]:
+        engine, runner, shun = self.engine, claim.runner, 0.0
+        self._faults.pop(runner.root, None)
         try:
-            with Drive(self.engine, family, family.root, patient=False) as drive:
-                family.yielding = family.yielding or self._stopped
-                drive.act(lambda live: None)
-                self._unopened.discard(family.root)
-                drive.finish()
-            if family.problem is not None:
-                log().warning("%s", family.problem)
+            with Call(Shell(engine, blocks=False), runner, runner.root, patient=False) as call:
+                call.caller.may_begin, call.caller.saw_crash = not self._stopped, claim.crashed
+                call.turn(lambda: runner.family.get(runner.root), drive=True)
+                self._opened(claim)
+                yield from call.stay(bool)
+            if runner.family.problem is not None:
+                log().warning("%s", runner.family.problem)
                 shun = _SHUN
-            elif self.engine.wants_risk(family.root):
-                shun = _LOOK_EVERY / 2
         except Exception as error:
-            if not self.engine.closing:
-                log().error("Run %s: %s", family.root, error, exc_info=not isinstance(error, WaystateError))
-            shun = _SHUN
-            if isinstance(error, StoreError) and error.code in _PASSING:
-                shun = _LOOK_EVERY
-                if self._until_idle:
-                    self._faults[family.root] = error
-            elif isinstance(error, StoreError) and error.code == "STORE_TOO_NEW" and not family.held:
-                with suppress(Conflict, StoreError):  # So that a newer worker need not wait for the lease to end.
-                    self.engine.store.commit(Commit([], Lease(family.root, self.engine.holder, None)))
+            shun = self._give_up(runner, error)
         finally:
             if shun:
-                self._shunned[family.root] = monotonic() + shun
-            self._unopened.discard(family.root)
-            del self._driving[family.root]
+                self._shunned[runner.root] = engine.system.monotonic() + shun
+            del self._claims[claim]
+            self._opened(claim)
+            if self._wants_room or not self._claims:
+                self.wake()
+
+    def _opened(self, claim: Claim) -> None:
+        self._unopened.discard(claim)
+        if self._wants_room and len(self._unopened) == _FEWEST // 2:
             self.wake()
 
-
-def worker_for(engine: Engine) -> Worker:
-    """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
-    if engine.dispatch is None:
-        return Worker(engine)
-    from waystate.engine.temporal.worker import TemporalWorker
-
-    return TemporalWorker(engine.dispatch)
+    def _give_up(self, runner: Runner, error: Exception) -> float:
+        """Say why, leave the run to others, and give the seconds to leave it for."""
+        engine = self.engine
+        if not engine.closing:
+            log().error("Run %s: %s", runner.root, error, exc_info=not isinstance(error, WaystateError))
+        if not runner.lease.is_held and not runner.is_unsure:
+            with suppress(Conflict, StoreError), runner.locked():
+                if not runner.lease.is_held:
+                    engine.store.commit(Commit([], Lease(runner.root, engine.holder, None)))
+            runner.unlocked()
+        if not (isinstance(error, StoreError) and error.code in _PASSING):
+            return _SHUN
+        if self._until_idle:
+            self._faults[runner.root] = error
+        return _SHUN_BRIEFLY

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from waystate.journal.store import Sealed, Store
-from waystate.machine.apply import KINDS
+from waystate.machine.entries import KINDS
 from waystate.values.errors import StoreError
 
 _PAGE = 1000

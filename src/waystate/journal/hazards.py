@@ -6,7 +6,7 @@ from typing import NamedTuple
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Store
 from waystate.machine.apply import apply
-from waystate.machine.entry import VERSIONED
+from waystate.machine.entries import VERSIONED
 from waystate.machine.state import RunState
 from waystate.machine.unknown import begins_unrepeatable, unknown_outcomes
 

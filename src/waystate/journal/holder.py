@@ -1,27 +1,50 @@
-"""Who holds a lease, and whether they are surely dead.
+"""Who holds a lease, and what this machine can tell of that process.
 
 A name is `machine:pid:start:random`. The machine part covers the boot and the pid namespace, so that containers
-which share a host name never judge one another. Where it cannot be told, a holder counts as alive until its lease ends.
+which share a host name never judge one another. Clones of one virtual machine do share it, so where a store serves
+several machines, a holder that looks dead is only a suspect.
 """
 
 import os
 import sys
+from enum import Enum, auto
 from functools import cache
 from hashlib import sha256
 
 
+class Liveness(Enum):
+    """How a holder's process looks from here."""
+
+    THIS_PROCESS = auto()
+    RUNNING = auto()
+    STOPPED = auto()
+    DEAD = auto()
+    ELSEWHERE = auto()
+
+
 def new_holder() -> str:
     """A name that no other runtime has or had."""
-    return f"{_machine()}:{os.getpid()}:{_started(os.getpid()) or ''}:{os.urandom(6).hex()}"
+    return f"{_machine()}:{os.getpid()}:{_status(os.getpid())[1] or ''}:{os.urandom(6).hex()}"
+
+
+def liveness(holder: str) -> Liveness:
+    """How that process looks."""
+    parts = holder.split(":")
+    if len(parts) != 4 or parts[0] != _machine() or not parts[1].isdigit():
+        return Liveness.ELSEWHERE
+    pid = int(parts[1])
+    state, started = _status(pid)
+    is_there = _exists(pid) if started is None or not parts[2] else started == parts[2] and state not in "ZX"
+    if not is_there:
+        return Liveness.DEAD
+    if pid == os.getpid():
+        return Liveness.THIS_PROCESS
+    return Liveness.STOPPED if state in "Tt" else Liveness.RUNNING
 
 
 def is_dead(holder: str) -> bool:
     """Whether that process ran on this machine and is gone."""
-    parts = holder.split(":")
-    if len(parts) != 4 or parts[0] != _machine() or not parts[1].isdigit():
-        return False
-    pid, started = int(parts[1]), _started(int(parts[1]))
-    return not _exists(pid) if started is None or not parts[2] else started != parts[2]
+    return liveness(holder) is Liveness.DEAD
 
 
 @cache
@@ -37,14 +60,14 @@ def _machine() -> str:
     return sha256(name.encode()).hexdigest()[:12]
 
 
-def _started(pid: int) -> str | None:
-    """When the process began, which tells it from a later one of the same number."""
+def _status(pid: int) -> tuple[str, str | None]:
+    """The letter of a process's state, and when it began, which tells it from a later one of the same number."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
-        return "ended" if fields[0] in (b"Z", b"X") else fields[19].decode()
+        return fields[0].decode(), fields[19].decode()
     except (OSError, IndexError):
-        return None
+        return "?", None
 
 
 def _exists(pid: int) -> bool:

@@ -1,23 +1,28 @@
-"""One run's journal: read from the store, and extended by entries that wait for their commit."""
+"""One run's journal: read from the store, and extended by the entries of a commit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from waystate.definition.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.definition.actor import SYSTEM, Actor, actor_from
 from waystate.journal.chain import broken, checksum, link, pages, seed, too_new, unknown_kind
 from waystate.journal.store import Sealed, Store
-from waystate.machine.apply import KINDS, apply, begin_step
-from waystate.machine.entry import Entry
+from waystate.machine.apply import apply
+from waystate.machine.entries import KINDS, Entry
+from waystate.machine.members import Line
+from waystate.machine.snapshot import agree, restore, snapshot
 from waystate.machine.state import RunState
-from waystate.values.errors import StoreError, WorkError
-from waystate.values.strict import MAX_BYTES, dumps, loads
+from waystate.values.errors import StoreError
+from waystate.values.strict import loads
 
 # A snapshot is taken when it saves reading this many entries, and several times its own size. So snapshots never
-# add more than a fraction to the bytes written, and a context that only grows gets none.
+# add more than a fraction to the bytes written while a run works, and a context that only grows gets none.
 _SNAPSHOT_ENTRIES = 128
 _SNAPSHOT_SAVES = 4
 _ENTRY_OVERHEAD = 100
+# A run that comes to rest is likely to be read next by another process. Replaying an entry takes about as long as
+# reading this much of a snapshot, so it gets one as soon as its entries since the last take longer than that would.
+_BYTES_FOR_AN_ENTRY = 2_500
 _CHECKSUM_DIGITS = 64
 
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -71,24 +76,24 @@ class Journal:
     def _empty(self) -> None:
         self.run = RunState(self.id)
         self.head = seed(self.id)
-        self._pending: list[tuple[int, int, str, float, str | None, str]] = []
-        self._snapshot_seq = self._bytes = self._worth = 0
+        self._snapshot_seq = self._bytes = self._worth = self._worth_at_rest = 0
 
     def load(self, version: int | None = None) -> "Journal":
         """Read it from its snapshot on, to the end or to the last entry at `version`."""
         self._empty()
-        snapshot = self.store.snapshot(self.id)
-        if snapshot is not None:
-            run = restored(self.id, snapshot[1])
+        stored = self.store.snapshot(self.id)
+        if stored is not None:
+            run = restored(self.id, stored[1])
             if run is not None and (version is None or run.version <= version):
-                self.run, self._snapshot_seq, self._worth = run, run.seq, _SNAPSHOT_SAVES * len(snapshot[1])
+                self.run, self._snapshot_seq = run, run.seq
+                self._weigh(stored[1])
         for sealed in pages(self.store, self.id, max(self.run.seq - 1, 0)):
             if version is not None and sealed.version > version:
                 break
             if sealed.seq == self.run.seq:
                 self.head = sealed.hash
             else:
-                self._replay(sealed)
+                self.replay(sealed)
         return self
 
     def catch_up(self) -> list[Entry] | None:
@@ -98,9 +103,10 @@ class Journal:
             last = next(stored, None)
             if last is None or last.hash != self.head:
                 return None
-        return [self._replay(sealed) for sealed in stored]
+        return [self.replay(sealed) for sealed in stored]
 
-    def _replay(self, sealed: Sealed) -> Entry:
+    def replay(self, sealed: Sealed) -> Entry:
+        """Check and apply its next entry."""
         if sealed.seq != self.run.seq + 1:
             raise broken(self.id, self.run.seq + 1, "is missing")
         if sealed.kind not in KINDS:
@@ -119,76 +125,67 @@ class Journal:
         self._bytes += len(sealed.data) + _ENTRY_OVERHEAD
         return entry
 
-    def record(self, entry: Entry) -> None:
-        """Apply a new entry. One that is too large raises, and changes nothing."""
-        seq, version, kind, time, who, data, _ = entry
-        text = dumps(data)
-        if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
-            size = f"{len(text.encode()) / 2**20:.1f} MB, over the limit of {MAX_BYTES // 2**20} MB"
-            raise WorkError(
-                "TOO_LARGE", f"The change would take {size}. Store large data elsewhere, and its name here."
-            )
-        actor = None if who is SYSTEM or who == SYSTEM else dumps(actor_json(who))
-        self._pending.append((seq, version, kind, time, actor, text))
-        self._bytes += len(text) + _ENTRY_OVERHEAD
-        apply(self.run, entry)
-
-    def mark_begun(self, entry: Entry) -> None:
-        """Add to `entry`, the transition that was recorded last, that the step which it leads to has begun."""
-        entry.data["began"] = True
-        seq, version, kind, time, actor, text = self._pending[-1]
-        self._pending[-1] = (seq, version, kind, time, actor, text[:-1] + ',"began":true}')
-        begin_step(self.run, entry)
-
-    def seal(self) -> list[Sealed]:
-        """Chain the recorded entries, for their commit. If that fails, this journal is of no more use."""
+    def seal(self, lines: Sequence[Line]) -> list[Sealed]:
+        """Chain entries that its run has just been through. If their commit fails, this journal is of no more use."""
         sealed = []
-        for fields in self._pending:
-            self.head = link(self.head, *fields)
-            sealed.append(_new(Sealed, (*fields, self.head)))
-        self._pending = []
+        for line in lines:
+            self.head = link(self.head, *line)
+            sealed.append(_new(Sealed, (*line, self.head)))
+            self._bytes += len(line[5]) + _ENTRY_OVERHEAD
         return sealed
 
-    def snapshot(self) -> str | None:
-        """A snapshot to commit with the pending entries, if one is worth its bytes."""
+    def snapshot(self, is_resting: bool) -> str | None:
+        """A snapshot to commit with those entries, if one is worth its bytes."""
         run = self.run
-        if run.seq - self._snapshot_seq < _SNAPSHOT_ENTRIES or self._bytes < self._worth or run.writes is not None:
+        if run.seq - self._snapshot_seq < _SNAPSHOT_ENTRIES or run.writes is not None or not self._pays(is_resting):
             return None
-        text = dumps(run.snapshot())
-        self._worth = _SNAPSHOT_SAVES * len(text)
-        if self._bytes < self._worth:
+        text = snapshot(run)
+        self._weigh(text)
+        if not self._pays(is_resting):
             self._worth *= 2
             return None
         self._snapshot_seq, self._bytes = run.seq, 0
         return checksum(self.id, text) + text
 
+    def _pays(self, is_resting: bool) -> bool:
+        return self._bytes >= self._worth or (is_resting and self.run.seq - self._snapshot_seq >= self._worth_at_rest)
+
+    def _weigh(self, text: str) -> None:
+        # Dormant tasks follow the first line. They are not parsed, so they weigh a third.
+        parsed = len(text) if (end := text.find("\n")) < 0 else end
+        self._worth = _SNAPSHOT_SAVES * len(text)
+        self._worth_at_rest = (parsed + (len(text) - parsed) // 3) // _BYTES_FOR_AN_ENTRY
+
 
 def verify(store: Store, id: str) -> str:
     """The head of a run's hash chain, once that, its snapshot and its index row are found to agree."""
-    row, snapshot, journal = store.row(id), store.snapshot(id), Journal(store, id)
+    row, stored, journal = store.row(id), store.snapshot(id), Journal(store, id)
     for sealed in pages(store, id):
-        journal._replay(sealed)
-        if snapshot is not None and snapshot[0] == sealed.seq and not _agrees(journal.run, snapshot[1]):
+        journal.replay(sealed)
+        if stored is not None and stored[0] == sealed.seq and not _agrees(journal.run, stored[1]):
             raise broken(id, sealed.seq, "is followed by a snapshot that was changed")
-    if journal.run.seq < max(row.seq if row else 1, snapshot[0] if snapshot else 1):
+    if journal.run.seq < max(row.seq if row else 1, stored[0] if stored else 1):
         raise broken(id, journal.run.seq + 1, "is missing")
     return journal.head.hex()
 
 
-def restored(id: str, snapshot: str) -> RunState | None:
+def restored(id: str, stored: str) -> RunState | None:
     """The run of a snapshot. None if that is damaged: the entries are the truth, and a snapshot only a short cut.
 
     A sound one with an unknown field is refused, since replaying the entries here would leave that field out.
     """
     try:
-        text = snapshot[_CHECKSUM_DIGITS:]
-        return RunState.restore(id, loads(text)) if snapshot.startswith(checksum(id, text)) else None
+        text = stored[_CHECKSUM_DIGITS:]
+        return restore(id, text) if stored.startswith(checksum(id, text)) else None
     except _DAMAGE as error:
         if field := _unknown_field(error):
             raise too_new(id, "The snapshot", f"has the field {field}") from None
         return None
 
 
-def _agrees(run: RunState, snapshot: str) -> bool:
-    stored = restored(run.id, snapshot)
-    return stored is not None and bool(loads(dumps(run.snapshot())) == loads(dumps(stored.snapshot())))
+def _agrees(run: RunState, stored: str) -> bool:
+    told = restored(run.id, stored)
+    try:
+        return told is not None and agree(run, told)
+    except _DAMAGE:
+        return False

@@ -90,7 +90,10 @@ class Commit(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A run as the index has it. `updated` and `seq` are those of the last entry that changed its summary."""
+    """A run as the index has it. `updated` and `seq` are those of the last entry that changed its summary.
+
+    `expires` is when its lease ends. A run is `hidden` from workers of layout 1 once a summary is committed for it.
+    """
 
     id: str
     workflow: str
@@ -102,6 +105,17 @@ class Row(NamedTuple):
     seq: int
     holder: str | None
     expired: bool
+    expires: float | None = None
+    hidden: bool = True
+
+
+class Holding(NamedTuple):
+    """When the first and the last of a holder's leases end, and the store's time now."""
+
+    holder: str
+    earliest: float
+    latest: float
+    clock: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,11 +148,20 @@ class Store(Protocol):
     name: str
     """Where it is, without any password."""
 
+    is_local: bool
+    """Whether all who use it are on one machine."""
+
+    batch: int
+    """How many commits are worth giving to `commit_all` together."""
+
     def exists(self) -> bool:
         """Whether it has been created. The first write does that; until then it reads as empty."""
 
     def commit(self, commit: Commit) -> None:
         """Write durably, or raise `Conflict`. Commits that are ready together share a flush to disk."""
+
+    def commit_all(self, commits: Sequence[Commit]) -> list[Exception | None]:
+        """Write each as `commit` would, and give what that would raise."""
 
     def row(self, id: str) -> Row | None:
         """One run."""
@@ -188,28 +211,35 @@ class Store(Protocol):
         now: float,
         workflows: Mapping[str, int],
         limit: int,
-        dead: Collection[str] = (),
+        gone: Mapping[str, float] | None = None,
         skip: Collection[str] = (),
     ) -> list[str]:
         """Lease up to `limit` roots that are due or ready, longest waiting first, and return their ids.
 
-        Only of `workflows`, at no newer a revision, not in `skip`, and free, expired or held by one of the `dead`.
+        Only of `workflows`, at no newer a revision, not in `skip`, and free or held by one who is `gone`, with a
+        lease that ends no later than the time given there. That a lease has ended is not enough.
         A `limit` of 0 leases nothing, and returns the first that it would.
         """
 
     def claimable(
-        self, now: float, workflows: Mapping[str, int], limit: int, dead: Collection[str], skip: Collection[str]
+        self, now: float, workflows: Mapping[str, int], limit: int, gone: Mapping[str, float], skip: Collection[str]
     ) -> list[str]:
         """What `claim` would lease. It changes nothing."""
 
     def next_due(self, now: float) -> float | None:
         """The first stored time after `now`."""
 
-    def holders(self) -> list[str]:
+    def holdings(self) -> list[Holding]:
         """Everyone who holds a lease."""
 
-    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
-        """Extend those of these leases that `holder` still has."""
+    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
+        """Extend those of these leases that `holder` still has, and give the store's time."""
+
+    def touch(self, holder: str) -> None:
+        """Write something harmless to one of that holder's runs, to show that it could have written too."""
+
+    def changed(self, seqs: Mapping[str, int]) -> dict[str, int]:
+        """The last entry's number for each of these runs where it is not as given. It is 0 for one that is gone."""
 
     def heads(self, ids: Collection[str]) -> dict[str, tuple[int, str | None]]:
         """The last entry's number and the holder of each run."""

@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from waystate.definition.actor import SYSTEM
 from waystate.definition.policy import Limits
-from waystate.machine.entry import Entry
-from waystate.machine.graph import ENDED, Node
+from waystate.machine import entries
+from waystate.machine.entries import Entry
+from waystate.machine.failures import is_fatal, replaces_coming, worst
+from waystate.machine.node import ENDED, Node
+from waystate.machine.snapshot import node_from
 from waystate.machine.state import RunState
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
@@ -22,7 +25,7 @@ def apply(run: RunState, entry: Entry) -> None:
         run.writes = None
 
 
-def _started(run: RunState, entry: Entry, data: Json) -> None:
+def _started(run: RunState, entry: Entry, data: entries.Started) -> None:
     run.workflow, run.revision, run.shape = data["workflow"], data["revision"], data["shape"]
     run.nonce, run.fingerprint, run.input = data["nonce"], data["fingerprint"], data.get("input")
     run.parent, run.parent_task, run.root = data.get("parent"), data.get("parent_task"), data.get("root", run.id)
@@ -34,14 +37,14 @@ def _started(run: RunState, entry: Entry, data: Json) -> None:
     _enter(run, data["state"], entry.time, data)
 
 
-def _enter(run: RunState, state: str, time: float, data: Json) -> None:
+def _enter(run: RunState, state: str, time: float, data: entries.Visit) -> None:
     run.state, run.entered, run.stepped = state, time, False
     if run.keys or run.stalled:
         run.keys, run.stalled = {}, None
     _open(run, data)
 
 
-def _open(run: RunState, data: Json) -> None:
+def _open(run: RunState, data: entries.Visit) -> None:
     run.terminal, run.chaining, run.timers = "terminal" in data, "chain" in data, data.get("timers", _NONE)
     if "step" in data:
         run.numbered += 1
@@ -50,10 +53,10 @@ def _open(run: RunState, data: Json) -> None:
         run.graph.plant(run.work)
 
 
-def _transition(run: RunState, entry: Entry, data: Json) -> None:
+def _transition(run: RunState, entry: Entry, data: entries.Transition) -> None:
     via, target, graph = data["via"], data["to"], run.graph
     if "task" in data:
-        _write(run, entry, data, graph.tasks[data["task"]])
+        _write(run, entry, data, graph.task(data["task"]))
     run.transitions += 1
     if run.move is not None:
         digest = run.move.claim.get("digest")
@@ -79,7 +82,7 @@ def begin_step(run: RunState, entry: Entry) -> None:
     _began(run, entry, {"task": run.work.id})
 
 
-def _count(run: RunState, entry: Entry, data: Json) -> None:
+def _count(run: RunState, entry: Entry, data: entries.Transition) -> None:
     match data["via"]:
         case "caller":
             run.caller = entry.actor
@@ -112,7 +115,7 @@ def _unclaim(run: RunState, time: float) -> None:
         run.move = None
 
 
-def _write(run: RunState, entry: Entry, data: Json, task: Node) -> None:
+def _write(run: RunState, entry: Entry, data: entries.Changes, task: Node) -> None:
     run.graph.stop(task)
     if "patch" in data:
         run.context.apply(data["patch"])
@@ -125,7 +128,7 @@ def _write(run: RunState, entry: Entry, data: Json, task: Node) -> None:
         run.evidence = [*run.evidence, *data["evidence"]]
 
 
-def _claimed(run: RunState, entry: Entry, data: Json) -> None:
+def _claimed(run: RunState, entry: Entry, data: entries.Claimed) -> None:
     _unclaim(run, entry.time)
     run.numbered += 1
     actor = entry.actor
@@ -136,15 +139,15 @@ def _claimed(run: RunState, entry: Entry, data: Json) -> None:
         run.graph.plant(action)
     else:  # An interruption with no action of its own, which only waits for its turn.
         action.status, action.returned = "completed", True
-        run.graph.tasks[action.id] = action
+        run.graph.awake[action.id] = action
     if data["via"] == "timer":
         _fired(run, data["name"])
     elif data["via"] == "caller":
         _reset(run)
 
 
-def _began(run: RunState, entry: Entry, data: Json) -> None:
-    task = run.graph.tasks[data["task"]]
+def _began(run: RunState, entry: Entry, data: entries.Began) -> None:
+    task = run.graph.task(data["task"])
     task.attempts += 1
     if task.attempts == 1:
         task.began = entry.time
@@ -166,6 +169,7 @@ def _began(run: RunState, entry: Entry, data: Json) -> None:
         _charge(run, task.reserved)
     if "fragile" in data or task.fragile:
         task.fragile, task.repeatable = "fragile" in data, "repeatable" in data
+    task.shared = "shared" in data
     run.graph.start(task)
 
 
@@ -173,23 +177,23 @@ def _charge(run: RunState, cost: float) -> None:
     run.spent = round(run.spent + cost, 12)
 
 
-def _completed(run: RunState, entry: Entry, data: Json) -> None:
-    task = run.graph.tasks[data["task"]]
+def _completed(run: RunState, entry: Entry, data: entries.Completed) -> None:
+    task = run.graph.task(data["task"])
     _write(run, entry, data, task)
     if "output" in data:
         task.output = data["output"]
     if "held" in data:
         task.held = data["held"]
-    spawns = [Node(**each) for each in data.get("spawns", ())]
+    spawns = [node_from(each) for each in data.get("spawns", ())]
     if spawns:
         for each in spawns:
             each.parent, each.moving = task.id, task.moving
         run.numbered += len(spawns)
         root = run.move if task.moving else run.work
         if root is task:
-            run.shown, run.shown_root = [], task.id
+            run.shown_root = task.id
         if root is not None and run.shown_root == root.id:
-            run.shown += spawns
+            run.graph.show(spawns, anew=root is task)
     run.graph.returned(task, spawns, data.get("cancels", ()), entry.time)
     _close_work(run, entry.time)
 
@@ -201,8 +205,8 @@ def _close_work(run: RunState, time: float) -> None:
         run.work = None
 
 
-def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
-    task = run.graph.tasks[data["task"]]
+def _attempt_failed(run: RunState, entry: Entry, data: entries.AttemptEnded) -> None:
+    task = run.graph.task(data["task"])
     run.graph.stop(task)
     task.reserved = 0.0
     task.error = data.get("error")
@@ -212,10 +216,9 @@ def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
         task.failures += 1
     if "final" in data:
         run.graph.end(task, "failed", entry.time)
-        if "fatal" in task.error:
+        if is_fatal(task.error):
             run.graph.worsen(task)
-        # An unknown outcome goes before a limit, or whoever raises the limit would repeat it unawares.
-        if "fatal" in task.error and (run.fatal is None or run.fatal["code"] == "LIMIT_REACHED"):
+        if replaces_coming(task.error, run.fatal):
             run.fatal = task.error
         _close_work(run, entry.time)
         return
@@ -225,22 +228,22 @@ def _attempt_failed(run: RunState, entry: Entry, data: Json) -> None:
     run.graph.queue(task)
 
 
-def _refused(run: RunState, entry: Entry, data: Json) -> None:
+def _refused(run: RunState, entry: Entry, data: entries.Refused) -> None:
     if "claim" in data:
         _unclaim(run, entry.time)
     if data["via"] == "timer":
-        _fired(run, data["name"])
+        run.timers = {**run.timers, data["name"]: data.get("again")}
     elif data["via"] == "chain":
         run.chaining, run.stalled = False, data
 
 
-def _failed(run: RunState, entry: Entry, data: Json) -> None:
+def _failed(run: RunState, entry: Entry, data: entries.Failed) -> None:
     run.error, run.fatal = data["error"], None
     if "claim" in data:
         _unclaim(run, entry.time)
 
 
-def _spent(run: RunState, entry: Entry, data: Json) -> None:
+def _spent(run: RunState, entry: Entry, data: entries.Spent) -> None:
     task = run.graph.active.get(data["task"])
     if task is not None and task.attempts == data["attempt"] and task.reserved:
         _charge(run, -task.reserved)
@@ -250,9 +253,9 @@ def _spent(run: RunState, entry: Entry, data: Json) -> None:
         run.spenders = [*run.spenders, data["work"]]
 
 
-def _reported(run: RunState, entry: Entry, data: Json) -> None:
-    task, report = run.graph.tasks[data["task"]], data["report"]
-    before = task.report or dict.fromkeys(report, 0)
+def _reported(run: RunState, entry: Entry, data: entries.Reported) -> None:
+    task, report = run.graph.task(data["task"]), data["report"]
+    before: Json = task.report or dict.fromkeys(report, 0)
     if report["resets"] != before["resets"]:
         _reset(run)
     run.steps += report["steps"] - before["steps"]
@@ -264,22 +267,25 @@ def _reported(run: RunState, entry: Entry, data: Json) -> None:
         task.status = "waiting" if report["status"] == "waiting" else "running"
 
 
-def _cancelled(run: RunState, entry: Entry, data: Json) -> None:
+def _cancelled(run: RunState, entry: Entry, data: entries.Stopped) -> None:
     _unclaim(run, entry.time)
     if run.work is not None:
         run.graph.remove(run.work, entry.time)
     run.cancelled, run.chaining, run.work, run.fatal = True, False, None, None
-    run.error = run.stalled = None
+    run.error, run.stalled, run.held = None, None, False
 
 
-def _retried(run: RunState, entry: Entry, data: Json) -> None:
+def _retried(run: RunState, entry: Entry, data: entries.Revived) -> None:
     graph = run.graph
     for root in (run.work, run.move):
         if root is not None:
-            graph.revive(root, graph.tasks.get(data.get("task")))
+            graph.revive(root, graph.find(data.get("task")))
     graph.rebuild(entry.time)
-    errors = (task.error for task in graph.tasks.values() if task.status == "failed" and "fatal" in task.error)
-    run.error, run.fatal = None, min(errors, key=lambda error: error["code"] == "LIMIT_REACHED", default=None)
+    errors = (task.error for task in graph.tasks.values() if task.status == "failed" and is_fatal(task.error))
+    run.error, run.fatal = None, worst(errors)
+    run.expires = data.get("expires", run.expires)
+    if "timers" in data:
+        run.timers = {**run.timers, **data["timers"]}
     if run.stalled:
         run.chaining, run.stalled = True, None
     if "limits" in data:
@@ -287,16 +293,17 @@ def _retried(run: RunState, entry: Entry, data: Json) -> None:
     _reset(run)
 
 
-def _forked(run: RunState, entry: Entry, data: Json) -> None:
+def _forked(run: RunState, entry: Entry, data: entries.Forked) -> None:
     run.nonce, run.fingerprint, run.keys, run.parked = data["nonce"], "", {}, True
     run.parent, run.parent_task, run.expires, run.root, run.created = None, None, None, run.id, entry.time
+    run.held = False
 
 
-def _resumed(run: RunState, entry: Entry, data: Json) -> None:
+def _resumed(run: RunState, entry: Entry, data: entries.Nothing) -> None:
     run.parked = False
 
 
-def _redefined(run: RunState, entry: Entry, data: Json) -> None:
+def _redefined(run: RunState, entry: Entry, data: entries.Redefined) -> None:
     run.revision, run.shape = data["revision"], data.get("shape", run.shape)
     run.validators = data.get("validators", run.validators)
     run.context.apply(data.get("patch", ()))
@@ -316,31 +323,40 @@ def _redefined(run: RunState, entry: Entry, data: Json) -> None:
         _open(run, data)
 
 
-def _timed_out(run: RunState, entry: Entry, data: Json) -> None:
+def _timed_out(run: RunState, entry: Entry, data: entries.Stopped) -> None:
     run.deadline = None
+
+
+def _held(run: RunState, entry: Entry, data: entries.Held) -> None:
+    run.held = True
+
+
+def _released(run: RunState, entry: Entry, data: entries.Nothing) -> None:
+    run.held = False
 
 
 _NONE: Json = {}
 _EFFECTS: dict[str, Callable[[RunState, Entry, Json], None]] = {
-    "started": _started,
-    "transition": _transition,
-    "claimed": _claimed,
-    "began": _began,
-    "completed": _completed,
-    "attempt_failed": _attempt_failed,
-    "interrupted": _attempt_failed,
-    "refused": _refused,
-    "failed": _failed,
-    "emitted": lambda run, entry, data: None,
-    "spent": _spent,
-    "reported": _reported,
-    "cancelled": _cancelled,
-    "retried": _retried,
-    "reopened": _retried,
-    "forked": _forked,
-    "resumed": _resumed,
-    "redefined": _redefined,
-    "migrated": _redefined,
-    "timed_out": _timed_out,
+    entries.STARTED.name: _started,
+    entries.TRANSITION.name: _transition,
+    entries.CLAIMED.name: _claimed,
+    entries.REFUSED.name: _refused,
+    entries.BEGAN.name: _began,
+    entries.COMPLETED.name: _completed,
+    entries.ATTEMPT_FAILED.name: _attempt_failed,
+    entries.INTERRUPTED.name: _attempt_failed,
+    entries.EMITTED.name: lambda run, entry, data: None,
+    entries.SPENT.name: _spent,
+    entries.REPORTED.name: _reported,
+    entries.HELD.name: _held,
+    entries.RELEASED.name: _released,
+    entries.FAILED.name: _failed,
+    entries.CANCELLED.name: _cancelled,
+    entries.TIMED_OUT.name: _timed_out,
+    entries.RETRIED.name: _retried,
+    entries.REOPENED.name: _retried,
+    entries.FORKED.name: _forked,
+    entries.RESUMED.name: _resumed,
+    entries.REDEFINED.name: _redefined,
+    entries.MIGRATED.name: _redefined,
 }
-KINDS = frozenset(_EFFECTS)

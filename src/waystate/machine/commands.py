@@ -1,73 +1,114 @@
-"""All that can be asked of `decide`, and what it may ask in return."""
+"""All that can be asked of `decide`, and the answers that a submit can get."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor
-from waystate.definition.compiled import Definition, Edge, Guard
+from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
-from waystate.machine.entry import Entry
-from waystate.machine.state import RunState
+from waystate.machine.entries import Entry, Kind
 from waystate.values.patch import Patch
 from waystate.values.strict import Json
 
-
-class Scope(Protocol):
-    """The world around one decision."""
-
-    @property
-    def now(self) -> float:
-        """The time of the decision."""
-
-    @property
-    def lineage(self) -> Sequence[tuple[Definition, RunState]]:
-        """The run, its parent, and so on to the root."""
-
-    def judge(self, guard: Guard, edge: Edge, facts: Json, actor: Actor, result: "Finish | None") -> str | None:
-        """Why a guard refuses, or None if it passes, on the run as it would be after `result`.
-
-        `facts` has the move's `arguments`, if any, and which fields of them are `unset`.
-        """
-
-    def past(self) -> Iterable[Entry]:
-        """The run's start, transitions and migrations."""
-
-    def may_risk(self) -> bool:
-        """Whether a task that crashed twice may start now."""
+Place: TypeAlias = tuple[str, str]
+"""The ids of a run and of one of its tasks."""
 
 
-class Start(NamedTuple):
-    """Create the run. `parent` is the parent's state and the task there that waits for it."""
+@dataclass(slots=True)
+class Start:
+    """Create a run, or find it if it exists with this input. `is_new` says that its id was just made up."""
 
+    run: str
+    code: Definition
     input: Any
     actor: Actor
     nonce: str
     labels: Mapping[str, str]
     limits: Limits | None = None
-    parent: tuple[RunState, str] | None = None
-    # Seconds after which a child is cancelled.
-    timeout: float | None = None
     trace: str | None = None
+    is_new: bool = False
     # Whether the input is JSON that was checked when the child was spawned.
     checked: bool = False
 
 
-class Submit(NamedTuple):
+@dataclass(slots=True)
+class Submit:
     """A caller asks for a transition."""
 
+    run: str
     name: str
     arguments: Any
     actor: Actor
     expected_version: int | None = None
     key: str | None = None
+    # Whether the caller can still wait for an action that is in its way, and for a notification too.
+    may_wait: bool = True
+    may_linger: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Advance:
-    """Do the next thing that needs no caller. Work starts only with `begin`."""
+@dataclass(slots=True)
+class Explain:
+    """Decide a submit as if the actions in its way had ended well. The decision is not to be committed."""
 
-    begin: bool
+    submit: Submit
+
+
+@dataclass(slots=True)
+class Resume:
+    """Bring a run under the loaded code, and let it go if it is a fork."""
+
+    run: str
+
+
+@dataclass(slots=True)
+class Migrate:
+    """Bring a run under this code."""
+
+    run: str
+    code: Definition
+
+
+@dataclass(slots=True)
+class Cancel:
+    """End a run and all below it."""
+
+    run: str
+    actor: Actor
+
+
+@dataclass(slots=True)
+class Revive:
+    """Run again what failed, or only `task`. `resolved` is the descendant whose resolve lets that task go on."""
+
+    run: str
+    actor: Actor
+    limits: Limits | None = None
+    task: str | None = None
+    resolved: str | None = None
+
+
+@dataclass(slots=True)
+class Resolve:
+    """Record the output of a task that failed, and the keys of the context that it would have set."""
+
+    run: str
+    actor: Actor
+    task: str
+    output: Any
+    context: Mapping[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class Fork:
+    """Make the `past` of another run into a run of its own. `repeats` names unrepeatable work that it may redo."""
+
+    run: str
+    actor: Actor
+    source: str
+    past: Iterable[Entry]
+    nonce: str
+    repeats: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -90,7 +131,8 @@ class Finish:
     extra: Json
 
 
-class Fail(NamedTuple):
+@dataclass(slots=True)
+class Fail:
     """An attempt raised or ran out of time, or it `returned` what cannot be taken."""
 
     task: str
@@ -99,83 +141,89 @@ class Fail(NamedTuple):
     traceback: str | None = None
     timed_out: bool = False
     returned: bool = False
+    advice: str = ""
 
 
-class Interrupt(NamedTuple):
+@dataclass(slots=True)
+class Interrupt:
     """Nobody is running this attempt any more: after a `crash`, or because it was handed back."""
 
     task: str
     crash: bool
 
 
-class Note(NamedTuple):
-    """An attempt `emitted` or `spent`."""
+@dataclass(slots=True)
+class Outcome:
+    """An attempt has ended. `code` is the definition that it ran under."""
 
-    kind: str
+    run: str
+    code: Definition
+    result: Finish | Fail | Interrupt
+
+
+@dataclass(slots=True)
+class Note:
+    """Something was emitted or spent. A `nonce` says that it is not meant for a later run of the same id."""
+
+    run: str
+    kind: Kind[Json]
     data: Json
+    nonce: str | None = None
 
 
-class Report(NamedTuple):
-    """A child changed."""
+class Running(Protocol):
+    """An attempt that is running in this process."""
 
-    definition: Definition
-    child: RunState
-
-
-class Cancel(NamedTuple):
-    """End the run."""
-
-    actor: Actor
+    number: int
 
 
-class Revive(NamedTuple):
-    """Run again what failed, or only `task`. `resolved` is the descendant whose resolve lets that task go on."""
+@dataclass(slots=True)
+class Advance:
+    """Do all that needs no caller. Only the holder of the family's lease may ask this.
 
-    actor: Actor
-    limits: Limits | None = None
-    task: str | None = None
-    resolved: str | None = None
+    An attempt that the journal has begun and that is not `running` was cut short, by a crash if `crashed`.
+    """
 
-
-class Resolve(NamedTuple):
-    """Record the output of a task that failed, and the keys of the context that it would have set."""
-
-    actor: Actor
-    task: str
-    output: Any
-    context: Mapping[str, Any] | None = None
-
-
-class Fork(NamedTuple):
-    """Make a copy of another run's past into a run of its own. `repeats` names unrepeatable work that it may redo."""
-
-    actor: Actor
-    source: str
-    nonce: str
-    repeats: Sequence[str] = ()
-
-
-class Refit(NamedTuple):
-    """Bring the run under the loaded definition."""
-
-
-class Resume(NamedTuple):
-    """Let a fork go."""
+    running: Mapping[Place, Running]
+    # The tasks that have crashed twice and may start now, each with whether others of their kind run beside it.
+    permits: Mapping[Place, bool]
+    begin: bool = True
+    crashed: bool = True
+    # After a refresh: the runs to look at, beside those that have just changed.
+    also: Sequence[str] = ()
 
 
 Command: TypeAlias = (
-    Start
-    | Submit
-    | Advance
-    | Finish
-    | Fail
-    | Interrupt
-    | Note
-    | Report
-    | Cancel
-    | Revive
-    | Resolve
-    | Fork
-    | Refit
-    | Resume
+    Start | Submit | Explain | Resume | Migrate | Cancel | Revive | Resolve | Fork | Outcome | Note | Advance
 )
+
+
+@dataclass(slots=True)
+class Taken:
+    """The transition was taken, by this submit or by an earlier one with the same key."""
+
+
+@dataclass(slots=True)
+class Declined:
+    """The submit was refused. It may have `stirred` the run all the same, by firing timers that were due."""
+
+    entry: Entry
+    stirred: bool
+
+
+@dataclass(slots=True)
+class Pending:
+    """It was claimed in entry `claim`, and lands or is refused when its action has run."""
+
+    claim: int
+    beside_work: bool = False
+
+
+@dataclass(slots=True)
+class Obstructed:
+    """An action is in the way, so submit again when it has ended. A notification gets only a moment for that."""
+
+    briefly: bool
+
+
+Answer: TypeAlias = Taken | Declined | Pending | Obstructed

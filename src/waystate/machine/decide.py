@@ -1,32 +1,39 @@
-"""The one place where a command becomes entries. It changes nothing, and reads no clock and no store."""
+"""The one place where a command becomes entries.
+
+It reads no clock, draws no random number, starts no thread and writes to no store. What it must know beyond the family
+in memory, it asks of the family's `Source`.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from waystate.definition.compiled import Definition
-from waystate.machine import calls, commands, fit, operators, progress, results
-from waystate.machine.commands import Command, Scope
-from waystate.machine.entry import Entry
-from waystate.machine.state import RunState
+from waystate.machine import agenda, commands, requests
+from waystate.machine import family as rules
+from waystate.machine.commands import Command
+from waystate.machine.members import Decision, Family
 
-_DECISIONS: dict[type, Callable[[Definition, RunState, Any, Scope], list[Entry]]] = {
-    commands.Start: calls.start,
-    commands.Submit: calls.submit,
-    commands.Cancel: operators.cancel,
-    commands.Revive: operators.revive,
-    commands.Resolve: operators.resolve,
-    commands.Fork: operators.fork,
-    commands.Resume: operators.resume,
-    commands.Refit: fit.refit,
-    commands.Advance: progress.advance,
-    commands.Finish: results.finish,
-    commands.Fail: results.fail,
-    commands.Interrupt: results.interrupt,
-    commands.Note: results.note,
-    commands.Report: results.report,
+_RULES: dict[type, Callable[[Family, Any], None]] = {
+    commands.Start: requests.start,
+    commands.Submit: requests.submit,
+    commands.Explain: requests.explain,
+    commands.Resume: requests.resume,
+    commands.Migrate: requests.migrate,
+    commands.Cancel: requests.cancel,
+    commands.Revive: requests.revive,
+    commands.Resolve: requests.revive,
+    commands.Fork: requests.fork,
+    commands.Outcome: rules.take_outcome,
+    commands.Note: rules.take_note,
+    commands.Advance: agenda.advance,
 }
 
 
-def decide(workflow: Definition, run: RunState, command: Command, scope: Scope) -> list[Entry]:
-    """The entries that follow from `command`. A refused submit is an entry too; other refusals raise."""
-    return _DECISIONS[type(command)](workflow, run, command, scope)
+def decide(family: Family, command: Command, now: float) -> Decision:
+    """Bring the family past `command`, and give the entries for each run and the work to start and stop.
+
+    Commands add to one decision until the family is told `committed` or `forget`. A refused submit is an entry too.
+    Other refusals raise, and the decision must then be forgotten.
+    """
+    family.now = now
+    _RULES[type(command)](family, command)
+    return family.decision

@@ -1,84 +1,104 @@
 """A run's open tasks, indexed so that scheduling costs in proportion to what changed."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from heapq import heappop, heappush
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
+from waystate.machine.failures import is_fatal, replaces_shared, without_fatal
+from waystate.machine.node import ENDED, Node
 from waystate.values.patch import patched
 from waystate.values.strict import Json
 
-ENDED = frozenset({"completed", "failed", "skipped", "cancelled"})
 
+class Dormant(NamedTuple):
+    """Tasks of a snapshot that are still text, so that a change to one of thousands need not read the rest.
 
-@dataclass(slots=True, eq=False, repr=False)
-class Node:
-    """A task as the journal leaves it. A state's step and a claimed action are the roots of their spawns."""
+    Each has completed, or is `resting`: a child that waits for a caller, or until the time given there.
+    """
 
-    id: str
-    name: str = ""
-    status: str = "pending"
-    description: str | None = None
-    work: str | None = None
-    workflow: str | None = None
-    parent: str | None = None
-    # Whether it belongs to a claimed action, not to the state's step.
-    moving: bool = False
-    after: Sequence[str] = ()
-    args: Sequence[Json] = ()
-    # The paths in `args` of the fields that were left to their defaults.
-    unset: Sequence[Json] = ()
-    # Where in `args` the output of which task goes.
-    refs: Sequence[tuple[Json, str]] = ()
-    priority: float = 0
-    optional: bool = False
-    # Whether it only keeps the books, so that no limit applies to it and `run.tasks` leaves it out.
-    internal: bool = False
-    spawned: Sequence[str] = ()
-    returned: bool = False
-    output: Json = None
-    error: Json = None
-    attempts: int = 0
-    failures: int = 0
-    fallbacks: int = 0
-    crashes: int = 0
-    counted: bool = False
-    not_before: float | None = None
-    reserved: float = 0.0
-    # Whether its running attempt must finish before anything interrupts it.
-    fragile: bool = False
-    # Whether it is an action that may run again. Every other fragile attempt must not.
-    repeatable: bool = False
-    child: str | None = None
-    timeout: float | None = None
-    report: Json = None
-    began: float | None = None
-    ended: float | None = None
-    held: str | None = None
-    claim: Json = None
-
-    @property
-    def fails(self) -> bool:
-        """Whether it failed in a way that its spawner must share."""
-        return self.status == "failed" and (not self.optional or "fatal" in self.error)
-
-    @property
-    def satisfies(self) -> bool:
-        """Whether it ended in a way that lets its dependents run."""
-        return self.status == "completed" or (self.optional and self.status in ("failed", "skipped") and not self.fails)
+    texts: dict[str, str]
+    resting: dict[str, float | None]
+    read: Callable[[str], Node]
+    # The graph's `shown`, with an id in place of each task that is still open.
+    shown: list[Node | str]
 
 
 class Graph:
-    """All that can be derived from the tasks. The heaps are cleaned as they are read."""
+    """The tasks, and all that can be derived from them. The heaps are cleaned as they are read.
 
-    def __init__(self) -> None:
-        self.tasks: dict[str, Node] = {}
+    `tasks`, `children` and `shown` wake every dormant task. `task` and `find` wake only the one.
+    """
+
+    def __init__(self, tasks: Sequence[Node] = (), dormant: Dormant | None = None) -> None:
+        self.awake = {task.id: task for task in tasks}
+        self.dormant = dormant
+        self._shown: list[Node] = []
         self._reset()
-        # Tasks that were cancelled while an attempt or a child of theirs was open. The engine empties it.
+        # Tasks that were cancelled while an attempt or a child of theirs was open. The family empties it.
         self.dropped: list[Node] = []
+
+    @property
+    def tasks(self) -> dict[str, Node]:
+        """All the tasks of the open work, by id, oldest first."""
+        self.wake()
+        return self.awake
+
+    @property
+    def children(self) -> dict[str, Node]:
+        """The tasks whose child runs are open."""
+        self.wake()
+        return self._children
+
+    @property
+    def shown(self) -> list[Node]:
+        """The tasks of the latest state that spawned any, which outlive its work."""
+        self.wake()
+        return self._shown
+
+    def task(self, id: str) -> Node:
+        """One that must exist."""
+        return self.awake.get(id) or self._wake_one(id)
+
+    def find(self, id: str | None) -> Node | None:
+        """One that may be gone."""
+        if self.dormant is not None and id in self.dormant.texts:
+            return self._wake_one(id)
+        return self.awake.get(id or "")
+
+    def has_open_child(self, task: Node) -> bool:
+        """Whether it is one of `children`."""
+        return task.id in self._children
+
+    def wake(self) -> None:
+        """Read all the dormant tasks. After this, reading the graph changes nothing, so any thread may."""
+        if self.dormant is None:
+            return
+        for id in list(self.dormant.texts):
+            self._wake_one(id)
+        self.awake = dict(sorted(self.awake.items(), key=lambda pair: int(pair[0])))
+        self._shown = [self.awake[each] if isinstance(each, str) else each for each in self.dormant.shown]
+        self.dormant = None
+
+    def _wake_one(self, id: str) -> Node:
+        if self.dormant is None:
+            raise KeyError(id)
+        task = self.awake[id] = self.dormant.read(self.dormant.texts.pop(id))
+        if id in self.dormant.resting:
+            del self.dormant.resting[id]
+            self._children[id] = task
+            self._named.setdefault(task.name, []).append(task)
+        return task
+
+    def show(self, tasks: Sequence[Node], anew: bool) -> None:
+        """Add to `shown`, or begin it `anew`."""
+        self.wake()
+        if anew:
+            self._shown = []
+        self._shown += tasks
 
     def _reset(self) -> None:
         self.active: dict[str, Node] = {}
-        self.children: dict[str, Node] = {}
+        self._children: dict[str, Node] = {}
         self.busy_children: dict[str, Node] = {}
         self.running_children: set[str] = set()
         # These two count the attempts of descendants too.
@@ -93,7 +113,7 @@ class Graph:
 
     def plant(self, root: Node) -> None:
         """Add a step or an action."""
-        self.tasks[root.id], root.status = root, "pending"  # As `queue` has it, or a restored snapshot would differ.
+        self.awake[root.id], root.status = root, "pending"  # As `queue` has it, or a restored snapshot would differ.
         heappush(self._ready, (not root.moving, 0, 0, root.id))
 
     def returned(self, task: Node, spawns: Sequence[Node], cancels: Sequence[str], time: float) -> None:
@@ -104,11 +124,11 @@ class Graph:
             self.end(task, "completed", time)
             return
         task.spawned = [each.id for each in spawns]
-        self.tasks.update(zip(task.spawned, spawns, strict=True))
+        self.awake.update(zip(task.spawned, spawns, strict=True))
         self._open[task.id] = len(spawns)
         doomed = [each for each in spawns if not self._index(each)]
         for id in cancels:
-            self.end(self.tasks[id], "cancelled", time)
+            self.end(self.task(id), "cancelled", time)
         for each in doomed:
             self.end(each, "skipped", time)
         if not spawns:
@@ -119,11 +139,10 @@ class Graph:
         self._named.setdefault(task.name, []).append(task)
         unmet = 0
         for id in task.after:
-            other = self.tasks[id]
-            if other.status not in ENDED:
+            if self._is_open(id):
                 unmet += 1
                 self._dependents.setdefault(id, []).append(task)
-            elif not other.satisfies:
+            elif id in self.awake and not self.awake[id].satisfies:
                 self._unmet[task.id] = len(task.after) + 1
                 return False
         if unmet:
@@ -131,6 +150,11 @@ class Graph:
         else:
             self.queue(task)
         return True
+
+    def _is_open(self, id: str) -> bool:
+        if self.dormant is not None and id in self.dormant.texts:
+            return id in self.dormant.resting
+        return self.awake[id].status not in ENDED
 
     def queue(self, task: Node) -> None:
         """Let it start, now or after its back-off."""
@@ -159,7 +183,7 @@ class Graph:
 
     def track(self, task: Node, report: Json) -> None:
         """Take in how its child stands. None lets go of the child."""
-        if self.children.pop(task.id, None) is not None:
+        if self._children.pop(task.id, None) is not None:
             self.running -= task.report["running"]
             self.fragile -= task.report["fragile"]
             self.busy_children.pop(task.id, None)
@@ -169,7 +193,7 @@ class Graph:
         task.report = report
         if report["status"] in ("completed", "cancelled") or task.status == "cancelled":
             return
-        self.children[task.id] = task
+        self._children[task.id] = task
         self.running += report["running"]
         self.fragile += report["fragile"]
         if report["busy"]:
@@ -188,7 +212,7 @@ class Graph:
                 continue
             if status == "cancelled":
                 self._drop(task)
-                stack += [(self.tasks[id], status) for id in task.spawned]
+                stack += [(self.task(id), status) for id in task.spawned]
             self.stop(task)
             task.status, task.ended = status, time
             for other in self._dependents.pop(task.id, ()):
@@ -198,7 +222,7 @@ class Graph:
                     self._unmet[other.id] -= 1
                     if not self._unmet[other.id]:
                         self.queue(other)
-            parent = self.tasks[task.parent] if task.parent else None
+            parent = self.task(task.parent) if task.parent else None
             if parent is not None and parent.status == "waiting":
                 _share_failure(parent, task)
                 self._open[parent.id] -= 1
@@ -206,7 +230,7 @@ class Graph:
                     stack.append((parent, "failed" if parent.error else "completed"))
 
     def _drop(self, task: Node) -> None:
-        if self.stop(task) or task.id in self.children:
+        if self.stop(task) or task.id in self._children:
             self.track(task, None)
             self.dropped.append(task)
 
@@ -214,9 +238,9 @@ class Graph:
         """Cancel what is open of a step's or an action's work, and forget it."""
         if not root.spawned:
             self._drop(root)
-            del self.tasks[root.id]
+            del self.awake[root.id]
             root.status = "cancelled"
-            if not self.tasks:
+            if not self.awake:
                 self._ready.clear()
             return
         for task in list(self.tree(root)):
@@ -228,6 +252,7 @@ class Graph:
 
     def tree(self, root: Node) -> Iterator[Node]:
         """A task and all below it."""
+        self.wake()
         queue = [root]
         for task in queue:
             yield task
@@ -237,7 +262,7 @@ class Graph:
         """A task, its spawner, and so on to the root."""
         yield task
         while task.parent:
-            task = self.tasks[task.parent]
+            task = self.task(task.parent)
             yield task
 
     def revive(self, root: Node, only: Node | None) -> None:
@@ -255,12 +280,12 @@ class Graph:
                 queue += [self.tasks[id] for id in task.spawned]
         # What is out of reach, as under a cancelled spawner, is not needed any more. It must not fail the run again.
         for task in self.tree(root):
-            if task.status == "failed" and "fatal" in task.error and (wanted is None or task.id in wanted):
-                task.error = {key: value for key, value in task.error.items() if key != "fatal"}
+            if task.status == "failed" and is_fatal(task.error) and (wanted is None or task.id in wanted):
+                task.error = without_fatal(task.error)
 
     def worsen(self, task: Node) -> None:
         """Its error is fatal, so those spawners that have already failed share it, and can be revived with it."""
-        while task.parent and (parent := self.tasks[task.parent]).status == "failed":
+        while task.parent and (parent := self.task(task.parent)).status == "failed":
             _share_failure(parent, task)
             task = parent
 
@@ -268,7 +293,10 @@ class Graph:
         """Derive the indexes afresh."""
         self._reset()
         endings = []
-        for task in self.tasks.values():
+        if self.dormant is not None:
+            self._dues = [(time, id) for id, time in self.dormant.resting.items() if time is not None]
+            heapify(self._dues)
+        for task in self.awake.values():
             if task.report is not None:
                 self.track(task, task.report)
             if task.status in ENDED:
@@ -279,9 +307,8 @@ class Graph:
                 continue
             self._named.setdefault(task.name, []).append(task)
             if task.returned:
-                spawns = [self.tasks[id] for id in task.spawned]
-                self._open[task.id] = sum(each.status not in ENDED for each in spawns)
-                for each in spawns:
+                self._open[task.id] = sum(map(self._is_open, task.spawned))
+                for each in filter(None, map(self.awake.get, task.spawned)):
                     _share_failure(task, each)
                 if not self._open[task.id]:
                     endings.append((task, "failed" if task.error else "completed"))
@@ -292,11 +319,13 @@ class Graph:
 
     def named(self, name: str) -> list[Node]:
         """The open spawned tasks of that name."""
-        return [task for task in self._named.get(name, ()) if task.parent and task.status not in ENDED]
+        self.wake()
+        found = [task for task in self._named.get(name, ()) if task.parent and task.status not in ENDED]
+        return sorted(found, key=lambda task: int(task.id))
 
     def inputs(self, task: Node) -> list[Json]:
         """Its arguments, with the outputs that they name."""
-        outputs = ((path, self.tasks[id]) for path, id in task.refs)
+        outputs = ((path, self.task(id)) for path, id in task.refs)
         patch = [["set", path, other.output if other.status == "completed" else None] for path, other in outputs]
         return list(patched(list(task.args), patch) if patch else task.args)
 
@@ -304,13 +333,13 @@ class Graph:
         """The task to start next. One that backs off counts only if `now` is given and its time has come."""
         ready = self._ready
         while ready:
-            task = self.tasks.get(ready[0][3])
+            task = self.awake.get(ready[0][3])
             if task is not None and task.status == "pending" and task.not_before is None:
                 break
             heappop(ready)
-        first = self.tasks[ready[0][3]] if ready else None
+        first = self.awake[ready[0][3]] if ready else None
         if self._sleeping and now is not None and (wake := self.wakes()) is not None and wake <= now:
-            woken = self.tasks[self._sleeping[0][1]]
+            woken = self.awake[self._sleeping[0][1]]
             if first is None or (woken.moving, woken.priority) >= (first.moving, first.priority):
                 return woken
         return first
@@ -319,7 +348,7 @@ class Graph:
         """When the first back-off ends."""
         while self._sleeping:
             time, id = self._sleeping[0]
-            task = self.tasks.get(id)
+            task = self.awake.get(id)
             if task is not None and task.status == "pending" and task.not_before == time:
                 return time
             heappop(self._sleeping)
@@ -329,12 +358,24 @@ class Graph:
         """The first stored time of any child."""
         while self._dues:
             time, id = self._dues[0]
-            if id in self.children and self.children[id].report["due"] == time:
+            if self._is_due_at(id, time):
                 return time
             heappop(self._dues)
         return None
 
+    def overdue(self, now: float) -> list[Node]:
+        """The tasks whose children have a stored time that has come."""
+        first = self.children_due()
+        if first is None or first > now:
+            return []
+        ids = {id for time, id in self._dues if time <= now and self._is_due_at(id, time)}
+        return [self.task(id) for id in sorted(ids, key=int)]
+
+    def _is_due_at(self, id: str, time: float) -> bool:
+        task = self.find(id)
+        return task is not None and id in self._children and task.report["due"] == time
+
 
 def _share_failure(parent: Node, task: Node) -> None:
-    if task.fails and (parent.error is None or ("fatal" in task.error and "fatal" not in parent.error)):
+    if task.fails and replaces_shared(task.error, parent.error):
         parent.error = task.error

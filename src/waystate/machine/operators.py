@@ -2,56 +2,88 @@
 
 from dataclasses import asdict
 
+from waystate.definition.actor import Actor
 from waystate.definition.codec import jsonable
-from waystate.definition.compiled import Definition
 from waystate.definition.inputs import amended
-from waystate.machine.commands import Cancel, Fork, Resolve, Resume, Revive, Scope
-from waystate.machine.entry import Entry
-from waystate.machine.graph import ENDED, Node
+from waystate.machine.commands import Fork, Resolve, Revive
+from waystate.machine.entries import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    FORKED,
+    INTERRUPTED,
+    REOPENED,
+    RETRIED,
+    AttemptEnded,
+    Completed,
+    Entry,
+    Forked,
+    Revived,
+    Stopped,
+    in_sequence,
+)
+from waystate.machine.failures import Rank, is_fatal, rank
+from waystate.machine.members import Member
+from waystate.machine.node import ENDED, Node
 from waystate.machine.results import chosen
 from waystate.machine.state import RunState
 from waystate.machine.unknown import unknown_error, unknown_outcomes
 from waystate.values.errors import Refused, WorkError
 from waystate.values.patch import diff
-from waystate.values.strict import Json
 
 
-def cancel(workflow: Definition, run: RunState, command: Cancel, scope: Scope) -> list[Entry]:
+def cancel(member: Member, actor: Actor) -> list[Entry]:
     """End it. Doing so twice is no mistake."""
+    run = member.run
     if run.cancelled:
         return []
     if run.ended:
         raise Refused("RUN_ENDED", f"Run {run.id} has completed, so there is nothing to cancel.")
-    data: Json = {"state": run.state}
+    data: Stopped = {"state": run.state}
     if unknown := unknown_outcomes(run):
         data["unknown"] = [task.name for task in unknown]
-    return [run.entry(scope.now, "cancelled", data, command.actor)]
+    return [CANCELLED.entry(run, member.now, data, actor)]
 
 
-def revive(workflow: Definition, run: RunState, command: Revive, scope: Scope) -> list[Entry]:
+def revive(member: Member, command: Revive) -> list[Entry]:
     """Reopen a failed run, or give an open one other limits."""
+    run, now = member.run, member.now
     if run.ended or not (run.error or run.stalled or command.limits or command.task):
         raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to retry.")
-    if command.task is None and run.failing and run.fatal["code"] == "OUTCOME_UNKNOWN":
+    if command.task is None and run.failing and rank(run.fatal) is Rank.UNKNOWN:
         raise Refused("BUSY", f"Run {run.id} is about to fail on an unknown outcome. Wait for that, or resume the run.")
-    data: Json = {} if command.task is None else {"task": command.task}
+    data: Revived = {} if command.task is None else {"task": command.task}
     if command.limits is not None:
         data["limits"] = asdict(command.limits)
     if command.resolved is not None:
-        return [run.entry(scope.now, "reopened", data | {"run": command.resolved}, command.actor)]
-    return [run.entry(scope.now, "retried", data, command.actor)]
+        return [_reopened(member, {**data, "run": command.resolved}, command.actor)]
+    if run.error is not None and run.error["code"] == "NO_WAY_ON" and run.work is None:
+        state = member.definition.states[run.state]
+        data["timers"] = {name: now for name in state.exits if name in state.timers and not run.timers.get(name)}
+    return [RETRIED.entry(run, now, data, command.actor)]
 
 
-def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope) -> list[Entry]:
+def _reopened(member: Member, data: Revived, actor: Actor) -> Entry:
+    """A child's time begins again, or its timeout would throw away what the operator has found out."""
+    run = member.run
+    task = None if member.parent is None else member.parent.run.graph.find(run.parent_task)
+    if run.expires is not None and task is not None and task.timeout is not None:
+        data["expires"] = member.now + task.timeout
+    return REOPENED.entry(run, member.now, data, actor)
+
+
+def resolve(member: Member, command: Resolve) -> list[Entry]:
     """Reopen the run, and complete one failed task with the output and the changes that an operator gives."""
+    workflow, run = member.definition, member.run
     task = _to_resolve(run, command.task)
-    data: Json = {"task": task.id, "name": task.name, "resolved": True}
+    data: Completed = {"task": task.id, "name": task.name, "resolved": True}
     if task is run.work:
         try:
             held = chosen(workflow.states[run.state], command.output)
         except WorkError as error:
             raise Refused("INVALID_VALUE", f"A step's output is the name of its transition. {error.message}") from None
-        data |= {} if held is None else {"held": held}
+        if held is not None:
+            data["held"] = held
     elif task.work is not None:
         data["output"] = workflow.tasks[task.work].output.encode(command.output, ("output",), lenient=True)
     else:
@@ -60,8 +92,8 @@ def resolve(workflow: Definition, run: RunState, command: Resolve, scope: Scope)
         before = run.context.freeze()
         if patch := diff(before, amended(workflow.context, before, command.context)):
             data["patch"] = patch
-    reopened = run.entry(scope.now, "reopened", {"task": task.id}, command.actor)
-    return [reopened, run.entry(scope.now, "completed", data, command.actor)._replace(seq=reopened.seq + 1)]
+    reopened = _reopened(member, {"task": task.id}, command.actor)
+    return in_sequence([reopened, COMPLETED.entry(run, member.now, data, command.actor)])
 
 
 def resolvable(run: RunState) -> list[Node]:
@@ -76,7 +108,7 @@ def _failed(run: RunState) -> list[Node]:
     return [
         each
         for each in failed
-        if "fatal" in each.error or all(up.fails or up.status not in ENDED for up in graph.lineage(each))
+        if is_fatal(each.error) or all(up.fails or up.status not in ENDED for up in graph.lineage(each))
     ]
 
 
@@ -98,20 +130,21 @@ def may_retry(run: RunState) -> bool:
     return not run.ended and bool(run.error or run.stalled)
 
 
-def fork(workflow: Definition, run: RunState, command: Fork, scope: Scope) -> list[Entry]:
+def fork(member: Member, command: Fork) -> list[Entry]:
     """The entries that follow a copied past. If that past has an unknown outcome, the fork fails on it too."""
-    if not workflow.forkable:
+    run = member.run
+    if not member.definition.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
     if has_open_tasks(run):
         message = f"Version {run.version} of {command.source} has open tasks. Fork an earlier or a later one."
         raise Refused("BUSY", message)
-    data: Json = {"source": command.source, "version": run.version, "nonce": command.nonce}
+    data: Forked = {"source": command.source, "version": run.version, "nonce": command.nonce}
     if command.repeats:
         data["repeats"] = list(command.repeats)
-    entries = [run.entry(scope.now, "forked", data, command.actor)]
+    entries = [FORKED.entry(run, member.now, data, command.actor)]
     if run.error is None and unknown_outcomes(run):
-        entries += [run.entry(scope.now, kind, data) for kind, data in _failing(run, command.source)]
-    return [entry._replace(seq=entry.seq + index) for index, entry in enumerate(entries)]
+        entries += _failing(run, command.source, member.now)
+    return in_sequence(entries)
 
 
 def has_open_tasks(run: RunState) -> bool:
@@ -122,20 +155,15 @@ def has_open_tasks(run: RunState) -> bool:
     return run.move is not None or any(each.status not in ENDED for each in begun)
 
 
-def _failing(run: RunState, source: str) -> list[tuple[str, Json]]:
-    """The kind and data of each entry that ends the source's running attempts in the fork, and then fails it."""
+def _failing(run: RunState, source: str, now: float) -> list[Entry]:
+    """The entries that end the source's running attempts in the fork, and then fail it."""
     unknown, endings = unknown_outcomes(run), []
     errors = [task.error for task in unknown if task.status == "failed"]
     for task in run.graph.active.values():
-        data: Json = {"task": task.id, "name": task.name, "attempt": task.attempts, "forked": True}
+        data: AttemptEnded = {"task": task.id, "name": task.name, "attempt": task.attempts, "forked": True}
         if task in unknown:
             cause = {"message": f"{task.name!r} had begun in run {source} when that was forked", "task": task.id}
             errors.append(unknown_error(task, cause))
-            data |= {"error": errors[-1], "final": True}
-        endings.append(("interrupted", data))
-    return [*endings, ("failed", {"error": errors[0]})]
-
-
-def resume(workflow: Definition, run: RunState, command: Resume, scope: Scope) -> list[Entry]:
-    """Let a fork's work and timers go on."""
-    return [run.entry(scope.now, "resumed", {})] if run.parked and not run.ended else []
+            data["error"], data["final"] = errors[-1], True
+        endings.append(INTERRUPTED.entry(run, now, data))
+    return [*endings, FAILED.entry(run, now, {"error": errors[0]})]

@@ -3,7 +3,7 @@
 from waystate.definition.codec import Codec
 from waystate.definition.derived import is_derived
 from waystate.machine.commands import Finish
-from waystate.machine.graph import Node
+from waystate.machine.node import Node
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError
 from waystate.values.merge import Place, Writes, is_number

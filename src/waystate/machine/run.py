@@ -11,9 +11,9 @@ from waystate.definition.codec import ANY, Codec
 from waystate.definition.compiled import Definition, Edge
 from waystate.definition.fitting import intact
 from waystate.definition.policy import Limits
-from waystate.machine.graph import Node
-from waystate.machine.moves import offered
+from waystate.machine.node import Node
 from waystate.machine.state import RunState
+from waystate.machine.transitions import offered
 from waystate.values.errors import WorkError
 from waystate.values.patch import patched
 from waystate.values.strict import Json, clone
@@ -194,6 +194,11 @@ def stored_values(task: Task) -> tuple[Json, Json]:
     return task._stored  # noqa: SLF001
 
 
+def run_of(task: Task) -> str:
+    """The id of its run."""
+    return task._run  # noqa: SLF001
+
+
 def had_its_effect(error: Failure) -> bool:
     """Whether the work that failed is known to have had its effect all the same."""
     return (error.details or {}).get("effect") == "happened"
@@ -206,7 +211,8 @@ def met_its_limits(run: Run) -> bool:
 
 
 def _waiting(run: RunState) -> list[tuple[int, Node]]:
-    return [(int(id), task) for id, task in run.graph.children.items() if task.report["status"] == "waiting"]
+    waiting = (task for task in run.graph.children.values() if task.report["status"] == "waiting")
+    return [(int(task.id), task) for task in waiting if "held" not in task.report]
 
 
 def failure(stored: Json) -> Failure | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from waystate.machine.graph import ENDED, Node
+from waystate.machine.node import ENDED, Node
 from waystate.machine.state import RunState
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json

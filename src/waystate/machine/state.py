@@ -1,20 +1,19 @@
 """A run as its entries leave it. `apply` changes it, `decide` reads it, and users see a frozen `Run`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 
-from waystate.definition.actor import SYSTEM, Actor, actor_from, actor_json
+from waystate.definition.actor import SYSTEM, Actor
 from waystate.definition.policy import Limits
-from waystate.machine.entry import VERSIONED, Entry
-from waystate.machine.graph import ENDED, Graph, Node
+from waystate.machine.failures import supersedes
+from waystate.machine.graph import Graph
+from waystate.machine.node import ENDED, Node
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
 from waystate.values.strict import Json
 
-_new_entry = tuple.__new__
 
-
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class RunState:
     """Its lists and dicts are replaced, never changed, so that attempts and views can share them."""
 
@@ -40,7 +39,10 @@ class RunState:
     evidence: Sequence[Json] = ()
     # How many of the latest versions are migrations, which make no caller's `expected_version` stale.
     migrations: int = 0
+    # A fork stands still until it is resumed.
     parked: bool = False
+    # Whether its work stands still because an ancestor is `halted`.
+    held: bool = False
     cancelled: bool = False
     error: Json = None
     # The error that will fail the run as soon as nothing is running.
@@ -87,11 +89,11 @@ class RunState:
     context: Document = field(default_factory=lambda: Document(None))
     memory: dict[str, Document] = field(default_factory=dict)
     graph: Graph = field(default_factory=Graph)
-    shown: list[Node] = field(default_factory=list)
 
-    def entry(self, time: float, kind: str, data: Json, actor: Actor = SYSTEM) -> Entry:
-        """The entry that would come next."""
-        return _new_entry(Entry, (self.seq + 1, self.version + (kind in VERSIONED), kind, time, actor, data, self.id))
+    @property
+    def shown(self) -> list[Node]:
+        """The tasks of the latest state that spawned any."""
+        return self.graph.shown
 
     @property
     def ended(self) -> bool:
@@ -107,21 +109,25 @@ class RunState:
             return "failed"
         if self.terminal and self.work is None:
             return "completed"
-        graph = self.graph
-        return "running" if self._stirring() or graph.running_children or graph.wakes() is not None else "waiting"
+        return "running" if not self.held and self.has_work else "waiting"
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it or a child would go on with no caller, now or after a back-off."""
+        return self._stirring() or bool(self.graph.running_children) or self.graph.wakes() is not None
 
     @property
     def busy(self) -> bool:
-        """Whether it or a descendant has work to do now."""
+        """Whether it or a descendant has work to do now. One that is held has, as soon as it is driven again."""
         if self.error is not None and self.failing:
             return True
         if self.graph.busy_children:
             return self.graph.running > 0 or not self.halted
-        return self.error is None and not self.parked and self._stirring()
+        return self.error is None and not self.parked and (self.held or self._stirring())
 
     @property
     def failing(self) -> bool:
-        """Whether it is about to fail, which one that failed at a limit does again for a child's unknown outcome."""
+        """Whether it is about to fail. A run that failed at a limit fails again for a child's unknown outcome."""
         return self.fatal is not None and (self.error is None or supersedes(self.fatal, self.error))
 
     @property
@@ -135,6 +141,11 @@ class RunState:
         """Whether it failed during an interruption, which holds its descendants until an operator acts."""
         return self.error is not None and self.interrupting
 
+    @property
+    def notifying(self) -> bool:
+        """Whether its claim is a notification: the action of a timer that stays put. That holds up no decision."""
+        return self.move is not None and self.move.claim["via"] == "timer" and "interrupts" not in self.move.claim
+
     def _stirring(self) -> bool:
         if self.graph.active or self.fatal or self.graph.upcoming():
             return True
@@ -145,51 +156,3 @@ class RunState:
         """The idempotency key of a step, task or action."""
         number = task.claim.get("repeats", task.id) if task.claim else task.id
         return f"{self.nonce}{int(number):08x}"
-
-    def snapshot(self) -> Json:
-        """All of it as JSON, which shares its values and must be serialised at once."""
-        stored = {key: value for key, value in _changed(self).items() if key not in ("id", "graph", "writes")}
-        open_tasks = self.graph.tasks
-        return stored | {
-            "context": self.context.root,
-            "memory": {name: document.root for name, document in self.memory.items()},
-            "actor": actor_json(self.actor),
-            "caller": actor_json(self.caller),
-            "limits": self.limits and asdict(self.limits),
-            "work": self.work and self.work.id,
-            "move": self.move and self.move.id,
-            "open": [_changed(task) for task in open_tasks.values()],
-            "shown": [task.id if task.id in open_tasks else _changed(task) for task in self.shown],
-        }
-
-    @classmethod
-    def restore(cls, id: str, stored: Json) -> "RunState":
-        """The run of a snapshot."""
-        tasks = {each["id"]: Node(**each) for each in stored.pop("open")}
-        run = cls(id, **stored)
-        run.graph.tasks = tasks
-        run.context = Document(stored["context"])
-        run.memory = {name: Document(value) for name, value in stored["memory"].items()}
-        run.actor, run.caller = actor_from(stored["actor"]), actor_from(stored["caller"])
-        run.limits = stored["limits"] and Limits(**stored["limits"])
-        run.work, run.move = tasks.get(stored["work"]), tasks.get(stored["move"])
-        run.shown = [tasks[each] if isinstance(each, str) else Node(**each) for each in stored["shown"]]
-        run.graph.rebuild(run.updated)
-        return run
-
-
-def supersedes(later: Json, earlier: Json) -> bool:
-    """Whether a failure must be told afresh. Whoever raised the limit would repeat an unknown outcome unawares."""
-    return bool(earlier and later and (earlier["code"], later["code"]) == ("LIMIT_REACHED", "OUTCOME_UNKNOWN"))
-
-
-def _changed(record: RunState | Node) -> dict[str, Json]:
-    """The fields that differ from their defaults, which keeps a snapshot small. JSON makes a tuple a list."""
-    return {
-        name: value
-        for name, default in _DEFAULTS[type(record)].items()
-        if (value := getattr(record, name)) != default and not (type(default) is tuple and tuple(value) == default)
-    }
-
-
-_DEFAULTS = {kind: {each.name: each.default for each in fields(kind)} for kind in (RunState, Node)}

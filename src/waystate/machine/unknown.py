@@ -1,7 +1,8 @@
 """Work that may have had an effect which no entry records."""
 
-from waystate.machine.entry import Entry
-from waystate.machine.graph import Node
+from waystate.machine.entries import Entry
+from waystate.machine.failures import Rank, is_fatal, rank
+from waystate.machine.node import Node
 from waystate.machine.state import RunState
 from waystate.values.strict import Json
 
@@ -21,7 +22,7 @@ def _is_unsettled(task: Node) -> bool:
     """A spawner and a child's task only share the error of the work below them."""
     if task.status != "failed" or task.returned or task.child is not None:
         return False
-    return task.error["code"] == "OUTCOME_UNKNOWN" and "fatal" in task.error
+    return rank(task.error) is Rank.UNKNOWN and is_fatal(task.error)
 
 
 def begins_unrepeatable(entry: Entry) -> bool:

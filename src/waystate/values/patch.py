@@ -1,9 +1,12 @@
 """Patches: what changed in a JSON value, as a list of operations.
 
 ["set", path, value]    ["del", path]    ["append", path, values]    ["splice", path, start, count, values]
+
+`shortened` also makes ["text", path, start, count, text], which replaces `count` characters of a text.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from waystate.values.strict import Json, Path, spell
@@ -12,6 +15,7 @@ Op: TypeAlias = list[Any]
 Patch: TypeAlias = list[Op]
 
 _MOST_OWNED = 4096
+_LONG_TEXT = 256
 
 
 class Document:
@@ -43,8 +47,20 @@ class Document:
                 del self._own(path[:-1])[path[-1]]
             elif kind == "splice":
                 self._own(path)[op[2] : op[2] + op[3]] = op[4]
+            elif kind == "text":
+                self._edit_text(self._own(path[:-1]), path[-1], op[2], op[3], op[4])
             else:
                 raise ValueError(f"unknown operation {kind!r}")
+
+    @staticmethod
+    def _edit_text(holder: Json, key: str | int, start: int, count: int, fresh: str) -> None:
+        text = holder[key]
+        if start == len(text):
+            holder[key] = None  # Python extends a text in place if nothing else refers to it.
+            text += fresh
+        else:
+            text = text[:start] + fresh + text[start + count :]
+        holder[key] = text
 
     def _own(self, path: Path) -> Json:
         owned, value = self._owned, self.root
@@ -65,6 +81,46 @@ def patched(value: Json, patch: Iterable[Op]) -> Json:
     document = Document(value)
     document.apply(patch)
     return document.root
+
+
+def shortened(patch: Patch, value: Json) -> Patch:
+    """A patch of `value` that does the same, and holds only what changes of each long text that it sets."""
+    for op in patch:
+        if op[0] == "set" and type(op[2]) is str and len(op[2]) >= _LONG_TEXT:
+            break
+    else:
+        return patch
+    short: Patch = []
+    moved: set[tuple[Any, ...]] = set()
+    for op in patch:
+        path = tuple(op[1])
+        is_long = op[0] == "set" and type(op[2]) is str and len(op[2]) >= _LONG_TEXT
+        is_in_place = is_long and path and not any(path[:depth] in moved for depth in range(len(path) + 1))
+        old = value_at(value, path) if is_in_place else None
+        short += _text_edits(op, old) if type(old) is str else [op]
+        if op[0] != "append":
+            moved.add(path)
+    return short
+
+
+def _text_edits(op: Op, old: str) -> Patch:
+    """For a text that grew, was changed in one place, or is a window that slid on."""
+    path, new = op[1], op[2]
+    head = len(old) if new.startswith(old) else _common(old, new, str.startswith, lambda size: slice(size))
+    old_rest, new_rest = old[head:], new[head:]
+    tail = _common(old_rest, new_rest, str.endswith, lambda size: slice(-size, None))
+    if 2 * (head + tail) >= _LONG_TEXT:
+        return [["text", path, head, len(old_rest) - tail, new_rest[: len(new_rest) - tail]]]
+    dropped = old.find(new[: _LONG_TEXT // 2])
+    if dropped > 0 and new.startswith(old[dropped:]):
+        return [["text", path, len(old), 0, new[len(old) - dropped :]], ["text", path, 0, dropped, ""]]
+    return [op]
+
+
+def _common(one: str, other: str, has: Callable[[str, str], bool], end: Callable[[int], slice]) -> int:
+    """How many characters two texts share at one end. Halving leaves the comparing to C."""
+    sizes = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(sizes, True, key=lambda size: not has(one, other[end(size)]))
 
 
 def value_at(value: Json, path: Path) -> Json:
@@ -114,28 +170,37 @@ def align(old: Sequence[Any], new: Sequence[Any]) -> tuple[list[tuple[int, int]]
     """Which indexes of two lists to compare, and the edits for the rest: (start, count, slice of `new`), last first.
 
     Any alignment gives a right patch. This one gives a small patch for appends, for one insertion or removal, and
-    for a sliding window, also behind a fixed head.
+    for a window that slides either way, also behind a fixed head.
     """
     shorter = min(len(old), len(new))
     head = next((i for i in range(shorter) if not alike(old[i], new[i])), shorter)
     tail = next((i for i in range(shorter - head) if not alike(old[-1 - i], new[-1 - i])), shorter - head)
     old_end, new_end = len(old) - tail, len(new) - tail
-    dropped = 0
-    if head < new_end:
-        found = next((i for i in range(head + 1, old_end) if alike(old[i], new[head])), None)
-        if found is not None and old_end - found <= new_end - head:
-            dropped = found - head if alike(old[old_end - 1], new[head + old_end - found - 1]) else 0
-    kept = min(old_end - head - dropped, new_end - head)
+    dropped = _slid(old, old_end, new, new_end, head)
+    added = _slid(new, new_end, old, old_end, head)
+    if added and dropped:  # Both fit, so take the one that keeps more.
+        added, dropped = (added, 0) if new_end - added > old_end - dropped else (0, dropped)
+    kept = min(old_end - head - dropped, new_end - head - added)
     pairs = [(i, i) for i in range(head)]
-    pairs += [(head + dropped + i, head + i) for i in range(kept)]
+    pairs += [(head + dropped + i, head + added + i) for i in range(kept)]
     pairs += [(old_end + i, new_end + i) for i in range(tail)]
     edits = []
     start = head + dropped + kept
-    if start < old_end or head + kept < new_end:
-        edits.append((start, old_end - start, slice(head + kept, new_end)))
-    if dropped:
-        edits.append((head, dropped, slice(0, 0)))
+    if start < old_end or head + added + kept < new_end:
+        edits.append((start, old_end - start, slice(head + added + kept, new_end)))
+    if dropped or added:
+        edits.append((head, dropped, slice(head, head + added)))
     return pairs, edits
+
+
+def _slid(one: Sequence[Any], one_end: int, other: Sequence[Any], other_end: int, head: int) -> int:
+    """How many items after `head` to leave out of `one`, so that `other` seems to begin with its rest; or 0."""
+    if head >= other_end:
+        return 0
+    found = next((i for i in range(head + 1, one_end) if alike(one[i], other[head])), None)
+    if found is None or one_end - found > other_end - head:
+        return 0
+    return found - head if alike(one[one_end - 1], other[head + one_end - found - 1]) else 0
 
 
 def alike(one: Any, other: Any) -> bool:

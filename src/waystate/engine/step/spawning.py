@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from waystate.definition.actor import is_name
 from waystate.definition.builder import Workflow
@@ -11,13 +11,11 @@ from waystate.definition.codec.records import unset_fields
 from waystate.definition.compiled import Definition
 from waystate.definition.inputs import opened
 from waystate.definition.work import Work
-from waystate.machine.run import Task
+from waystate.engine.catalog import Catalog
+from waystate.machine.run import Task, run_of
 from waystate.values.errors import Refused, WorkError
 from waystate.values.strict import MAX_DEPTH, Json, Path, plain, plain_key
 from waystate.values.suggestions import suggest
-
-if TYPE_CHECKING:
-    from waystate.engine.step.attempt import Attempt
 
 
 class Handle:
@@ -32,6 +30,10 @@ class Handle:
         return f"Handle({self.name!r})"
 
 
+def _made(handle: Handle) -> "tuple[Spawner, int]":
+    return handle._origin, handle._index  # noqa: SLF001
+
+
 def _wrong(message: str) -> WorkError:
     return WorkError("INVALID_SPAWN", message)
 
@@ -39,11 +41,15 @@ def _wrong(message: str) -> WorkError:
 class Spawner:
     """One attempt's spawns and cancels, in the form that `Finish` takes. `ids` is filled once they are committed."""
 
-    def __init__(self, attempt: "Attempt") -> None:
-        self._engine, self._definition, self._run = attempt.engine, attempt.definition, attempt.run.id
+    def __init__(self, catalog: Catalog, definition: Definition, run: str) -> None:
+        self._catalog, self._definition, self.run = catalog, definition, run
         self.spawns: list[dict[str, Json]] = []
         self.cancels: list[tuple[str, int]] = []
         self.ids: list[str] = []
+
+    def amend(self, handle: Handle, **keys: Json) -> None:
+        """Set more keys of a spawn."""
+        self.spawns[_made(handle)[1]] |= keys
 
     def cancel(self, name: object) -> None:
         """Note a cancel, which covers the spawns made so far."""
@@ -102,7 +108,7 @@ class Spawner:
             return tasks[what]
         if isinstance(what, Workflow | str):
             try:
-                return self._engine.definition(what)
+                return self._catalog.definition(what)
             except Refused as error:
                 raise _wrong(error.message + (suggest(what, tasks) if isinstance(what, str) else "")) from None
         label = getattr(what, "name", None) or getattr(what, "__name__", what)
@@ -155,15 +161,18 @@ class Spawner:
     def _named(self, other: object) -> int | str:
         if not isinstance(other, Handle | Task):
             raise _wrong(f"A dependency is a handle that spawn returned, or one of step.tasks, not {other!r}.")
-        if isinstance(other, Handle) and other._origin is self:
-            return other._index
-        if (other._run if isinstance(other, Task) else other._origin._run) != self._run:
-            raise _wrong(f"{other.name!r} is a task of another run, so nothing here can depend on it.")
         if isinstance(other, Task):
-            return other.id
-        if not other._origin.ids:
+            run, id = run_of(other), other.id
+        else:
+            origin, index = _made(other)
+            if origin is self:
+                return index
+            run, id = origin.run, origin.ids[index] if origin.ids else ""
+        if run != self.run:
+            raise _wrong(f"{other.name!r} is a task of another run, so nothing here can depend on it.")
+        if not id:
             raise _wrong(f"The attempt that spawned {other.name!r} has not committed, so that task does not exist.")
-        return other._origin.ids[other._index]
+        return id
 
 
 def _has_handle(value: Any, depth: int) -> bool:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
+from waystate.engine.step.attempt import Attempt
 from waystate.engine.step.spawning import Handle
 from waystate.machine.run import Failure, Task, failure
 
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
     from typing import Generic
 
     from typing_extensions import TypeVar
-
-    from waystate.engine.step.attempt import Attempt
 
     Context = TypeVar("Context", default=Any)
     Memory = TypeVar("Memory", default=Any)
@@ -34,7 +33,7 @@ class Step(_Parameters[Context, Memory]):
 
     __slots__ = ("_attempt",)
 
-    def __init__(self, attempt: "Attempt") -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
 
     def __repr__(self) -> str:
@@ -108,7 +107,7 @@ class Step(_Parameters[Context, Memory]):
     @property
     def deps(self) -> Any:
         """What was given to the `Runtime`: clients and pools, which are never stored."""
-        return self._attempt.engine.deps
+        return self._attempt.services.deps
 
     def spawn(
         self,

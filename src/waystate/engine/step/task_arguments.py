@@ -7,7 +7,7 @@ from waystate.definition.codec import ANY, Codec
 from waystate.definition.codec.records import mark_unset
 from waystate.definition.compiled import Definition
 from waystate.definition.work import Work
-from waystate.machine.graph import Node
+from waystate.machine.node import Node
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json, Path
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from concurrent.futures import Future, wait
 from datetime import timedelta
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -16,15 +16,13 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from waystate.engine.live import Live
+from waystate.engine.engine import Engine
+from waystate.engine.log import log
+from waystate.engine.loops import Loop
+from waystate.engine.services import Landed
 from waystate.engine.temporal.workflow import SIGNAL, WORKFLOW
-from waystate.engine.threads import Loop, log
-from waystate.machine.entry import Entry
 from waystate.values.errors import Refused, WaystateError
 from waystate.values.strict import printable
-
-if TYPE_CHECKING:
-    from waystate.engine.engine import Engine
 
 PATIENCE = 10.0
 """Seconds to wait for Temporal, on opening and on closing."""
@@ -40,7 +38,7 @@ _SHORTEST_TIMEOUT = 5
 class Dispatch:
     """A connection to one queue, on a loop of its own so that no step can hold up a heartbeat."""
 
-    def __init__(self, engine: "Engine", url: str) -> None:
+    def __init__(self, engine: Engine, url: str) -> None:
         found = _URL.fullmatch(url) if isinstance(url, str) else None
         if found is None:  # It is not shown, because it may hold a password.
             raise Refused(
@@ -57,7 +55,7 @@ class Dispatch:
         self._room = asyncio.Semaphore(8)
         self._failing = False
         self._pid = os.getpid()
-        self._thread = Loop()
+        self._thread = Loop(engine.system)
         self.loop = self._thread.get()
         try:
             self._client: Client = self.spawn(self.connect()).result()
@@ -101,10 +99,10 @@ class Dispatch:
             self._pid = 0
             self._thread.close()
 
-    def _heard(self, live: Live, entries: list[Entry]) -> None:
-        summary, id = live.summary, live.run.id
-        busy_here = id in self.engine.keeper.families or id in self.advancing
-        if summary and (summary.ready or summary.due is not None) and not busy_here:
+    def _heard(self, landed: Landed) -> None:
+        summary, id = landed.summary, landed.run.id
+        busy_here = id in self.engine.held or id in self.advancing
+        if (summary.ready or summary.due is not None) and not busy_here:
             self.tell(id)
 
     async def connect(self) -> Client:

@@ -1,18 +1,20 @@
 """A worker that takes its runs from Temporal, and sweeps the store for those that Temporal was never told of."""
 
 import asyncio
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from datetime import timedelta
-from time import monotonic
 from typing import Any
 
 import temporalio.worker
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from waystate.engine.takeover import Findings
 from waystate.engine.temporal.dispatch import PATIENCE, Dispatch
 from waystate.engine.temporal.workflow import ACTIVITY, Errand
+from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.engine.worker import Worker
 from waystate.journal.store import Row
 from waystate.values.errors import Refused, WaystateError
@@ -27,10 +29,10 @@ _LONGEST_PAUSE = 365 * 86400.0
 class TemporalWorker(Worker):
     """Drives runs just as `Worker` does. Leases still decide who may, so an activity that runs twice does no harm."""
 
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: Dispatch, concurrency: int, grace: float) -> None:
         if not dispatch.usable and not dispatch.engine.closed:
             raise Refused("INVALID_ARGUMENT", "Temporal's client does not survive a fork. Open the Runtime after it.")
-        super().__init__(dispatch.engine)
+        super().__init__(dispatch.engine, concurrency, grace)
         self._dispatch = dispatch
         self._serving: Future[None] | None = None
         self._leaving: Future[None] = Future()
@@ -41,29 +43,32 @@ class TemporalWorker(Worker):
         self._seen: dict[str, int] = {}
         self._passed: dict[str, float] = {}
 
-    def run(self, until_idle: bool) -> None:
+    def working(self, until_idle: bool) -> Waiting[None]:
         """Work until stopped, or until nothing is due."""
         try:
-            super().run(until_idle)
+            yield from super().working(until_idle)
         finally:
             self._left.set_result(None)
             if self._reminding is not None:
                 self._reminding.cancel()
-            wait([self._serving] if self._serving else [], PATIENCE)
+        if self._serving is not None:
+            bell = Bell()
+            self._serving.add_done_callback(lambda _: bell.ring())
+            yield Wait(bell, PATIENCE)
 
-    def _loop(self) -> None:
+    def _loop(self) -> Waiting[None]:
         try:
-            super()._loop()
+            yield from super()._loop()
         finally:
             self._leaving.set_result(None)
 
-    def _claim(self) -> bool:
+    def _take(self, findings: Findings) -> bool:
         """Take nothing, since that is for Temporal to say."""
         self._serving = self._serving or self._dispatch.spawn(self._serve())
         if self._serving.done():
             error = self._serving.exception() or RuntimeError("its worker stopped")
             raise error if isinstance(error, WaystateError) else self._dispatch.explain(error)
-        now = monotonic()
+        now = self.engine.system.monotonic()
         if now - self._swept >= _SWEEP_EVERY and (self._reminding is None or self._reminding.done()):
             self._sweep(now)
         return False
@@ -104,7 +109,7 @@ class TemporalWorker(Worker):
         """Advance a family until it waits. Returns the seconds until it next needs that, or None for never."""
         # An activity that Temporal gave up on may still be at it. What it finds may be old, so look again after it.
         earlier = self._advances.get(root)
-        outcome = earlier or self._begin(root)
+        outcome = earlier or self._start(root)
         beat = (activity.info().heartbeat_timeout or timedelta(seconds=3)).total_seconds() / 4
         ends: list[asyncio.Future[Any]] = [outcome, self._over]
         with suppress(asyncio.CancelledError):  # Temporal gave up on this activity. The work goes on, under its lease.
@@ -117,33 +122,31 @@ class TemporalWorker(Worker):
             raise ApplicationError(error.code, type=error.code, category=ApplicationErrorCategory.BENIGN) from None
         return 0 if earlier else pause
 
-    def _begin(self, root: str) -> asyncio.Future[float | None]:
+    def _start(self, root: str) -> asyncio.Future[float | None]:
         result: Future[float | None] = Future()
 
-        def advance() -> None:
-            try:
-                result.set_result(self._advance(root))
-            except Exception as error:
+        def done(pause: float | None, error: BaseException | None) -> None:
+            if error is None:
+                result.set_result(pause)
+            else:
                 result.set_exception(error)
 
         outcome = self._advances[root] = asyncio.wrap_future(result)
         outcome.add_done_callback(lambda _: self._advances.pop(root).exception())
-        self.engine.pool.submit(advance)
+        self.engine.scheduler.start(self._advance(root), Context(), done)
         return outcome
 
-    def _advance(self, root: str) -> float | None:
-        engine, store = self.engine, self.engine.store
+    def _advance(self, root: str) -> Waiting[float | None]:
+        engine, store, monotonic = self.engine, self.engine.store, self.engine.system.monotonic
         row = store.row(root)
         if row is not None and self._pause(row) == 0:
-            code = engine.definition(row.workflow)
+            code = engine.catalog.definition(row.workflow)
             if row.summary.revision > code.version:
                 raise Refused("DEFINITION_CHANGED", "The run is of a newer version.")
             if self._shunned.get(root, 0) < monotonic() and not self._leaving.done():
-                family = engine.family(root)
-                self._driving[root] = (family, monotonic())
                 self._dispatch.advancing.add(root)
                 try:
-                    self._drive(family)
+                    yield from self._drive(self._take_on(root, crashed=False))
                 finally:
                     self._dispatch.advancing.discard(root)
             if self._shunned.get(root, 0) > monotonic():
@@ -152,7 +155,8 @@ class TemporalWorker(Worker):
         if row is None or (pause := self._pause(row)) is None:
             return None
         # A run that another process has is looked at again, since that process may yet die.
-        return min(max(pause, engine.lease / 3 if row.holder else 0), _LONGEST_PAUSE)
+        doubted = row.holder in engine.takeovers.look().suspects
+        return min(max(pause, 0 if not row.holder else 0.5 if doubted else engine.lease / 3), _LONGEST_PAUSE)
 
     def _pause(self, row: Row) -> float | None:
         ready, due = row.summary.ready, row.summary.due

@@ -16,6 +16,10 @@ OF_RUN = "place BETWEEN (r.n << 32) AND (r.n << 32) + 4294967295"
 SUMMARY = ", ".join(Summary._fields)
 INSERT_ENTRY = "INSERT INTO @entries (version, kind, time, actor, data, hash, place)"
 
+# A worker of layout 1 takes no run whose revision is above its own. So this, added to the stored revision, keeps one
+# that is still running during an upgrade away from entries that it cannot read.
+HIDDEN = 2**32
+
 _OWN_LEASE = "AND r.holder = ?"
 _ROOTS_LEASE = "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"
 
@@ -115,7 +119,7 @@ def _create(execute: Execute, append: Append) -> tuple[int, int]:
     found = execute(
         f"INSERT INTO @runs (id, workflow, parent, root, {SUMMARY}, created, updated, seq, queued) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n",
-        (id, *identity[:3], *summary, entries[0].time, entries[-1].time, entries[-1].seq),
+        (id, *identity[:3], *_hidden(summary), entries[0].time, entries[-1].time, entries[-1].seq),
     )
     if not found:
         raise Conflict(id)
@@ -136,13 +140,18 @@ def _extend(execute: Execute, append: Append) -> tuple[int, int]:
         raise Conflict(id)
     if summary:
         # Setting a column rewrites its index even when the value is the same.
-        changes = {name: new for name, old, new in zip(Summary._fields, before, summary, strict=True) if old != new}
+        columns = zip(Summary._fields, before, _hidden(summary), strict=True)
+        changes = {name: new for name, old, new in columns if old != new}
         queue = ", queued = CLOCK" if changes.get("ready") else ""
         if entries:
             changes.update(updated=entries[-1].time, seq=entries[-1].seq)
         if changes:
             execute(f"UPDATE @runs SET {' = ?, '.join(changes)} = ?{queue} WHERE n = ?", (*changes.values(), n))
     return n, seq
+
+
+def _hidden(summary: Summary) -> tuple[Any, ...]:
+    return (summary.revision + HIDDEN, *summary[1:])
 
 
 def _insert(execute: Execute, table: str, rows: Sequence[tuple[Any, ...]], otherwise: str = "") -> None:

@@ -1,7 +1,8 @@
 """The part of a store that is the same SQL on every back end.
 
 Statements mark values with `?` and tables with `@`, and use a few words that each back end spells out: `CLOCK` (its
-time), `LISTED` (the strings of a JSON list), and `LOCKING`, `LOCKING_R` and `SKIPPING` (row locks).
+time), `LISTED` (the strings of a JSON list), `PAIRS` (the `key` and `value` of each member of a JSON object), and
+`LOCKING`, `LOCKING_R` and `SKIPPING` (row locks).
 """
 
 import json
@@ -13,13 +14,14 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from waystate.journal.sql.commit import OF_RUN, SEQ, SUMMARY, Execute
-from waystate.journal.store import Query, Row, Sealed, Summary
+from waystate.journal.sql.commit import HIDDEN, OF_RUN, SEQ, SUMMARY, Execute
+from waystate.journal.store import Commit, Conflict, Holding, Query, Row, Sealed, Summary
 from waystate.values.errors import Refused, StoreError
 
 T = TypeVar("T")
 
-_ROW = f"r.id, workflow, parent, root, {SUMMARY}, created, updated, seq, holder, expires < CLOCK"
+_ROW = f"r.id, workflow, parent, root, {SUMMARY}, created, updated, seq, holder, expires < CLOCK, expires"
+_LAST = f"(SELECT {SEQ} FROM @entries WHERE {OF_RUN} ORDER BY place DESC LIMIT 1)"
 _LAST_SEQ = 2**32 - 1
 
 
@@ -33,10 +35,25 @@ class SqlStore(ABC):
     """Reads, leases and deletion, for a back end that can run statements. See `Store` for what each method means."""
 
     name: str
+    is_local = False
+    batch = 1
     _watchers: list[Callable[[], None]]
 
     @abstractmethod
     def exists(self) -> bool: ...
+
+    @abstractmethod
+    def commit(self, commit: Commit) -> None: ...
+
+    def commit_all(self, commits: Sequence[Commit]) -> list[Exception | None]:
+        outcomes: list[Exception | None] = []
+        for commit in commits:
+            try:
+                self.commit(commit)
+                outcomes.append(None)
+            except (Conflict, StoreError) as error:
+                outcomes.append(error)
+        return outcomes
 
     @abstractmethod
     def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
@@ -180,10 +197,10 @@ class SqlStore(ABC):
         now: float,
         workflows: Mapping[str, int],
         limit: int,
-        dead: Collection[str] = (),
+        gone: Mapping[str, float] | None = None,
         skip: Collection[str] = (),
     ) -> list[str]:
-        find = partial(_claimable, now, workflows, max(limit, 1), dead, skip)
+        find = partial(_claimable, now, workflows, max(limit, 1), gone or {}, skip)
         taken: list[str] = []
 
         def take(execute: Execute) -> list[str]:
@@ -200,56 +217,75 @@ class SqlStore(ABC):
         return self._write(take) if seen and limit else seen
 
     def claimable(
-        self, now: float, workflows: Mapping[str, int], limit: int, dead: Collection[str], skip: Collection[str]
+        self, now: float, workflows: Mapping[str, int], limit: int, gone: Mapping[str, float], skip: Collection[str]
     ) -> list[str]:
-        return _claimable(now, workflows, limit, dead, skip, self._read, "")
+        return _claimable(now, workflows, limit, gone, skip, self._read, "")
 
     def next_due(self, now: float) -> float | None:
         found = self._read("SELECT due FROM @runs WHERE due > ? ORDER BY due LIMIT 1", (now,))
         return found[0][0] if found else None
 
-    def holders(self) -> list[str]:
-        return [name for (name,) in self._read("SELECT DISTINCT holder FROM @runs WHERE holder IS NOT NULL ORDER BY 1")]
+    def holdings(self) -> list[Holding]:
+        sql = "SELECT holder, min(expires), max(expires), CLOCK FROM @runs WHERE holder IS NOT NULL GROUP BY 1"
+        return sorted(map(Holding._make, self._read(sql)))
 
-    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
-        sql = "UPDATE @runs SET expires = CLOCK + ? WHERE holder = ? AND id IN LISTED"
-        if ids and self.exists():
-            self._write(lambda execute: execute(sql, (seconds, holder, listed(ids))))
+    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
+        return self._write(partial(renew, holder, seconds, ids)) if self.exists() else 0.0
+
+    def touch(self, holder: str) -> None:
+        sql = "UPDATE @runs SET queued = CLOCK WHERE n IN (SELECT n FROM @runs WHERE holder = ? LIMIT 1 SKIPPING)"
+        self._write(lambda execute: execute(sql, (holder,)))
 
     def heads(self, ids: Collection[str]) -> dict[str, tuple[int, str | None]]:
-        last = f"SELECT {SEQ} FROM @entries WHERE {OF_RUN} ORDER BY place DESC LIMIT 1"
-        found = self._read(f"SELECT id, ({last}), holder FROM @runs r WHERE id IN LISTED", (listed(ids),))
+        found = self._read(f"SELECT id, {_LAST}, holder FROM @runs r WHERE id IN LISTED", (listed(ids),))
         return {id: (seq or 0, holder) for id, seq, holder in found}
+
+    def changed(self, seqs: Mapping[str, int]) -> dict[str, int]:
+        sql = (
+            f"SELECT known.key, coalesce({_LAST}, 0) FROM PAIRS known LEFT JOIN @runs r ON r.id = known.key "
+            f"WHERE coalesce({_LAST}, 0) <> CAST(known.value AS INT64)"
+        )
+        return dict(self._read(sql, (json.dumps(seqs, ensure_ascii=False),)))
+
+
+def renew(holder: str, seconds: float, ids: Collection[str], execute: Execute) -> float:
+    """The statements of `Store.renew`. The empty text keeps the holder's index, with all its leases, out of it."""
+    sql = "UPDATE @runs SET expires = CLOCK + ? WHERE id IN LISTED AND holder || '' = ?"
+    execute(sql, (seconds, listed(ids), holder))
+    return float(execute("SELECT CLOCK", ())[0][0])
 
 
 def _claimable(
     now: float,
     workflows: Mapping[str, int],
     limit: int,
-    dead: Collection[str],
+    gone: Mapping[str, float],
     skip: Collection[str],
     execute: Execute,
     lock: str,
 ) -> list[str]:
     if not workflows:
         return []
-    wanted = (
-        f"revision <= CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END AND id NOT IN LISTED "
-        "AND (holder IS NULL OR expires < CLOCK OR holder IN LISTED)"
-    )
-    values = [*(part for pair in workflows.items() for part in pair), listed(skip), listed(dead), limit]
-    # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
-    ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {wanted} ORDER BY queued LIMIT ? {lock}"
-    due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {wanted} ORDER BY due LIMIT ? {lock}"
-    waits, late = execute(ready, values), execute(due, [now, now, *values])
-    found = sorted(waits + late, key=lambda row: row[0]) if waits and late else waits + late
-    return list(dict.fromkeys(id for _, id in found))[:limit]
+    newest = f"CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END"
+    wanted = f"(revision & {HIDDEN - 1}) <= {newest} AND id NOT IN LISTED"
+    values = [*(part for pair in workflows.items() for part in pair), listed(skip)]
+    found = []
+    leases: list[tuple[str, Sequence[Any]]] = [("holder IS NULL", ())]
+    for lease, given in leases + [("holder = ? AND expires <= ?", pair) for pair in gone.items()]:
+        # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
+        rest = f"{wanted} AND {lease} ORDER BY {{}} LIMIT ? {lock}"
+        ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {rest.format('queued')}"
+        due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {rest.format('due')}"
+        found += execute(ready, [*values, *given, limit]) + execute(due, [now, now, *values, *given, limit])
+    return list(dict.fromkeys(id for _, id in sorted(found, key=lambda row: row[0])))[:limit]
 
 
 def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:
-    revision, state, status, awaiting, ready, due, created, updated, seq, holder, expired = rest
-    summary = Summary(revision, state, status, awaiting, bool(ready), due)
-    return Row(id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired))
+    revision, state, status, awaiting, ready, due, created, updated, seq, holder, expired, expires = rest
+    summary = Summary(revision % HIDDEN, state, status, awaiting, bool(ready), due)
+    return Row(
+        id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired), expires, revision >= HIDDEN
+    )
 
 
 def listed(texts: Collection[str]) -> str:

@@ -24,6 +24,7 @@ spell = dialect(
         "LISTED": "(SELECT value FROM json_each(?))",
         **dict.fromkeys(("LOCKING", "LOCKING_R", "SKIPPING"), ""),
         **dict.fromkeys(("COUNTER", "INT64"), "INTEGER"),
+        "PAIRS": "json_each(?)",
         "WORD": "TEXT",
         "BYTES": "BLOB",
         "CLUSTERED": "WITHOUT ROWID",
@@ -113,7 +114,7 @@ def connect(path: str, create: bool) -> Connection | None:
             raise refusal("STORE_MISSING_FOLDER", path)
         if can_write:
             return _prepare(_open(path, "mode=rwc"), path, bool(outdated))
-        if create or outdated:
+        if create:  # An older layout can be read as it is, since the later ones add no table.
             raise refusal("STORE_READ_ONLY", path)
         return _open(path, mode)
 

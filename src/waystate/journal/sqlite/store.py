@@ -20,7 +20,7 @@ from waystate.journal.store import Commit, Conflict
 from waystate.values.errors import StoreError
 
 T = TypeVar("T")
-Job = Commit | Callable[[Execute], Any]
+Job = Commit | list[Commit] | Callable[[Execute], Any]
 
 PATIENCE = 10.0
 """Seconds to wait for another program's lock."""
@@ -45,6 +45,9 @@ class _Line:
 
 class SqliteStore(SqlStore):
     """A `Store` at a path or in `":memory:"`. One connection writes, and a few others read beside it."""
+
+    is_local = True
+    batch = 64
 
     def __init__(self, location: str) -> None:
         self.name = location
@@ -77,6 +80,12 @@ class SqliteStore(SqlStore):
 
     def commit(self, commit: Commit) -> None:
         self._group.submit(commit)
+
+    def commit_all(self, commits: Sequence[Commit]) -> list[Exception | None]:
+        try:
+            return super().commit_all(commits) if len(commits) < 2 else self._group.submit(list(commits))
+        except StoreError as error:
+            return [error] * len(commits)
 
     def _watcher(self) -> Callable[[], None]:
         line = self._writer if self._path == MEMORY else _Line()
@@ -214,6 +223,8 @@ def _transact(cursor: sqlite3.Cursor, jobs: list[Job]) -> list[Any]:
     execute = partial(_fetch, cursor)
 
     def do(job: Job) -> Any:
+        if isinstance(job, list):
+            return [do_among_others(commit) for commit in job]
         return write(execute, job) if isinstance(job, Commit) else job(execute)
 
     def do_among_others(job: Job) -> Any:

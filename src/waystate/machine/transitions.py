@@ -1,10 +1,11 @@
 """Taking a transition, whoever asks for it."""
 
 from waystate.definition.actor import SYSTEM, Actor, actor_from
-from waystate.definition.compiled import Definition, Edge, State
-from waystate.machine.commands import Finish, Scope
-from waystate.machine.entry import Entry
-from waystate.machine.graph import Node
+from waystate.definition.compiled import Edge, State
+from waystate.machine.commands import Finish
+from waystate.machine.entries import CLAIMED, FAILED, REFUSED, TRANSITION, Entry
+from waystate.machine.members import Member
+from waystate.machine.node import Node
 from waystate.machine.state import RunState
 from waystate.values.strict import Json, fingerprint
 
@@ -13,7 +14,7 @@ def offered(state: State | None, run: RunState) -> list[Edge]:
     """What callers can submit now."""
     if state is None or run.error is not None or run.ended:
         return []
-    if run.work is not None or run.move is not None or run.chaining:
+    if is_occupied(run):
         return [edge for edge in state.edges.values() if edge.interrupts]
     if state.chains:
         failed = run.stalled and run.stalled["name"]
@@ -21,14 +22,9 @@ def offered(state: State | None, run: RunState) -> list[Edge]:
     return [edge for edge in state.edges.values() if edge.by == "caller"]
 
 
-def unyielding(run: RunState) -> bool:
-    """Whether a claim must finish before an interruption. One that merely waits for repeatable spawns gives way."""
-    if run.move is None or run.move.status != "waiting":
-        return run.move is not None
-    attempts, children = run.graph.active.values(), run.graph.children.values()
-    return any(each.moving and each.fragile for each in attempts) or any(
-        each.moving and each.report["fragile"] for each in children
-    )
+def is_occupied(run: RunState) -> bool:
+    """Whether it has work open, so that only an interruption can be submitted."""
+    return run.work is not None or run.chaining or (run.move is not None and not run.notifying)
 
 
 def entering(state: State, now: float, data: Json) -> Json:
@@ -49,10 +45,11 @@ def asker(run: RunState, via: str, actor: Actor) -> Actor:
     return run.caller if via == "chain" else actor
 
 
-def refusal(run: RunState, edge: Edge, facts: Json, actor: Actor, scope: Scope) -> str | None:
+def refusal(member: Member, edge: Edge, facts: Json, actor: Actor) -> str | None:
     """Why the guard of `edge` refuses, if it does. `facts` are those of the entry that would take it."""
+    run = member.run
     for guard in (edge.guard, edge.precheck):
-        reason = None if guard is None else scope.judge(guard, edge, facts, asker(run, facts["via"], actor), None)
+        reason = None if guard is None else member.judge(guard, edge, facts, asker(run, facts["via"], actor), None)
         if reason is not None:
             return refused_by_guard(run, edge, reason)
     return None
@@ -63,52 +60,58 @@ def refused_by_guard(run: RunState, edge: Edge, reason: str) -> str:
     return f"The guard of {edge.name!r} in {run.state!r} refused. {reason}".rstrip()
 
 
-def take(workflow: Definition, run: RunState, edge: Edge, facts: Json, actor: Actor, scope: Scope) -> Entry:
+def take(member: Member, edge: Edge, facts: Json, actor: Actor) -> Entry:
     """Move along `edge`, whose guard has passed, or claim it if an action or a running attempt must come first."""
-    data = {"name": edge.name, **facts}
-    if edge.interrupts or (edge.by == "timer" and edge.target is not None):
+    run = member.run
+    data: Json = {"name": edge.name, **facts}
+    if _interrupts(member, edge):
         data["interrupts"] = True
     if edge.action is not None:
         data["digest"] = fingerprint([edge.name, data.get("arguments")])
         if data["digest"] in run.keys:
             data["repeats"] = run.keys[data["digest"]]
     elif not ("interrupts" in data and run.graph.fragile):
-        return transition(workflow, run, edge, data, actor, scope)
-    return run.entry(scope.now, "claimed", data, actor)
+        return transition(member, edge, data, actor)
+    return CLAIMED.entry(run, member.now, data, actor)
 
 
-def land(workflow: Definition, run: RunState, move: Node, data: Json, scope: Scope, result: Finish | None) -> Entry:
+def _interrupts(member: Member, edge: Edge) -> bool:
+    """Whether it ends the state's work. One that stays put leaves that going, where nothing else leads on."""
+    if edge.interrupts:
+        return bool(member.definition.states[member.run.state].exits) or edge.target is not None
+    return edge.by == "timer" and edge.target is not None
+
+
+def land(member: Member, move: Node, data: Json, result: Finish | None) -> Entry:
     """The transition of a claim whose action is done."""
     claim = move.claim
     facts = {key: claim[key] for key in ("name", "via", "arguments", "unset", "key", "interrupts") if key in claim}
-    edge = workflow.states[run.state].edges[claim["name"]]
-    data = facts | {"claim": claim["seq"]} | data
-    return transition(workflow, run, edge, data, actor_from(claim["actor"]), scope, result)
+    edge = member.definition.states[member.run.state].edges[claim["name"]]
+    return transition(member, edge, facts | {"claim": claim["seq"]} | data, actor_from(claim["actor"]), result)
 
 
-def transition(
-    workflow: Definition,
-    run: RunState,
-    edge: Edge,
-    data: Json,
-    actor: Actor,
-    scope: Scope,
-    result: Finish | None = None,
-) -> Entry:
+def transition(member: Member, edge: Edge, data: Json, actor: Actor, result: Finish | None = None) -> Entry:
     """The entry that moves the run."""
-    target = edge.target
+    run, target = member.run, edge.target
     for index, (guard, branch) in enumerate(edge.branches):
-        if scope.judge(guard, edge, data, asker(run, data["via"], actor), result) is None:
+        if member.judge(guard, edge, data, asker(run, data["via"], actor), result) is None:
             target, data["branch"] = branch, index
             break
     data["from"], data["to"] = run.state, target
     if edge.after:
         data["waited"] = True
     if target is not None:
-        entering(workflow.states[target], scope.now, data)
-    return run.entry(scope.now, "transition", data, actor)
+        entering(member.definition.states[target], member.now, data)
+    return TRANSITION.entry(run, member.now, data, actor)
 
 
-def refuse(run: RunState, name: str, via: str, error: Json, now: float, actor: Actor = SYSTEM) -> Entry:
+def refuse(member: Member, name: str, via: str, error: Json, actor: Actor = SYSTEM) -> Entry:
     """The entry for a move that did not happen."""
-    return run.entry(now, "refused", {"name": name, "via": via, "state": run.state, **error}, actor)
+    data: Json = {"name": name, "via": via, "state": member.run.state, **error}
+    return REFUSED.entry(member.run, member.now, data, actor)
+
+
+def fail_run(member: Member, error: Json, facts: Json = None) -> list[Entry]:
+    """Fail the run, once what is running has been heard."""
+    data: Json = {"error": error, **(facts or {})}
+    return [] if member.run.graph.active else [FAILED.entry(member.run, member.now, data)]

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from waystate.definition.codec import jsonable
 from waystate.definition.compiled import Definition, Migration, State
 from waystate.definition.fitting import fitted
-from waystate.machine.commands import Refit, Scope
-from waystate.machine.entry import Entry
-from waystate.machine.graph import ENDED
+from waystate.machine.entries import MIGRATED, REDEFINED, Entry, in_sequence
+from waystate.machine.members import Member
+from waystate.machine.node import ENDED
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, WorkError
 from waystate.values.patch import diff
@@ -22,8 +22,9 @@ class _Misfit(Exception):
     pass
 
 
-def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> list[Entry]:
+def refit(member: Member, workflow: Definition) -> list[Entry]:
     """Its migrations and the record of the change, or `DEFINITION_CHANGED`. An ended run is left as it is."""
+    run = member.run
     if run.ended:
         return []
     if run.revision > workflow.version:
@@ -33,7 +34,7 @@ def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> 
         # Validators are code, and change without the shape. What they tidy must not change under running work.
         has_new_validators = not workflow.validators.issubset(run.validators)
         if run.shape != workflow.digest or (has_new_validators and not run.graph.active):
-            return _carried(workflow, run, scope)
+            return _carried(member, workflow)
         codec, stored = workflow.context, run.context.root
         if has_new_validators:
             codec.validated(stored, earlier=[(codec, stored)], excusable=run.validators)
@@ -46,11 +47,12 @@ def refit(workflow: Definition, run: RunState, command: Refit, scope: Scope) -> 
         raise Refused("DEFINITION_CHANGED", printable(f"{message} {advice}")) from error
 
 
-def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
+def _carried(member: Member, workflow: Definition) -> list[Entry]:
+    run = member.run
     context, name, moved = run.context.freeze(), run.state, False
     changes: list[Json] = []
     memories = {state: state for state in run.memory}
-    names = set(scope.lineage[0][0].states)
+    names = set(member.definition.states)
     for version in range(run.revision, workflow.version):
         migration = workflow.migrations.get(version)
         if migration is not None:
@@ -71,12 +73,12 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
     if workflow.rules:
         from waystate.definition.prover import past_problem
 
-        initial, past = moves(scope.past(), [change["renamed"] for change in changes])
+        initial, past = moves(member.past(), [change["renamed"] for change in changes])
         if problem := past_problem(workflow, initial, past, name):
             raise _Misfit(problem)
-    kind = "migrated" if changes else "redefined"
-    last = changes.pop() if changes else {"patch": []}
-    last |= {"revision": workflow.version, "shape": workflow.digest, **_standing(run, state, moved, scope.now)}
+    kind = MIGRATED if changes else REDEFINED
+    last: Json = changes.pop() if changes else {"patch": []}
+    last |= {"revision": workflow.version, "shape": workflow.digest, **_standing(run, state, moved, member.now)}
     if not workflow.validators.issubset(run.validators):
         last["validators"] = sorted(workflow.validators.union(run.validators))
     expected = workflow.refit(context) if workflow.refit else context
@@ -87,8 +89,7 @@ def _carried(workflow: Definition, run: RunState, scope: Scope) -> list[Entry]:
         now = stored if codec is None else fitted(codec, stored, f"The memory of {new!r}", stored, run.validators)
         if patch := diff(stored, now):
             last.setdefault("memories", {})[new] = patch
-    entries = [run.entry(scope.now, kind, data) for data in (*changes, last)]
-    return [each._replace(seq=each.seq + index, version=each.version + index) for index, each in enumerate(entries)]
+    return in_sequence([kind.entry(run, member.now, data) for data in (*changes, last)])
 
 
 def _renames(migration: Migration, names: set[str], workflow: Definition) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from waystate.definition.work import Work
-from waystate.machine.commands import Scope
+from waystate.machine.members import Member
 from waystate.machine.state import RunState
+from waystate.values.errors import WorkError
 from waystate.values.strict import Json
 
 
@@ -15,10 +16,12 @@ class Shortfall(NamedTuple):
     may_pass: bool = False
 
 
-def shortfall(scope: Scope, step: bool, task: bool, move: bool, work: Work | None) -> Shortfall | None:
+def shortfall(
+    member: Member, *, step: bool = False, task: bool = False, move: bool = False, work: Work | None = None
+) -> Shortfall | None:
     """What forbids one more step, task or transition, or an attempt at `work`."""
-    run = scope.lineage[0][1]
-    for workflow, owner in scope.lineage:
+    run = member.run
+    for workflow, owner in member.lineage:
         limits = owner.limits or workflow.limits
         if step and limits.steps is not None and owner.steps - owner.since[0] >= limits.steps:
             return Shortfall(_reached(run, owner, "steps", limits.steps, "since its last submit"))
@@ -35,9 +38,18 @@ def shortfall(scope: Scope, step: bool, task: bool, move: bool, work: Work | Non
     return None
 
 
-def crowded(scope: Scope) -> bool:
+def check_cost(member: Member) -> None:
+    """Raise `LIMIT_REACHED` in the midst of an attempt, if the run or an ancestor has spent its `cost`."""
+    for workflow, owner in member.lineage:
+        limit = (owner.limits or workflow.limits).cost
+        if limit is not None and owner.spent >= limit:
+            message = f"Run {owner.id} has spent {owner.spent:g} of its cost={limit:g}. Retry it with a higher limit."
+            raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
+
+
+def crowded(member: Member) -> bool:
     """Whether every `parallel` slot is taken."""
-    for workflow, owner in scope.lineage:  # noqa: SIM110 (a generator costs more than the check)
+    for workflow, owner in member.lineage:  # noqa: SIM110 (a generator costs more than the check)
         if owner.graph.running >= (owner.limits or workflow.limits).parallel:
             return True
     return False

@@ -1,0 +1,237 @@
+"""One call on a run: it takes turns, runs lone steps on its own thread if it has one, and waits until the run rests."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import NamedTuple, Self, TypeVar
+
+from waystate.engine.callers import Caller
+from waystate.engine.engine import Engine
+from waystate.engine.lease import Where
+from waystate.engine.log import log
+from waystate.engine.lookout import Watch
+from waystate.engine.loops import on_a_loop
+from waystate.engine.reading import view
+from waystate.engine.runner import Runner
+from waystate.engine.step.running import INSIDE, call
+from waystate.engine.takeover import LOOK_EVERY
+from waystate.engine.waiting import Bell, Wait, Waiting
+from waystate.machine.commands import Command
+from waystate.machine.decide import decide
+from waystate.machine.members import Decision, Member
+from waystate.machine.run import Run
+from waystate.machine.state import RunState
+from waystate.values.errors import Refused, WorkError
+
+Result = TypeVar("Result")
+
+# A caller that waits for another process is told of its commits. It also looks for itself, in case that one has died:
+# soon at first, and the less often the more callers there are.
+_FIRST_POLL, _LONGEST_POLL, _POLL_FOR_A_CALLER = 0.005, 0.2, 0.002
+_UNTIL_WOKEN = float("inf")
+
+
+class Shell(NamedTuple):
+    """How calls reach an engine: on their own threads if it `blocks`, where Ctrl-C is theirs if `interruptible`."""
+
+    engine: Engine
+    blocks: bool = True
+    interruptible: bool = True
+
+
+class Call:
+    """The lead of a family stays until all of it rests. Others stay for their own run.
+
+    One that is not `patient` is a worker's: it leaves a back-off or another holder to itself.
+    """
+
+    def __init__(self, shell: Shell, runner: Runner, id: str, patient: bool = True) -> None:
+        self.engine, self.runner, self.id = shell.engine, runner, id
+        self._shell, self._patient, self._inside = shell, patient, INSIDE.get()
+        if self._inside is not None and self._inside.task is None:
+            raise Refused("GUARD_REJECTED", "A guard only reads, so it cannot act on a run.")
+        tracer = self.engine.tracer
+        self._span = None if tracer is None else tracer.drive(self.engine.store, runner.root, id)
+        # What a new run stores, so that the spans of later calls can link to this one.
+        self.trace = None if self._span is None else self._span.__enter__()
+        self.caller = Caller(id, lends_thread=shell.blocks)
+        self.caller.blocks_a_loop = shell.blocks and on_a_loop()
+        self._thread = self.engine.system.thread_id() if shell.blocks else None
+        self._bell = Bell()
+
+    def __enter__(self) -> Self:
+        self.engine.guests[self] = None
+        return self
+
+    def wake(self) -> None:
+        """Have it look again."""
+        self._bell.ring()
+
+    def needs_store(self) -> bool:
+        """Not while its thread is in a step, or is the one that closes the runtime."""
+        return not self.caller.is_in_a_step and self._thread != self.engine.system.thread_id()
+
+    def decide(self, command: Command) -> Decision:
+        """Only within a turn."""
+        return decide(self.runner.family, command, self.engine.now())
+
+    def turn(self, request: Callable[[], Result] | None, drive: bool) -> Result:
+        """Take one, and if it is to `drive`, the lease too. After a conflict `request` is done again."""
+
+        def again() -> Result | None:
+            self.caller.is_driving = drive
+            return None if request is None else request()
+
+        try:
+            result: Result = self.runner.turn(again, self.caller)
+        except WorkError as error:
+            raise Refused(error.code, error.message) from None
+        return result
+
+    def patient_turn(self, request: Callable[[], Result], drive: bool) -> Waiting[Result]:
+        """As `turn`. If the family is busy under a holder who may be gone, wait until that is known."""
+        while True:
+            try:
+                return self.turn(request, drive)
+            except Refused as error:
+                if error.code != "BUSY" or self.runner.lease.where is not Where.DOUBTFUL or self.engine.closing:
+                    raise
+            yield Wait(Bell(), LOOK_EVERY)
+            with self.runner.locked():
+                self.runner.lease.look()
+            self.runner.unlocked()
+
+    def finish(self) -> Waiting[Run]:
+        """Stay while there is work, and return how the run stands."""
+        return self.stay(lambda member: view(self.engine, member))
+
+    def stay(
+        self,
+        result: Callable[[Member], Result],
+        until: Callable[[Member], bool] | None = None,
+        most: float | None = None,
+    ) -> Waiting[Result]:
+        """Stay while there is work, `until` something holds of the run, or for `most` seconds. Then read the run."""
+        runner, caller, monotonic = self.runner, self.caller, self.engine.system.monotonic
+        poll, has_looked, end = _FIRST_POLL, True, None if most is None else monotonic() + most
+        while True:
+            if caller.handed is not None:
+                self._run_lone_steps(until)
+            try:
+                with runner.locked():
+                    if runner.fault is not None:
+                        raise runner.fault
+                    self._bell = runner.callers.wait(caller, self._wants_changes(until))
+                    pause: float | None = _LONGEST_POLL
+                    if not runner.is_unsure:
+                        member = runner.family.get(self.id)
+                        is_over = not caller.is_driving or (until is not None and until(member))
+                        pause = (
+                            None if is_over or (end is not None and monotonic() >= end) else self._pause(member, poll)
+                        )
+                    if pause is None:
+                        return result(member)
+            finally:
+                runner.unlocked()
+            if caller.handed is not None:
+                continue
+            if not has_looked and (not runner.lease.is_held or runner.callers.lead is None):
+                runner.turn(None, caller)
+                poll, has_looked = min(poll * 1.5, self._longest_poll()), True
+                continue
+            yield from self._wait(pause if end is None else min(pause, end - monotonic()))
+            has_looked = False
+
+    def _run_lone_steps(self, until: Callable[[Member], bool] | None) -> None:
+        runner, caller, interruptible = self.runner, self.caller, self._shell.interruptible
+        while (attempt := caller.handed) is not None:
+            if until is not None:
+                try:
+                    with runner.locked():
+                        if not runner.is_unsure and until(runner.family.get(self.id)):
+                            return
+                finally:
+                    runner.unlocked()
+            caller.is_in_a_step = True
+            caller.handed = None
+            runner.bring(caller, attempt, call(attempt, interruptible))
+
+    def _wants_changes(self, until: object) -> bool:
+        """A lead that only waits for the family to rest has nothing to learn from a turn."""
+        return until is not None or self.runner.callers.lead is not self.caller
+
+    def _wait(self, seconds: float) -> Waiting[None]:
+        runner, lookout = self.runner, self.engine.lookout
+        if runner.lease.is_held:
+            yield Wait(self._bell, None if seconds == _UNTIL_WOKEN else seconds)
+            return
+        watch = Watch(runner.root, {runner.root: runner.seq}, self._bell.ring)
+        try:
+            lookout.add(watch)
+            yield Wait(self._bell, min(seconds, self._longest_poll()))
+        finally:
+            lookout.remove(watch)
+
+    def _longest_poll(self) -> float:
+        return max(_LONGEST_POLL, _POLL_FOR_A_CALLER * len(self.engine.guests))
+
+    def _pause(self, member: Member, poll: float) -> float | None:
+        """How long to wait before looking again, or None to leave."""
+        runner, engine, run = self.runner, self.engine, member.run
+        is_lead = runner.callers.lead is self.caller
+        if self._inside is not None and self._is_in_its_own_way():
+            return None
+        if runner.lease.is_held:
+            if not is_lead and not (self._patient and run.status == "running"):
+                return None
+            return _UNTIL_WOKEN if self._inside is None else _LONGEST_POLL
+        if not self._patient or engine.closing:
+            return None
+        if runner.lease.where is not Where.FREE:
+            return poll if run.status == "running" else None
+        root = runner.family.get(runner.root).run
+        is_running = run.status == "running" and not any(owner.halted for _, owner in member.lineage)
+        if not is_running and not (is_lead and self._has_work(root)):
+            return None
+        due, problem = runner.due, runner.family.problem
+        if problem is not None and (root.busy or due is None or due <= engine.now()):
+            log().warning("%s", problem)
+            return None
+        if root.busy or due is None:
+            return None if root.parked else poll
+        if engine.clock is not None:
+            engine.clock._skip_to(due)  # noqa: SLF001 (it is no part of a test clock's public face)
+        return max(0.0, due - engine.now())
+
+    def _has_work(self, run: RunState) -> bool:
+        """Whether it or a descendant is running. The children of a run that failed go on without it."""
+        if run.status == "running" or run.busy:
+            return True
+        if run.error is None or run.halted:
+            return False
+        timed = (task for task in run.graph.children.values() if task.report["due"] is not None)
+        return any(self._has_work(self.runner.family.find(task.child or "").run) for task in timed)
+
+    def _is_in_its_own_way(self) -> bool:
+        """Whether the work that it would wait for cannot end before this call does."""
+        runner, inside = self.runner, self._inside
+        if inside is None or inside.task is None:
+            return False
+        if runner.attempts.get(inside.place) is inside:
+            return any(run.id == self.id for _, run in runner.family.get(inside.run.id).lineage)
+        if self.engine.loop.is_here() and any(each.work.is_async for each in runner.attempts.values()):
+            log().warning("Run %s is left running: an async step can wait for it only by asyncio.to_thread.", self.id)
+            return True
+        return False
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        runner = self.runner
+        try:
+            is_interrupted = error is not None and not isinstance(error, Exception)
+            if is_interrupted and self._shell.blocks and runner.callers.lead in (self.caller, None):
+                runner.hand_back()
+        finally:
+            runner.see_off(self.caller)
+            self.engine.remember(runner)
+            self.engine.guests.pop(self, None)
+            if self._span is not None:
+                self._span.__exit__(kind, error, _)

@@ -1,0 +1,121 @@
+"""Where a family's lease is, as far as this process knows."""
+
+from enum import Enum, auto
+from threading import Lock as Mutex
+
+from waystate.engine.services import Services
+from waystate.engine.takeover import DEAD, Verdict
+from waystate.journal.holder import Liveness
+from waystate.journal.store import Lease, Row
+from waystate.machine.members import Driven
+
+
+class Where(Enum):
+    """A runtime holds a lease exactly while the family has attempts running in it, or waiting for a permit."""
+
+    FREE = auto()
+    FOREIGN = auto()
+    # Another has it, who may soon prove to be gone.
+    DOUBTFUL = auto()
+    HELD = auto()
+    # Held, but nothing new starts, so that it is soon given up.
+    YIELDING = auto()
+
+
+class Event(Enum):
+    """What can happen to a lease."""
+
+    FOUND_FREE = auto()
+    FOUND_FOREIGN = auto()
+    FOUND_DOUBTFUL = auto()
+    KEPT = auto()
+    ASKED_FOR = auto()
+    # It was released, or another has taken it.
+    ENDED = auto()
+
+
+_NOT_OURS = {
+    Event.FOUND_FREE: Where.FREE,
+    Event.FOUND_FOREIGN: Where.FOREIGN,
+    Event.FOUND_DOUBTFUL: Where.DOUBTFUL,
+    Event.KEPT: Where.HELD,
+    Event.ENDED: Where.FREE,
+}
+# An event that is not listed changes nothing.
+TRANSITIONS = {
+    Where.FREE: _NOT_OURS,
+    Where.FOREIGN: _NOT_OURS,
+    Where.DOUBTFUL: _NOT_OURS,
+    Where.HELD: {Event.ASKED_FOR: Where.YIELDING, Event.ENDED: Where.FREE},
+    Where.YIELDING: {Event.ENDED: Where.FREE},
+}
+
+
+class FamilyLease:
+    """Only `on` changes where it is."""
+
+    __slots__ = ("_holder", "_keeping", "_mutex", "_root", "_services", "crashed", "is_held", "where")
+
+    def __init__(self, services: Services, root: str) -> None:
+        self._services, self._root = services, root
+        self.where, self.is_held = Where.FREE, False
+        # Whether the attempts that an earlier holder left behind ended in a crash.
+        self.crashed = False
+        self._holder: str | None = None
+        self._keeping: Lease | None = None
+        self._mutex = Mutex()
+
+    def on(self, event: Event) -> None:
+        """Any thread may call this."""
+        with self._mutex:
+            where = TRANSITIONS[self.where].get(event, self.where)
+            self.where, self.is_held = where, where in (Where.HELD, Where.YIELDING)
+
+    def look(self, is_new: bool = False) -> bool:
+        """Whether it is ours or can be. A family that `is_new` has no row yet."""
+        if not self.is_held:
+            row = None if is_new else self._services.store.row(self._root)
+            self._holder = row and row.holder
+            self.on(Event.FOUND_FREE if row is None else self._judge(row))
+        return self.is_held or self.where is Where.FREE
+
+    def _judge(self, row: Row) -> Event:
+        if row.holder is None or row.holder == self._services.holder:
+            self.crashed = row.holder is None
+            return Event.FOUND_FREE
+        services = self._services
+        verdict: Verdict | None = DEAD
+        if not services.takeovers.is_surely_dead(row.holder):
+            if not row.expired and services.system.liveness(row.holder) is not Liveness.DEAD:
+                return Event.FOUND_FOREIGN
+            findings = services.takeovers.look()
+            if row.holder in findings.suspects:
+                return Event.FOUND_DOUBTFUL
+            verdict = findings.verdicts.get(row.holder)
+        if verdict is None or (row.expires or 0) > verdict.cutoff:
+            return Event.FOUND_FOREIGN
+        self.crashed = verdict.crashed
+        return Event.FOUND_FREE
+
+    def driven(self) -> Driven:
+        """As the machine asks it."""
+        if self.is_held:
+            return Driven.HERE
+        return Driven.NOWHERE if self.look() else Driven.ELSEWHERE
+
+    def is_stored_as_ours(self) -> bool:
+        """What the store says now."""
+        row = self._services.store.row(self._root)
+        return row is not None and row.holder == self._services.holder
+
+    def condition(self, keep: bool, has_entries: bool) -> Lease | None:
+        """What the commit of a turn that drives the family does with it, if that turn needs a commit."""
+        holder = self._services.holder
+        if self.is_held and keep:
+            self._keeping = self._keeping or Lease(self._root, holder, holder)
+            return self._keeping if has_entries else None
+        if self.is_held:
+            return Lease(self._root, holder, None)
+        if keep:
+            return Lease(self._root, self._holder, holder, self._services.lease)
+        return Lease(self._root, self._holder, None) if has_entries or self._holder is not None else None

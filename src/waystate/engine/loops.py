@@ -1,0 +1,123 @@
+"""Where `async def` work runs, and how other threads reach a loop."""
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from threading import Lock as Mutex
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from waystate.engine.system import System
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Task
+
+_CLEAN_UP_SECONDS = 2
+_CALLBACKS_AT_ONCE = 256
+# A loop keeps only weak references to its tasks.
+_TASKS: "set[Task[Any]]" = set()
+
+
+def on_a_loop() -> bool:
+    """Whether an event loop is running on this thread."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio is not None and asyncio.get_running_loop() is not None
+    except (RuntimeError, AttributeError):  # There is none, or another thread is still importing asyncio.
+        return False
+
+
+class _Post:
+    """Callbacks on their way to one loop. Waking a loop is a system call, so many share one."""
+
+    def __init__(self) -> None:
+        self.callbacks: deque[Callable[[], object]] = deque()
+        self.is_woken = False
+
+    def deliver(self, loop: "AbstractEventLoop") -> None:
+        self.is_woken = False
+        try:
+            for _ in range(min(len(self.callbacks), _CALLBACKS_AT_ONCE)):
+                self.callbacks.popleft()()
+        finally:
+            if self.callbacks and not self.is_woken:
+                self.is_woken = True
+                loop.call_soon(self.deliver, loop)
+
+
+class Loop:
+    """The caller's event loop under `AsyncRuntime`, and otherwise one on a thread of its own."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self.borrowed: AbstractEventLoop | None = None
+        self._own: AbstractEventLoop | None = None
+        self._thread: int | None = None
+        self._posts: WeakKeyDictionary[AbstractEventLoop, _Post] = WeakKeyDictionary()
+        self._mutex = Mutex()
+
+    def get(self) -> "AbstractEventLoop":
+        """A loop that is running. Raises `RuntimeError` if it needs a thread and none can be had."""
+        if self.borrowed is not None and self.borrowed.is_running():
+            return self.borrowed
+        with self._mutex:
+            if self._own is None:
+                loop = self._system.new_loop()
+                try:
+                    self._system.start_thread(partial(self._serve, loop), "waystate-loop")
+                except RuntimeError:
+                    loop.close()
+                    raise
+                self._own = loop
+            return self._own
+
+    def _serve(self, loop: "AbstractEventLoop") -> None:
+        self._thread = self._system.thread_id()
+        try:
+            serve_loop(loop)
+        finally:
+            self._thread = None
+
+    def is_here(self) -> bool:
+        """Whether its own loop runs on this thread."""
+        return self._thread == self._system.thread_id()
+
+    def post(self, loop: "AbstractEventLoop", callback: Callable[[], object]) -> None:
+        """Have a loop call back, unless it has closed."""
+        post = self._posts.get(loop) or self._posts.setdefault(loop, _Post())
+        post.callbacks.append(callback)
+        if not post.is_woken:
+            post.is_woken = True
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(post.deliver, loop)
+
+    @staticmethod
+    def keep(task: "Task[Any]") -> None:
+        """Hold on to an attempt's task until it is done."""
+        _TASKS.add(task)
+        task.add_done_callback(_TASKS.discard)
+
+    def wind_down(self) -> None:
+        """Give cancelled attempts a moment to clean up, as by killing a program. Its thread dies with the process."""
+        own, monotonic = self._own, self._system.monotonic
+        end = monotonic() + _CLEAN_UP_SECONDS
+        while not self.is_here() and monotonic() < end and any(task.get_loop() is own for task in _TASKS.copy()):
+            self._system.sleep(0.005)
+
+    def close(self) -> None:
+        """Stop its own loop."""
+        self.wind_down()
+        with self._mutex:
+            own, self._own = self._own, None
+        if own is not None:
+            own.call_soon_threadsafe(own.stop)
+
+
+def serve_loop(loop: "AbstractEventLoop") -> None:
+    """Run a loop until it is stopped, then cancel what is left on it and close it."""
+    import asyncio
+
+    with asyncio.Runner(loop_factory=lambda: loop):
+        loop.run_forever()

@@ -1,0 +1,150 @@
+"""The threads of one runtime, and the jobs that queue for them."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Lock as Mutex
+
+from waystate.engine.log import log
+from waystate.engine.system import Lock, System
+
+_IDLE_SECONDS = 5
+
+
+class Lane:
+    """Jobs of one kind, of which at most `limit` run at once."""
+
+    __slots__ = ("jobs", "limit", "running")
+
+    def __init__(self, limit: float) -> None:
+        self.jobs: deque[Callable[[], object]] = deque()
+        self.limit, self.running = limit, 0
+
+
+class Pool:
+    """A thread that takes a job wakes the next, so quick jobs share one. If no more threads can be had, jobs queue."""
+
+    def __init__(self, system: System, turns: int) -> None:
+        self._system = system
+        # Heartbeats and looks at the store; turns that no caller takes; the calls of those who await; users' functions.
+        self.upkeep, self.turns, self.calls, self.work = Lane(4), Lane(turns), Lane(8), Lane(math.inf)
+        # What blocks for long and must not queue behind users' functions, such as closing.
+        self.apart = Lane(math.inf)
+        self._lanes = (self.upkeep, self.turns, self.calls, self.apart, self.work)
+        # Whether the last thread that was asked for could not be had.
+        self.is_starved = False
+        self._threads = 0
+        self._busy: dict[int, Lane] = {}
+        self._idle: list[Lock] = []
+        self._mutex = Mutex()
+        self._waking = False
+
+    def submit(self, lane: Lane, job: Callable[[], object]) -> None:
+        """Run it soon."""
+        lane.jobs.append(job)
+        if not self._waking and lane.running < lane.limit:
+            with self._mutex:
+                self._wake()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Around a user's function in the midst of a job, which may take long. Meanwhile the job takes up no place."""
+        lane = self._busy.get(self._system.thread_id())
+        if lane is None or lane.limit == math.inf:
+            yield
+            return
+        with self._mutex:
+            lane.running -= 1
+            if lane.jobs:
+                self._wake()
+        try:
+            yield
+        finally:
+            with self._mutex:
+                lane.running += 1
+
+    def lend_a_hand(self) -> None:
+        """Run what is queued, on a thread that would only wait for it. The main one does so only as a last resort."""
+        if not (self._threads and self._system.is_main_thread()):
+            for lane in self._lanes:
+                for _ in range(len(lane.jobs)):
+                    with self._mutex:
+                        job = lane.jobs.popleft() if lane.jobs else None
+                    if job is not None:
+                        _run(job)
+
+    def _wake(self) -> None:
+        if self._waking:
+            return
+        try:
+            self._waking = True
+            if self._idle:
+                self._idle.pop().release()
+            elif not self._start_thread():
+                self._waking = False
+        except BaseException:
+            self._waking = False
+            raise
+
+    def _start_thread(self) -> bool:
+        try:
+            self._system.start_thread(self._serve, "waystate")
+        except RuntimeError:
+            self.is_starved = True
+            return False
+        self._threads += 1
+        self.is_starved = False
+        return True
+
+    def _serve(self) -> None:
+        gate, me, lane = self._system.lock(), self._system.thread_id(), None
+        gate.acquire()
+        while True:
+            with self._mutex:
+                if lane is None:
+                    self._waking = False
+                else:
+                    lane.running -= 1
+                lane = self._next_lane()
+                if lane is None:
+                    self._busy.pop(me, None)
+                    self._idle.append(gate)
+                else:
+                    job, self._busy[me] = lane.jobs.popleft(), lane
+                    lane.running += 1
+                    if any(each.jobs and each.running < each.limit for each in self._lanes):
+                        self._wake()
+            if lane is not None:
+                _run(job)
+                del job
+            elif not self._rest(gate):
+                return
+
+    def _next_lane(self) -> Lane | None:
+        for lane in self._lanes:
+            if lane.jobs and lane.running < lane.limit and (lane is not self.work or self._has_spare()):
+                return lane
+        return None
+
+    def _has_spare(self) -> bool:
+        """Users' functions never take the last thread, since they may be waiting for what that one does."""
+        return self._threads - self.work.running > 1 or self._start_thread() or not self.work.running
+
+    def _rest(self, gate: Lock) -> bool:
+        """Wait to be woken, or say that this thread is no longer needed."""
+        while not gate.acquire(timeout=_IDLE_SECONDS):
+            with self._mutex:
+                is_spare = self.work.running > 0 and self._threads - self.work.running == 1
+                if gate in self._idle and not is_spare:
+                    self._idle.remove(gate)
+                    self._threads -= 1
+                    return False
+        return True
+
+
+def _run(job: Callable[[], object]) -> None:
+    try:
+        job()
+    except BaseException:
+        log().exception("A background job failed.")

@@ -1,0 +1,416 @@
+"""The engine's part of one family: it takes turns, commits them, and starts what they began.
+
+A run and its descendants are a family, with one lock in this process and one lease in the store. A caller takes its
+turn on its own thread. Other turns are jobs of the pool, and results that arrive during one share the next.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from waystate.engine.alarms import Alarm
+from waystate.engine.callers import Caller, Callers
+from waystate.engine.launch import launch
+from waystate.engine.lease import Event, Where
+from waystate.engine.log import log
+from waystate.engine.services import Landed, Services
+from waystate.engine.step.attempt import Attempt, Emit, Message
+from waystate.engine.system import Lock
+from waystate.engine.turn import Turn
+from waystate.journal.store import Append, Conflict, LeaseLost
+from waystate.machine.commands import Fail, Finish, Place
+from waystate.machine.entries import Entry
+from waystate.machine.members import Decision
+from waystate.values.errors import StoreError
+
+# How soon a turn that failed is tried again, and a stored time that has come but could not be acted on.
+_RETRY, _OVERDUE = 0.2, 0.1
+
+
+class Runner:
+    """`fault` is why its last turn in the background could not be stored."""
+
+    def __init__(self, services: Services, root: str) -> None:
+        self.services, self.root = services, root
+        turn = self._turn = Turn(services, root)
+        self.family, self.runs, self.lease, self.attempts = turn.family, turn.runs, turn.lease, turn.attempts
+        self.callers = Callers()
+        self.fault: Exception | None = None
+        # A commit failed, and may have landed all the same. Until that is known, the family must not be read.
+        self.is_unsure = False
+        # The root's, as of the last turn.
+        self.seq = 0
+        self.due: float | None = None
+        self._lock = services.system.lock()
+        self._timer: Alarm | None = None
+        self._permitted: set[Place] = set()
+        # What the next turn in the background is for, and whether that is on its way.
+        self._wants_turn = self._wants_refresh = self._is_queued = self._has_emits = self._is_retrying = False
+        # A lone step that a thread of the pool is to run next, having just finished the one before.
+        self._next: list[Attempt] | None = None
+
+    def locked(self) -> Lock:
+        """Its lock, for a `with`. Call `unlocked` afterwards."""
+        services = self.services
+        if self._lock.locked() and (services.pool.is_starved or not services.system.is_main_thread()):
+            services.batches.flush()  # Its turn may be waiting there, for the very thread that would now block.
+        return self._lock
+
+    def unlocked(self) -> None:
+        """See to what was left because the lock was taken."""
+        if self._wants_turn and not (self._is_queued or self._is_retrying or self.services.closed):
+            self._is_queued = True
+            self.services.pool.submit(self.services.pool.turns, self._take_queued_turn)
+
+    def turn(self, request: Callable[[], Any] | None = None, caller: Caller | None = None) -> Any:
+        """Do `request` and all that follows, in one commit. After a conflict it is done again."""
+        try:
+            with self.locked():
+                return self._take_turn(request, caller, refresh=True)
+        finally:
+            self.unlocked()
+
+    def bring(self, caller: Caller, attempt: Attempt, result: Message) -> None:
+        """The lead returns with the result of the step that it ran."""
+        try:
+            with self.locked():
+                self._turn.inbox.messages.append((attempt, result))
+                caller.is_in_a_step = False
+                self._take_turn(None, caller, refresh=not self.lease.is_held)
+        finally:
+            if self._wants_turn:
+                self.unlocked()
+
+    def bring_back(self, attempt: Attempt, result: Message) -> Attempt | None:
+        """A thread of the pool returns with a result. If the family is free it takes the turn, and a lone next step."""
+        self._turn.inbox.messages.append((attempt, result))
+        self._wants_turn = True
+        following: list[Attempt] = []
+        if not self._is_retrying and self._lock.acquire(False):
+            try:
+                self._next = None if self.services.pool.is_starved else following
+                self._take_turn(None, None, refresh=not self.lease.is_held)
+            except Exception as error:
+                self._report(error)
+            finally:
+                self._next = None
+                self._lock.release()
+        self.unlocked()
+        return following[0] if following else None
+
+    def see_off(self, caller: Caller) -> None:
+        """A caller leaves. If it was the lead, the step that it was handed runs without it, and another may lead."""
+        self.callers.stop_waiting(caller)
+        if self.callers.lead is caller:
+            with self.locked():
+                left, self.callers.lead, caller.handed = caller.handed, None, None
+                if left is not None:
+                    self.launch(left)
+                if not self.lease.is_held:
+                    self.runs.variables = None
+                self.callers.wake()
+            self.unlocked()
+
+    def empty(self) -> None:
+        """Forget the runs in memory. Only at the start of a turn."""
+        self.family.members.clear()
+        self.runs.open.clear()
+
+    def post(self, attempt: Attempt, message: Message) -> None:
+        """Leave it for a turn in the background. This never blocks."""
+        self._turn.inbox.messages.append((attempt, message))
+        if not isinstance(message, Emit):
+            self.ask_for_turn()
+        elif not self._has_emits:
+            self._has_emits = True
+            self.services.batches.later(self._store_emits)
+
+    def deliver(self, attempt: Attempt, message: Message) -> None:
+        """As `post`, from a job of the lane for turns, which goes on to take the turn."""
+        self._turn.inbox.messages.append((attempt, message))
+        self._wants_turn = True
+        if not self._is_retrying:
+            self._take_batched_turn()
+
+    def flush(self, then: Callable[[], object] = bool) -> None:
+        """Store what has been posted, and `then` read the family. If the store fails, what was posted is kept."""
+        try:
+            with self.locked():
+                try:
+                    if self._turn.inbox.messages or self.is_unsure:
+                        self._take_turn(None, None, refresh=not self.lease.is_held)
+                except Exception as error:
+                    self._report(error)
+                then()
+        finally:
+            self.unlocked()
+
+    def ask_for_turn(self) -> None:
+        """Have a turn taken in the background."""
+        self._wants_turn = True
+        self.unlocked()
+
+    def poke(self) -> None:
+        """Have one taken that looks at the clock, the lease and what others wrote."""
+        self._wants_refresh = True
+        self.ask_for_turn()
+
+    def doubt(self, seq: int) -> bool:
+        """The store is not at `seq`. A turn that is under way, or has been since, would explain that."""
+        is_news = seq == self.seq and not self._lock.locked()
+        if is_news:
+            self.poke()
+        return is_news
+
+    def give_way(self) -> None:
+        """Start nothing new, so that the lease is soon given up."""
+        if self.lease.where is Where.HELD:
+            self.lease.on(Event.ASKED_FOR)
+            if self.family.suspects:
+                self.ask_for_turn()
+
+    def hand_back(self) -> None:
+        """Give up the running attempts and the lease. This is no crash, so it counts against no task."""
+        with self.locked():
+            try:
+                if self.is_unsure:
+                    self._settle(may_launch=False)
+                self._turn.undo()
+                if self.lease.is_stored_as_ours():
+                    self.lease.on(Event.KEPT)
+                    self.lease.on(Event.ASKED_FOR)
+                    self.lease.crashed = False
+                    self._take_turn(self._let_go, None, refresh=True)
+            except StoreError as error:
+                log().error("Run %s could not be handed back, and will count as crashed. %s", self.root, error)
+            finally:
+                self._lose()
+
+    def _let_go(self) -> None:
+        finished = {attempt for attempt, left in self._turn.inbox.messages.copy() if isinstance(left, Finish | Fail)}
+        for place, attempt in list(self.attempts.items()):
+            if attempt not in finished:
+                attempt.cancel()
+                del self.attempts[place]
+
+    def _store_emits(self) -> None:
+        self._has_emits = False
+        if self._turn.inbox.messages:
+            self.ask_for_turn()
+
+    def _take_turn(self, request: Callable[[], Any] | None, caller: Caller | None, refresh: bool) -> Any:
+        turn = self._turn
+        while True:
+            is_sent = False
+            try:
+                result = self._prepare(request, caller, refresh)
+                if turn.commit is not None:
+                    is_sent = True
+                    self.services.store.commit(turn.commit)
+                    is_sent = False
+                self._follow_through(caller)
+                return result
+            except BaseException as error:
+                self._failed(error, is_sent)
+                if not isinstance(error, Conflict):
+                    raise
+
+    def _take_queued_turn(self) -> None:
+        self._is_queued = False
+        if self._wants_turn:
+            self._take_batched_turn()
+
+    def _take_batched_turn(self) -> None:
+        """The lock stays taken until `_committed`. If another has it, that one sees to the turn afterwards."""
+        if not self._lock.acquire(False):
+            return
+        try:
+            self._prepare(None, None, refresh=not self.lease.is_held)
+        except Exception as error:
+            self._committed(error, is_sent=False)
+            return
+        if self._turn.commit is None:
+            self._committed(None)
+        else:
+            self.services.batches.add(self._turn.commit, self._committed)
+
+    def _committed(self, error: Exception | None, is_sent: bool = True) -> None:
+        try:
+            if error is None:
+                self._follow_through(None)
+        except Exception as raised:
+            error, is_sent = raised, False
+        try:
+            if error is not None:
+                self._failed(error, is_sent)
+                if not isinstance(error, Conflict):
+                    self._report(error)
+        finally:
+            self._lock.release()
+        self.unlocked()
+
+    def _prepare(self, request: Callable[[], Any] | None, caller: Caller | None, refresh: bool) -> Any:
+        self._wants_turn = False
+        if self.is_unsure:
+            self._settle(may_launch=not self.services.closing)
+            refresh = True
+        if self._wants_refresh:
+            self._wants_refresh, refresh = False, True
+            if self.lease.is_held and not self.lease.is_stored_as_ours():
+                self._lose()
+        return self._turn.prepare(request, caller, refresh)
+
+    def _failed(self, error: BaseException, is_sent: bool) -> None:
+        """Whatever the attempts left stays in the inbox, and is tried again for as long as the runtime is open."""
+        is_conflict = isinstance(error, Conflict)
+        self.is_unsure = self.is_unsure or (is_sent and not is_conflict)
+        if not self.is_unsure:
+            self._turn.undo()
+        if isinstance(error, LeaseLost):
+            self._lose()
+        if self.is_unsure or self.lease.is_held or self._turn.inbox.messages:
+            self._wants_turn = True
+            if (is_sent or isinstance(error, StoreError)) and not is_conflict:
+                self._retry_later()
+
+    def _report(self, error: Exception) -> None:
+        if self.fault is None and not self.services.closed:
+            log().error("Run %s cannot be stored: %s", self.root, error, exc_info=not isinstance(error, StoreError))
+        self.fault = error
+        self._retry_later()
+        self.callers.wake()
+
+    def _retry_later(self) -> None:
+        def retry() -> None:
+            self._is_retrying = False
+            self.poke()
+
+        if not self._is_retrying and not self.services.closed:
+            self._is_retrying = True
+            self.services.alarms.after(_RETRY, retry)
+
+    def _settle(self, may_launch: bool) -> None:
+        """Find out whether the commit that failed has landed, so that nothing is stored twice or left unstarted."""
+        turn = self._turn
+        if not turn.has_landed():
+            self.is_unsure = False
+            turn.undo()
+            return
+        is_ours = turn.keeps and self.lease.is_stored_as_ours()
+        if not (is_ours and may_launch):
+            self.family.decision.start.clear()
+        self.is_unsure = False
+        self._follow_through(None)
+        self.services.heartbeat.renew_all()
+        if turn.keeps and not is_ours:
+            self._lose()
+
+    def _follow_through(self, caller: Caller | None) -> None:
+        """Do what the commit has made safe to do."""
+        turn, services = self._turn, self.services
+        appends = () if turn.commit is None else turn.commit.appends
+        decision, self.fault = turn.finish(), None
+        if turn.keeps != self.lease.is_held:
+            self._hold(turn.keeps)
+        if turn.drives and caller is not None and self.callers.lead is None and caller.is_driving:
+            self.callers.lead, self.runs.variables = caller, caller.variables
+        fresh = []
+        for member, task in decision.start:
+            attempt = Attempt.at(services, self, member, self.runs.open[member.run.id].drafts, task)
+            self.attempts[attempt.place] = attempt
+            fresh.append(attempt)
+        if (root := self.runs.open.get(self.root)) is not None and root.summary is not None:
+            self.seq = root.journal.run.seq
+            if root.summary.due is not None or self.due is not None:
+                self._set_timer(root.summary.due)
+        for append in appends:
+            self._announce(decision, append)
+        if self.family.suspects or services.quarantine.has(self.root):
+            self._report_suspects()
+        for attempt in fresh:
+            self.launch(attempt)
+        self.callers.wake(decision.changed if turn.keeps else None)
+
+    def launch(self, attempt: Attempt) -> None:
+        """A lone `def` step goes to a thread that is free anyway."""
+        work, lead = attempt.work, self.callers.lead
+        is_lone = len(self.attempts) == 1 and attempt.task is not None and attempt.task.parent is None
+        if is_lone and not work.is_async and work.timeout is None and self.callers.hand(attempt):
+            return
+        attempt.variables = self.runs.variables
+        attempt.is_beside_a_loop = lead is not None and lead.blocks_a_loop
+        if is_lone and not work.is_async and self._next is not None:
+            self._next.append(attempt)
+        else:
+            launch(self.services, self, attempt)
+
+    def _announce(self, decision: Decision, append: Append) -> None:
+        services, member, known = self.services, decision.changed[append.id], self.runs.open[append.id]
+        if append.shapes:
+            services.catalog.stored.add(append.shapes[0][0])
+        self._log_failures(known.latest)
+        if services.listeners and known.summary is not None:
+            services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
+        if member.parent is not None and member.run.ended:
+            del self.family.members[append.id], self.runs.open[append.id]
+        elif not self.lease.is_held:
+            known.rest()
+
+    def _log_failures(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if "final" in entry.data and "child" not in entry.data:
+                error = entry.data["error"]
+                log().error("Run %s: %s", entry.run_id, f"{error['message']}\n{error.get('traceback', '')}".rstrip())
+                if error["code"] == "CRASH_LOOP":
+                    self.services.quarantine.culprit_found()
+
+    def _set_timer(self, due: float | None) -> None:
+        """While it holds the lease, nobody else fires the family's timers."""
+        timer, alarms = self._timer, self.services.alarms
+        if timer is not None and timer.callback is not None and due == self.due and self.lease.is_held:
+            return
+        if timer is not None:
+            timer.cancel()
+        self.due, self._timer = due, None
+        if due is not None and self.lease.is_held:
+            is_stuck = self._turn.is_fresh and due <= self.family.now
+            self._timer = alarms.after(_OVERDUE, self._ring) if is_stuck else alarms.at(due, self._ring)
+
+    def _ring(self) -> None:
+        self._timer = None
+        self.poke()
+
+    def _report_suspects(self) -> None:
+        """A permit is over once a turn has been given it, and its task is not running."""
+        waiting = {place: crashes for each in self.family.suspects.values() for place, crashes in each.items()}
+        self._permitted.update(self._turn.permits)
+        over = self._permitted - self.attempts.keys()
+        self._permitted -= over
+        self.services.quarantine.report(self.root, waiting, over, self.poke)
+
+    def _hold(self, is_held: bool) -> None:
+        services = self.services
+        self.lease.on(Event.KEPT if is_held else Event.ENDED)
+        self.lease.crashed = False
+        if is_held:
+            services.held[self.root] = self
+            services.heartbeat.start()
+            services.lookout.start()
+        else:
+            services.held.pop(self.root, None)
+            if self.callers.lead is None:
+                self.runs.variables = None
+
+    def _lose(self) -> None:
+        for attempt in self.attempts.values():
+            attempt.fenced = True
+            attempt.cancel()
+        self.attempts.clear()
+        self.family.suspects.clear()
+        self.family.refresh()
+        self._hold(False)
+        if self.callers.lead is not None:
+            self.callers.lead.handed = None
+        if self.services.quarantine.has(self.root):
+            self.services.quarantine.forget(self.root)
+        self._permitted.clear()
+        self.callers.wake()

@@ -1,0 +1,145 @@
+"""Calling a user's function, and turning what it does into a result."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import ContextVar
+from inspect import isawaitable
+from typing import Any
+
+from waystate.definition.actor import Actor
+from waystate.definition.codec.writer import WRITER, writing
+from waystate.definition.compiled import Edge, Guard
+from waystate.engine.services import Services
+from waystate.engine.step.attempt import Attempt, DraftsOf
+from waystate.engine.step.step import Step
+from waystate.machine.commands import Fail, Finish, Interrupt
+from waystate.machine.members import Member
+from waystate.machine.verdicts import objection
+from waystate.values.errors import Objection, WorkError
+from waystate.values.strict import SCALARS, Json, printable
+
+# The attempt whose function is calling, if any.
+INSIDE: ContextVar[Attempt | None] = ContextVar("waystate.attempt", default=None)
+
+ON_ANOTHER_LOOP = (
+    "\nA Runtime runs async work on a loop of its own. If this uses what was opened on the caller's loop, "
+    "await an AsyncRuntime instead."
+)
+_UNTRACED = nullcontext()
+
+
+def judge(
+    services: Services,
+    member: Member,
+    drafts: DraftsOf,
+    guard: Guard,
+    edge: Edge,
+    facts: Json,
+    actor: Actor,
+    result: Finish | None,
+) -> str | None:
+    """Why the guard refuses, or None. Whatever it changes is thrown away."""
+    attempt = Attempt.of_guard(services, member, drafts, edge, facts, actor, result)
+    outer = INSIDE.set(attempt)
+    try:
+        reason = objection(guard(Step(attempt)))
+    except Exception as error:
+        if isinstance(error, Objection) and edge.by == "caller" and guard is edge.guard:
+            raise
+        return printable(error.message if isinstance(error, WorkError) else f"It raised {error!r}.")[:2000]
+    finally:
+        INSIDE.reset(outer)
+    with suppress(WorkError):
+        attempt.changes()
+    return reason and printable(reason)[:2000]
+
+
+def call(attempt: Attempt, interruptible: bool = False) -> Finish | Fail:
+    """Run a `def` on this thread. If `interruptible`, Ctrl-C and the like reach the caller."""
+    if attempt.cancelled:
+        return _failure(attempt, InterruptedError("it was cancelled before it could start"))
+    outer, writer = INSIDE.set(attempt), WRITER.set(attempt)
+    try:
+        if attempt.services.tracer is None:
+            return _call(attempt)
+        with _traced(attempt):
+            return _call(attempt)
+    except BaseException as error:
+        if interruptible and not isinstance(error, Exception):
+            raise
+        return _failure(attempt, error)
+    finally:
+        WRITER.reset(writer)
+        INSIDE.reset(outer)
+
+
+def _call(attempt: Attempt) -> Finish:
+    function = attempt.work.function
+    output = function(Step(attempt), *attempt.typed_inputs()) if attempt.inputs else function(Step(attempt))
+    if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
+        import asyncio
+
+        output = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), attempt.services.loop.get()).result()
+    return attempt.finish(output)
+
+
+async def run_async(attempt: Attempt, hand_in: Callable[[Callable[[], Finish | Fail | Interrupt]], None]) -> None:
+    """Run an `async def`. What is left to do then goes to `hand_in`, to be done off the loop."""
+    import asyncio
+
+    INSIDE.set(attempt)
+    WRITER.set(attempt)
+    try:
+        with _traced(attempt):
+            output = await _awaited(attempt, attempt.work.function(Step(attempt), *attempt.typed_inputs()))
+    except BaseException as error:
+        current, failed = asyncio.current_task(), _failure(attempt, error)
+        # Cancelled, and not by us: the program is shutting its loop down, which is no fault of the step's.
+        shut_down = current is not None and current.cancelling() and not attempt.cancelled
+        hand_in(lambda: Interrupt(failed.task, crash=False) if shut_down else failed)
+    else:
+        attempt.stop_timeout()
+        hand_in(lambda: _finish_or_fail(attempt, output))
+
+
+async def _awaited(attempt: Attempt, pending: Awaitable[Any]) -> Any:
+    import asyncio
+
+    current: asyncio.Task[Any] | None = asyncio.current_task()
+    assert current is not None
+    attempt.services.loop.keep(current)
+    attempt.abort = lambda: current.get_loop().call_soon_threadsafe(current.cancel)
+    if attempt.cancelled and isinstance(pending, Coroutine):
+        pending.close()
+        raise asyncio.CancelledError
+    return await pending
+
+
+def _traced(attempt: Attempt) -> AbstractContextManager[object]:
+    tracer = attempt.services.tracer
+    return _UNTRACED if tracer is None else tracer.attempt(attempt)
+
+
+def _finish_or_fail(attempt: Attempt, output: Any) -> Finish | Fail:
+    try:
+        with writing(attempt):
+            return attempt.finish(output)
+    except Exception as error:
+        return _failure(attempt, error)
+
+
+def _failure(attempt: Attempt, error: BaseException) -> Fail:
+    from traceback import format_exception
+
+    task = attempt.place[1]
+    if isinstance(error, WorkError) and "errorClass" in (error.details or ()):  # An executor has no user's code.
+        return Fail(task, attempt.number, error)
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals.get("__name__") in (__name__, Attempt.__module__):
+        frames = frames.tb_next
+    traceback = "".join(format_exception(type(error), error, frames))
+    is_on_wrong_loop = type(error) is RuntimeError and any(
+        words in str(error) for words in ("a different loop", "a different event loop")
+    )
+    advice = ON_ANOTHER_LOOP if is_on_wrong_loop and attempt.services.loop.borrowed is None else ""
+    return Fail(task, attempt.number, error, traceback, returned=attempt.has_returned, advice=advice)

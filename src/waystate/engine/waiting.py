@@ -1,0 +1,125 @@
+"""Waiting that need not hold a thread.
+
+Whatever waits is a generator that yields a `Wait`. `block` runs one on the caller's thread, and `Background` in pieces
+on the pool, so the logic is written once.
+"""
+
+from collections.abc import Callable, Generator
+from contextvars import Context
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from waystate.engine.alarms import Alarm, Alarms
+from waystate.engine.pool import Pool
+from waystate.engine.system import System
+
+Result = TypeVar("Result")
+
+# A thread that waits looks up this often, for Ctrl-C on Windows and in case no other thread can be had.
+_LOOK_UP, _LOOK_UP_STARVED = 0.5, 0.01
+
+
+class Bell:
+    """Rings once, for one listener. It takes no lock, so a signal handler may ring it."""
+
+    __slots__ = ("_listeners", "has_rung")
+
+    def __init__(self) -> None:
+        self.has_rung = False
+        self._listeners: list[Callable[[], object]] = []
+
+    def ring(self) -> None:
+        """Call the listener, now or as soon as there is one."""
+        self.has_rung = True
+        try:
+            listener = self._listeners.pop()
+        except IndexError:
+            return
+        listener()
+
+    def listen(self, listener: Callable[[], object]) -> None:
+        """Be that listener."""
+        self._listeners.append(listener)
+        if self.has_rung:
+            self.ring()
+
+
+class Wait(NamedTuple):
+    """Go on when the bell rings, or after `seconds`."""
+
+    bell: Bell
+    seconds: float | None = None
+
+
+Waiting: TypeAlias = Generator[Wait, None, Result]
+
+
+class Scheduler:
+    """Runs what waits, in either way."""
+
+    def __init__(self, system: System, pool: Pool, alarms: Alarms) -> None:
+        self.system, self.pool, self.alarms = system, pool, alarms
+
+    def block(self, waiting: Waiting[Result]) -> Result:
+        """Run it to its end on this thread. On Ctrl-C it is closed."""
+        try:
+            while True:
+                self.wait(next(waiting))
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        finally:
+            waiting.close()
+
+    def wait(self, wait: Wait) -> None:
+        """Wait on this thread."""
+        gate, monotonic = self.system.lock(), self.system.monotonic
+        gate.acquire()
+        wait.bell.listen(gate.release)
+        end = float("inf") if wait.seconds is None else monotonic() + wait.seconds
+        while (left := end - monotonic()) > 0:
+            if gate.acquire(timeout=min(left, _LOOK_UP_STARVED if self.pool.is_starved else _LOOK_UP)):
+                return
+            if not self.alarms.has_thread:
+                self.alarms.ring()
+            if self.pool.is_starved:
+                self.pool.lend_a_hand()
+
+    def start(self, waiting: Waiting[Result], variables: Context, done: "Done[Result]") -> None:
+        """Run it on the pool, with those context variables."""
+        Background(self, waiting, variables, done).wake()
+
+
+Done: TypeAlias = Callable[[Result | None, BaseException | None], object]
+"""Is given what was returned, or what was raised."""
+
+
+class Background(Generic[Result]):
+    """Something that waits, and has no thread meanwhile."""
+
+    __slots__ = ("_alarm", "_done", "_scheduler", "_variables", "_waiting")
+
+    def __init__(self, scheduler: Scheduler, waiting: Waiting[Result], variables: Context, done: Done[Result]) -> None:
+        self._scheduler, self._waiting, self._variables, self._done = scheduler, waiting, variables, done
+        self._alarm: Alarm | None = None
+
+    def wake(self) -> None:
+        """Have its next piece run."""
+        pool = self._scheduler.pool
+        pool.submit(pool.calls, self._go_on)
+
+    def _go_on(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        result: Any = None
+        try:
+            bell, seconds = self._variables.run(next, self._waiting)
+        except StopIteration as end:
+            result = end.value
+        except BaseException as error:
+            self._done(None, error)
+            return
+        else:
+            self._alarm = None if seconds is None else self._scheduler.alarms.after(seconds, bell.ring)
+            bell.listen(self.wake)
+            return
+        self._done(result, None)

@@ -1,0 +1,55 @@
+"""Which of two failures a run must tell of: an ordinary one < a limit < an unknown outcome.
+
+An unknown outcome goes before a limit, because whoever raises the limit would repeat the work unawares.
+"""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from waystate.values.strict import Json
+
+
+class Rank(IntEnum):
+    """How much a failure weighs."""
+
+    ORDINARY = 0
+    LIMIT = 1
+    UNKNOWN = 2
+
+
+_RANKS = {"LIMIT_REACHED": Rank.LIMIT, "OUTCOME_UNKNOWN": Rank.UNKNOWN}
+
+
+def rank(error: Json) -> Rank:
+    """That of a stored error, or of none."""
+    return _RANKS.get(error["code"], Rank.ORDINARY) if error else Rank.ORDINARY
+
+
+def is_fatal(error: Json) -> bool:
+    """Whether it fails the run, whatever would catch other errors."""
+    return error is not None and "fatal" in error
+
+
+def without_fatal(error: Json) -> Json:
+    """The same error, as one that can be caught."""
+    return {key: value for key, value in error.items() if key != "fatal"}
+
+
+def worst(errors: Iterable[Json]) -> Json:
+    """The first of the highest rank, or None."""
+    return max(errors, key=rank, default=None)
+
+
+def replaces_coming(later: Json, coming: Json) -> bool:
+    """Whether a run that is about to fail with `coming`, if with anything, is to fail with `later` instead."""
+    return is_fatal(later) and rank(coming) < Rank.UNKNOWN
+
+
+def replaces_shared(later: Json, shared: Json) -> bool:
+    """Whether a spawner that shares the error of one of its spawns, if of any, is to share `later` instead."""
+    return shared is None or (is_fatal(later) and not is_fatal(shared))
+
+
+def supersedes(later: Json, told: Json) -> bool:
+    """Whether a run that has failed with `told` must fail again. One that failed in an ordinary way need not."""
+    return rank(later) > rank(told) > Rank.ORDINARY
