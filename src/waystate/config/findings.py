@@ -1,6 +1,6 @@
 """Values that know where in a file they were written, and what is found wrong there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from waystate.values.errors import DefinitionError
@@ -47,6 +47,15 @@ def where(node: Json, key: str | int | None = None) -> Place:
         return "an imported tool", 0
     places: dict[Any, Place] = node.places
     return places.get(key, node.place)
+
+
+def leaves(value: Json, place: Place) -> Iterator[tuple[Json, Place]]:
+    """Each scalar in `value`, which was written at `place`, with its own place."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, where(value, key))
+    else:
+        yield value, place
 
 
 def joined(*lists: list[Json]) -> Items:

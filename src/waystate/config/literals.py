@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 
 from waystate.config.connections import VARIABLE
 from waystate.config.expressions.paths import PATH_WITHIN, as_text, is_number, is_path
-from waystate.config.findings import Findings, Place, where
+from waystate.config.findings import Findings, Place, leaves, where
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 
@@ -34,7 +33,7 @@ def check_executor(spec: Json, findings: Findings) -> None:
                 findings.warn(where(spec, "args"), f"{found[0]} {what}. {advice}")
     for key in ("command", "args", "env", "headers", "query", "body", "path", "input"):
         fills = key in ("args", "query", "body", "input")
-        for value, place in _leaves(spec.get(key), where(spec, key)):
+        for value, place in leaves(spec.get(key), where(spec, key)):
             if key not in ("body", "input"):
                 _check_number(value, place, findings)
             if not isinstance(value, str) or (fills and is_path(value)) or _is_script(spec, key):
@@ -53,19 +52,11 @@ def check_executor(spec: Json, findings: Findings) -> None:
 def check_connection(spec: Json, findings: Findings) -> None:
     """The same for a connection. Its text is not quoted, since it may be a password."""
     for key in spec:
-        for value, place in _leaves(spec[key], where(spec, key)):
+        for value, place in leaves(spec[key], where(spec, key)):
             _check_number(value, place, findings)
             rest = VARIABLE.sub("", value) if isinstance(value, str) and not _is_script(spec, key) else ""
             if _SHELL_VARIABLE.search(rest) or PATH_WITHIN.search(rest):
                 findings.warn(place, f"A '$' in {key!r} is sent as written: a connection expands only ${{NAME}}.")
-
-
-def check_literal(literal: Json, place: Place, findings: Findings) -> None:
-    """Warn of paths inside a value of `output` or `prefill`, where they stay text."""
-    for value, at in _leaves(literal, place):
-        if isinstance(value, str) and (found := PATH_WITHIN.search(value)):
-            advice = "Give it a key of its own, join text with concat, or keep it with set."
-            findings.warn(at, f"{found[0]} stays text inside this value. {advice}")
 
 
 def check_schema(schema: Json, findings: Findings) -> None:
@@ -91,11 +82,3 @@ def _check_number(value: Json, place: Place, findings: Findings) -> None:
 def _is_script(spec: Json, key: str) -> bool:
     """Whether these are the arguments of a shell, which expands variables by itself."""
     return key == "args" and any(_SCRIPT_FLAG.fullmatch(as_text(each)) for each in spec[key])
-
-
-def _leaves(value: Json, place: Place) -> Iterator[tuple[Json, Place]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, where(value, key))
-    else:
-        yield value, place

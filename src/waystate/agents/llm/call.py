@@ -20,14 +20,12 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 
 from waystate.agents.llm.errors import ModelError
 from waystate.agents.llm.faults import check_keys, hidden, translated, unusable
-from waystate.agents.llm.meter import Meter
+from waystate.agents.llm.meter import Meter, Spend
 from waystate.agents.llm.output import OutputMode, output_for
-from waystate.values.strict import Json, printable
+from waystate.values.strict import printable
 
 # Its banner prints into the user's program, and starts a daily request to its makers.
 pydantic_ai.BANNER_ENABLED = False
-
-Spend = Callable[[float | None, dict[str, Json]], Awaitable[None]]
 
 
 @dataclass
@@ -63,7 +61,7 @@ class Call:
             elif given is None and not isinstance(model, Model):
                 raise ModelError("INVALID_ARGUMENT", f"A model is a name, a Model or an Agent, not {type(model)}.")
             check_keys(model)
-            meter = Meter(self, model)
+            meter = Meter(model, self.spend, self.emit, self.permit, self.prices, self.max_requests, self.allow_cut_off)
             try:
                 result = await self._run(given, model, meter)
             except BaseException as error:

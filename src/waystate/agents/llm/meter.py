@@ -1,8 +1,8 @@
 """Each request of a call: it is permitted, its text is emitted, it is charged, and its ending is checked."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_ai import RequestUsage, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
@@ -24,16 +24,20 @@ from waystate.agents.llm.faults import hidden, named
 from waystate.agents.llm.prices import cost_of, token_counts
 from waystate.values.strict import Json, printable
 
-if TYPE_CHECKING:
-    from waystate.agents.llm.call import Call
+Spend = Callable[[float | None, dict[str, Json]], Awaitable[None]]
 
 
 @dataclass
 class Meter(AbstractCapability[Any]):
-    """Watches one run of an agent."""
+    """Watches one run of an agent. Its settings are those of the `Call`."""
 
-    call: "Call"
     model: Any
+    spend: Spend
+    emit: Callable[[str], None] | None
+    permit: Callable[[], Awaitable[None]] | None
+    prices: Sequence[float] | None
+    max_requests: int | None
+    allow_cut_off: bool
     # The pieces of the response that is coming in, and is not yet charged.
     _pieces: int = field(default=0, init=False)
     # Whether the latest response came in pieces.
@@ -44,7 +48,7 @@ class Meter(AbstractCapability[Any]):
 
     @property
     def streams(self) -> bool:
-        return self.call.emit is not None and getattr(self.model, "stream_function", True) is not None
+        return self.emit is not None and getattr(self.model, "stream_function", True) is not None
 
     async def listen(self, _: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
         async for event in events:
@@ -57,21 +61,21 @@ class Meter(AbstractCapability[Any]):
             self._pieces += isinstance(event, PartStartEvent | PartDeltaEvent)
 
     def _say(self, text: str | None) -> None:
-        if text and self.call.emit is not None:
-            self.call.emit(printable(text))
+        if text and self.emit is not None:
+            self.emit(printable(text))
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if self._requests == self.call.max_requests:
+        if self._requests == self.max_requests:
             message = (
                 f"{named(self.model)} has had its max_requests={self._requests}, and has not finished. Give ask or"
                 " drive a higher max_requests, or the agent a smaller job. A retry starts from its first request."
             )
             raise ModelError("LIMIT_REACHED", message, {"limit": "max_requests"})
         self._requests += 1
-        if self.call.permit is not None:
-            await self.call.permit()
+        if self.permit is not None:
+            await self.permit()
         return request_context
 
     async def on_model_request_error(
@@ -124,7 +128,7 @@ class Meter(AbstractCapability[Any]):
         """Raise unless the model finished the reply. `allow_cut_off` never lets a tool run on half its arguments."""
         ending = ending_of(response, streamed=self._streamed)
         calls_a_tool = any(call.tool_name == tool.name for call in response.tool_calls for tool in tools)
-        if ending != "whole" and not (ending == "cut off" and self.call.allow_cut_off and not calls_a_tool):
+        if ending != "whole" and not (ending == "cut off" and self.allow_cut_off and not calls_a_tool):
             raise unfinished(ending, response, self.model)
 
     async def broke_off(self) -> None:
@@ -160,6 +164,6 @@ class Meter(AbstractCapability[Any]):
 
     async def _charge(self, response: ModelResponse, **notes: Json) -> None:
         self._paid.append((response.usage.input_tokens, response.usage.output_tokens))
-        cost = cost_of(response, self.call.prices)
+        cost = cost_of(response, self.prices)
         details = {"model": response.model_name, **token_counts(response.usage), **notes}
-        await self.call.spend(cost, details if cost is not None else details | {"priced": False})
+        await self.spend(cost, details if cost is not None else details | {"priced": False})

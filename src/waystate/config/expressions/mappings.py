@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
-from waystate.config.expressions.paths import MISSING, Scope, Site, as_text, is_number, is_path
+from waystate.config.expressions.paths import MISSING, PATH_WITHIN, Scope, Site, as_text, is_number, is_path
 from waystate.config.failures import failure
-from waystate.config.findings import Findings, Place, where
-from waystate.config.literals import check_literal
+from waystate.config.findings import Findings, Place, leaves, where
 from waystate.config.outcomes import Outcome
 from waystate.values.strict import Json, plain
 
@@ -66,9 +65,17 @@ def _value(spec: Json, place: Place, site: Site, output: bool) -> Value:
         left, right = (_value(operand, place, site, output) for operand in operands)
         return lambda scope: _calculate(_ARITHMETIC[name], left(scope), right(scope))
     if name != "set":
-        check_literal(spec, place, site.findings)
+        _check_literal(spec, place, site.findings)
     literal = plain(operands if name == "set" else spec)
     return lambda scope: literal
+
+
+def _check_literal(literal: Json, place: Place, findings: Findings) -> None:
+    """Warn of paths inside a value of `output` or `prefill`, where they stay text."""
+    for value, at in leaves(literal, place):
+        if isinstance(value, str) and (found := PATH_WITHIN.search(value)):
+            advice = "Give it a key of its own, join text with concat, or keep it with set."
+            findings.warn(at, f"{found[0]} stays text inside this value. {advice}")
 
 
 def _calculate(operation: Callable[[Json, Json], Json], *operands: Json) -> Json:
