@@ -9,6 +9,7 @@ import pytest
 from tests.agents import website as program
 from tests.agents.website import FILES, on_disk, opened, website
 from waystate import Refused, Runtime
+from waystate.engine.host import Host
 
 BLUE = {name: text.replace("red", "blue") for name, text in FILES.items()}
 
@@ -152,7 +153,7 @@ def test_an_edit_that_overtakes_an_owner_stands_and_the_owner_tries_again(root, 
         if name == "a.html" and edits:
             (root / "a.html").write_text(edits.pop())
 
-    def committed(live, entries):
+    def committed(run, definition, entries):
         for entry in entries if moment == "after its commit" else ():
             edit(entry.kind == "completed" and entry.data["name"])
 
@@ -162,7 +163,7 @@ def test_an_edit_that_overtakes_an_owner_stands_and_the_owner_tries_again(root, 
 
     with Runtime(":memory:", [website(root, during=during)]) as rt:
         opened(rt, root)
-        rt._engine.listen(committed)
+        Host(rt).listen(committed)
         assert paint(rt).stale["a.html"].startswith("OUTSIDE_EDIT")
         assert (root / "a.html").read_text() == "red <a.css> mine\n"
         assert rt.submit("site", "changed", {"item": "a.html"}).context.stale == {}

@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from waystate import Actor, DefinitionError, Limits, Refused, Runtime, Workspace
+from waystate.machine.run import facts
 from waystate.values.errors import WorkError
 
 
@@ -74,7 +75,7 @@ def test_an_owner_keeps_its_own_memory_and_conversation(board, store):
     it.rt.verify(it.id)
     with Runtime(store) as reader:
         run = reader.get(it.id)
-    assert run._facts.definition.about["kind"] == "workspace"
+    assert facts(run).definition.about["kind"] == "workspace"
     assert run.context["items"]["a"]["conversation"][0]["text"] == "one"
 
 

@@ -6,6 +6,7 @@ import re
 from pydantic import BaseModel
 
 from waystate import Change, Runtime, Step, Workspace
+from waystate.engine.host import Host
 
 
 class Memory(BaseModel):
@@ -73,5 +74,6 @@ def main(store, root, lives):
 
     with Runtime(store, [website(root)]) as rt:
         os.replace = mortal(os.replace)
-        rt._engine.store.commit = mortal(rt._engine.store.commit)
+        journals = Host(rt).store
+        journals.commit = mortal(journals.commit)
         rt.submit("site", "tell", {"item": "a.css", "message": "blue\n"}, key="once")

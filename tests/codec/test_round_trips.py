@@ -24,6 +24,7 @@ from typing_extensions import TypedDict
 
 from tests.codec.trips import finished, steps, trip
 from waystate import AsJson, Runtime, StateBag, Workflow
+from waystate.machine.run import stored_context
 
 BERLIN = ZoneInfo("Europe/Berlin")
 PNG = b"\x89PNG\r\n\x1a\n\xff\x00"
@@ -291,7 +292,7 @@ def test_a_bag_warns_of_what_its_snapshots_flatten(warnings):
 def test_bytes_that_are_text_are_stored_as_that_text_and_others_as_base64():
     model = create_model("Files", text=(bytes, b""), image=(bytes, b""))
     run = finished(model, lambda it: None, given={"text": "é".encode(), "image": b"\xff"})
-    assert run._context == {"text": "é", "image": {"$base64": "/w=="}}
+    assert stored_context(run) == {"text": "é", "image": {"$base64": "/w=="}}
 
 
 def test_a_models_own_spelling_of_bytes_is_kept():
@@ -300,7 +301,7 @@ def test_a_models_own_spelling_of_bytes_is_kept():
         data: list[bytes] = []
 
     run = finished(Hex, lambda it: it.data.append(b"\xff"))
-    assert (run._context, run.context.data) == ({"data": ["ff"]}, [b"\xff"])
+    assert (stored_context(run), run.context.data) == ({"data": ["ff"]}, [b"\xff"])
 
 
 def test_bytes_pass_through_tasks_and_child_runs():

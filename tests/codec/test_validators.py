@@ -28,6 +28,7 @@ from tests.codec.trips import finished, steps
 from tests.engine.flows import kinds, one_step, refused
 from tests.engine.ledger import soon
 from waystate import Migration, Runtime, Transition, Workflow
+from waystate.machine.run import stored_context
 
 
 class Line(BaseModel):
@@ -94,7 +95,7 @@ def test_what_validators_give_is_stored_and_seen_by_the_next_step(model, change,
     run = finished(model, change, lambda it: seen.append(it.model_copy(deep=True)), given={"lines": [{"price": 4}]})
     assert (run.error, warnings(), seen) == (None, [], [run.context])
     assert {name: getattr(run.context, name) for name in expected} == expected
-    assert model.model_validate(run._context).total == run._context["total"]
+    assert model.model_validate(stored_context(run)).total == stored_context(run)["total"]
 
 
 @pytest.mark.parametrize("model", [Basket, ReadWhole])
@@ -118,7 +119,7 @@ def test_a_validator_that_changes_parts_in_place_is_stored_too():
             return self
 
     run = finished(Pot, lambda it: it.shares.append(Share()), given={"shares": [{}]})
-    assert run._context == {"shares": [{"percent": 50}, {"percent": 50}]}
+    assert stored_context(run) == {"shares": [{"percent": 50}, {"percent": 50}]}
 
 
 def test_tidying_hides_no_loss_in_another_field():
@@ -142,7 +143,7 @@ def test_a_private_attribute_that_is_derived_follows_the_fields():
             self._count = len(self.words)
             return self
 
-    assert finished(Cached, lambda it: it.words.append("b"), given={"words": ["a"]}).context._count == 2
+    assert finished(Cached, lambda it: it.words.append("b"), given={"words": ["a"]}).context._count == 2  # noqa: SLF001
 
 
 def test_tasks_in_parallel_do_not_conflict_on_what_is_derived():
@@ -157,7 +158,7 @@ def test_tasks_in_parallel_do_not_conflict_on_what_is_derived():
     one_step(lambda step: [step.spawn(add, price) for price in (1, 2, 4)] and None, workflow=flow)
     with Runtime(":memory:", [flow]) as rt:
         run = rt.start(flow)
-    assert (run.error, run._context["total"]) == (None, 7)
+    assert (run.error, stored_context(run)["total"]) == (None, 7)
 
 
 class Cents(BaseModel):
@@ -403,7 +404,7 @@ def test_a_private_attribute_that_a_step_changed_is_warned_of(warnings):
     class Logged(ByModel):
         _log: list[int] = PrivateAttr(default_factory=list)
 
-    assert finished(Logged, lambda it: it._log.append(1), given={"due": 1}).error is None
+    assert finished(Logged, lambda it: it._log.append(1), given={"due": 1}).error is None  # noqa: SLF001
     assert ["'_log'" in each for each in warnings()] == [True]
 
 
@@ -455,6 +456,6 @@ def test_constraints_settings_and_hooks_tidy_as_validators_do(model):
         it.name, it.code, it.email = " Kim ", "ab", "K@B"
         it.tally.marks.append(2)
 
-    stored = finished(model, change, given={"tally": {"marks": [1]}})._context
+    stored = stored_context(finished(model, change, given={"tally": {"marks": [1]}}))
     assert stored.pop("initial", "K") == "K"
     assert stored == {"name": "Kim", "code": "AB", "email": "k@b", "tally": {"marks": [1, 2], "total": 3}}

@@ -17,6 +17,8 @@ from waystate.config.expressions import guards, mappings
 from waystate.config.expressions.paths import Scope, Site
 from waystate.config.findings import Findings, Items, Map
 from waystate.config.loader import checked
+from waystate.engine.extension import Extension
+from waystate.engine.host import Host
 from waystate.journal.store import Commit
 from waystate.values.patch import diff, differences, patched
 from waystate.values.strict import dumps, loads, plain
@@ -24,7 +26,7 @@ from waystate.values.strict import dumps, loads, plain
 EVERYTHING = Path(__file__).parents[1] / "config" / "everything.yaml"
 PLACE = ("fuzzed", 1)
 DATA = {"n": 1, "big": 10**5000, "x": 1e308, "s": "text", "no": None, "on": True, "l": [0, [1], {"a": "b"}], "m": {}}
-STEP = SimpleNamespace(arguments=DATA, context=DATA, _attempt=SimpleNamespace(input=DATA))
+STEP = SimpleNamespace(arguments=DATA, context=DATA, input=DATA)
 SAMPLE = {"log": [1, 1.0, True, "a", "b", "c", [0, 1], {"a": 0.0, "b": []}], "map": {"a": 1, "b": {"c": None}}, "n": 0}
 PATCH = '[["set",["map","z"],[1]],["del",["n"]],["append",["log"],[2]],["splice",["log"],1,2,[{"a":1}]]]'
 
@@ -64,7 +66,8 @@ def expressions(data):
     guard = guards.guard(placed([{"kind": "not", "guard": test}]), site)
     if site.findings.errors:
         raise site.findings.refusal()
-    guard(STEP)
+    with patch("waystate.config.expressions.paths.Extension", lambda step: step):
+        guard(STEP)
 
 
 def paths(data):
@@ -114,10 +117,10 @@ def patches(data):
 def _journal():
     """The two commits of a run with one step."""
     flow = Workflow("flow")
-    flow.step(to="done", name="open")(lambda step: step._attempt.write(loads(PATCH)))
+    flow.step(to="done", name="open")(lambda step: Extension(step).write(loads(PATCH)))
     flow.state("done", terminal=True)
     with Runtime(":memory:", [flow]) as rt:
-        store = rt._engine.store
+        store = Host(rt).store
         with patch.object(store, "commit", wraps=store.commit) as commit:
             rt.start(flow, SAMPLE, id="run")
     return [call.args[0].appends[0] for call in commit.call_args_list]
@@ -129,7 +132,7 @@ def replay(data):
     start, move = _journal()
     entry = move.entries[0]._replace(data=move.entries[0].data.replace(PATCH, text))
     with Runtime(":memory:") as rt:
-        rt._engine.store.commit(Commit([start, move._replace(entries=[entry])]))
+        Host(rt).store.commit(Commit([start, move._replace(entries=[entry])]))
         for read in (rt.history, rt.verify, lambda id: rt.diff(id, 0, 1)):
             with suppress(WaystateError):
                 read("run")

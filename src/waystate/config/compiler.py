@@ -43,6 +43,11 @@ class Loaded(Workflow):
         return replace(self._definition, rules=tuple(self.rules), **settings)
 
 
+def source_of(workflow: Loaded) -> "Source":
+    """What its file says, beyond its definition."""
+    return workflow._source  # noqa: SLF001
+
+
 class Move(NamedTuple):
     """A `transition` of `state`, or with none its entry work, as written and with what it relies on."""
 

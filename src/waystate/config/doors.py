@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from waystate.config.compiler import PROXY, Call, Loaded, Source
+from waystate.config.compiler import PROXY, Call, Loaded, Source, source_of
 from waystate.config.executors.targets import Target, target
 from waystate.config.findings import Finding, Place, where
 from waystate.definition.builder import Workflow, compiled
@@ -63,7 +63,7 @@ def _flows(workflows: Iterable[Workflow]) -> Iterator[_Flow]:
                 definition = compiled(workflow, proved=False)
             except DefinitionError:  # It cannot be served, and whoever loads it is told why.
                 continue
-            yield _Flow(workflow._source, definition)
+            yield _Flow(source_of(workflow), definition)
 
 
 def _gated(definition: Definition, rule: Rule, calls: Sequence[Call]) -> list[Call]:

@@ -1,10 +1,10 @@
 """Declaring a workflow in Python."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from inspect import currentframe
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from waystate.definition.actor import is_name
 from waystate.definition.checks import problems
@@ -243,16 +243,36 @@ _POLICY = frozenset(Policy.__annotations__)
 
 def caller_names() -> Mapping[str, Any]:
     """The local names of the code that called the caller, where its annotations may name local classes."""
-    frame = sys._getframe(2)
-    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+    frame = currentframe()
+    for _ in range(2):
+        frame = frame.f_back if frame else None
+    return {} if frame is None or frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+
+class Declared(NamedTuple):
+    """What a workflow's `state`, `step` and `task` were given, and the mistakes that were noticed on the way."""
+
+    states: Mapping[str, State]
+    tasks: Mapping[str, Work]
+    problems: Sequence[str]
+
+
+def declared(workflow: Workflow) -> Declared:
+    """Its declarations so far, for the kinds of workflow that are built from another."""
+    return Declared(workflow._states, workflow._tasks, workflow._problems)  # noqa: SLF001
+
+
+def unchecked(workflow: Workflow) -> Definition:
+    """Its definition, which may have problems."""
+    return workflow._compile()  # noqa: SLF001
 
 
 def compiled(workflow: Workflow, proved: bool = True) -> Definition:
     """The checked definition, or a `DefinitionError` with all its problems. `proved=False` lets broken rules by."""
     if not isinstance(workflow, Workflow):
         raise DefinitionError([f"{workflow!r:.200} is not a Workflow."])
-    definition = workflow._compile()
-    found = [*dict.fromkeys(workflow._problems), *problems(definition, proved)]
+    definition = unchecked(workflow)
+    found = [*dict.fromkeys(declared(workflow).problems), *problems(definition, proved)]
     if found:
         raise DefinitionError(found, f"Workflow {workflow.name!r}")
     return definition

@@ -1,5 +1,6 @@
 """Warnings about values that can be stored, but will not behave the same when they are read back."""
 
+from waystate.values.log import log
 from waystate.values.strict import Path, spell
 
 # A dict may have any number of keys, and one warning for each would drown the log.
@@ -17,10 +18,8 @@ class Cautions:
         place = tuple(key for key in path if isinstance(key, str))
         said = self._said.setdefault((subject, place[:1], problem), set())
         if place not in said and len(said) < _MOST_ALIKE:
-            import logging  # It is slow to import, and a healthy run never needs it.
-
             said.add(place)
-            logging.getLogger("waystate").warning("In %s, '%s': %s", subject, spell(path) or "the value", problem)
+            log().warning("In %s, '%s': %s", subject, spell(path) or "the value", problem)
 
 
 def flattened(value: object) -> str:

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 
 from waystate.agents.llm.errors import ModelError
 from waystate.definition.policy import seconds
+from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
-from waystate.engine.threads import log, on_a_loop
 from waystate.values.errors import WorkError
+from waystate.values.log import log
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
     from waystate.agents.llm.call import Call
-    from waystate.engine.step.attempt import Attempt
 
 Output = TypeVar("Output")
 # For a million tokens in, out, read from the cache and written to it.
@@ -33,7 +33,7 @@ _KINDS: tuple[tuple[str, type, str], ...] = (
     ("settings", Mapping, "a dict"),
 )
 # What each running attempt has been charged for models so far.
-_PAID: "WeakKeyDictionary[Attempt, float]" = WeakKeyDictionary()
+_PAID: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
 class Options(TypedDict, total=False):
@@ -70,9 +70,9 @@ def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, *
     """
     attempt = _checked(step, options)
     pending = ask_async(step, model_or_agent, prompt, output_type, **options)
-    if attempt._abort is not None and on_a_loop():
+    if attempt.is_awaited:
         return pending
-    return blocking(pending, attempt.engine.loop.get(), lambda: attempt.cancelled)
+    return blocking(pending, attempt.loop, lambda: step.cancelled)
 
 
 @overload
@@ -96,46 +96,38 @@ async def ask_async(
     attempt = _checked(step, options)
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:
-        paid = _PAID.get(attempt, 0.0)
-        limits = attempt.run.limits or attempt.definition.limits
-        if cost is None and not attempt.work.cost and limits.cost is not None:
+        paid = _PAID.get(attempt.identity, 0.0)
+        if cost is None and not attempt.work.cost and attempt.limits.cost is not None:
             warn_unpriced(details["model"])
         if cost is None or "incomplete" in details:
             # Spending replaces the reservation, which is the best guess there is.
             cost = max(cost or 0.0, attempt.work.cost - paid)
-        _PAID[attempt] = paid + cost
-        await asyncio.to_thread(attempt.spend, cost, details)
+        _PAID[attempt.identity] = paid + cost
+        if attempt.is_awaited:
+            attempt.spend(cost, details)
+        else:  # For a `def` step, spending waits for the commit, which the loop must not.
+            await asyncio.to_thread(attempt.spend, cost, details)
 
     async def permit() -> None:
-        paid = _PAID.get(attempt, 0.0)
+        # The engine checks limits before an attempt starts, but an agent with tools makes many requests in one.
+        paid = _PAID.get(attempt.identity, 0.0)
         if paid and paid >= attempt.work.cost:
-            await asyncio.to_thread(_check_budget, attempt)
+            await asyncio.to_thread(attempt.check_budget)
 
     given: dict[str, Any] = dict(options)
-    emit = attempt.emit if given.pop("stream", True) else None
-    given |= {"emit": emit, "permit": permit, "deps": attempt.engine.deps, "tracer": attempt.engine.tracer}
+    emit = step.emit if given.pop("stream", True) else None
+    given |= {"emit": emit, "permit": permit, "deps": step.deps, "tracer": attempt.tracer}
     call = await call_type()
     return await call(model_or_agent, prompt, spend, output_type, **given).run()
 
 
-def _check_budget(attempt: "Attempt") -> None:
-    """The engine checks limits before an attempt starts, but an agent with tools makes many requests in one."""
-    family = attempt.family
-    family.pump(patiently=True)
-    with family.lock:
-        for definition, run in family.kin.get(attempt.run.id).lineage:
-            limit = (run.limits or definition.limits).cost
-            if limit is not None and run.spent >= limit:
-                message = f"Run {run.id} has spent {run.spent:g} of its cost={limit:g}. Retry it with a higher limit."
-                raise WorkError("LIMIT_REACHED", message, {"limit": "cost"})
-
-
-def _checked(step: Step, options: Options) -> "Attempt":
+def _checked(step: Step, options: Options) -> Extension:
     if not isinstance(step, Step):
         raise ModelError("INVALID_ARGUMENT", f"ask takes the step first, not {type(step)}.")
     check_options("ask", options, Options)
-    step._attempt.working("model")
-    return step._attempt
+    attempt = Extension(step)
+    attempt.task("model")
+    return attempt
 
 
 def check_options(function: str, options: Mapping[str, Any], known: type) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
@@ -11,12 +10,12 @@ from waystate.agents.llm.ask import Prices, blocking, call_type, check_options, 
 from waystate.agents.llm.errors import ModelError
 from waystate.definition.actor import Actor, is_name
 from waystate.definition.compiled import Edge
-from waystate.engine.arguments import wrong
 from waystate.engine.async_runtime import AsyncRuntime
+from waystate.engine.host import Host
 from waystate.engine.runtime import Runtime
 from waystate.machine.calls import may_take
-from waystate.machine.commands import Note
-from waystate.machine.run import Run
+from waystate.machine.run import Run, facts
+from waystate.values.arguments import wrong
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
 
@@ -79,11 +78,12 @@ def drive(
     """
     if not isinstance(rt, AsyncRuntime):
         return Walker(rt, run_id, model, goal, max_turns, options).walk()
-    walker = Walker(rt._runtime, run_id, model, goal, max_turns, options)
+    host = Host(rt)
+    walker = Walker(host.runtime, run_id, model, goal, max_turns, options)
 
     async def awaited() -> Walk:
         try:
-            return await rt._call(walker.walk)
+            return await host.in_thread(walker.walk)
         finally:
             walker.unwanted = True
 
@@ -99,7 +99,7 @@ class _Position(NamedTuple):
 
     @property
     def asks_human(self) -> bool:
-        return not self.run.pending and any(edge.human for edge in self.run._facts.edges)
+        return not self.run.pending and any(edge.human for edge in facts(self.run).edges)
 
 
 class Walker:
@@ -120,16 +120,16 @@ class Walker:
         self.actor = Actor.agent(name if is_name(name) else "model", options.get("roles", ()))
         self.rt, self.id, self.model, self.goal, self.max_turns = rt, id, model, goal, max_turns
         self.options = options
+        self._host = Host(rt)
         self.turns: list[Turn] = []
         self._left_to_people: set[tuple[str, int]] = set()
         self._bad_replies = 0
 
     def walk(self, show: Callable[[Turn], None] = lambda turn: None) -> Walk:
         """Take turns until there is a reason to stop."""
-        if self.rt._engine.loop.is_here():
+        if self._host.is_on_own_loop:
             raise Refused("INVALID_ARGUMENT", "In an async step, drive would wait for itself. Use asyncio.to_thread.")
-        tracer: Any = self.rt._engine.tracer
-        with nullcontext() if tracer is None else tracer.walk(self.rt._engine, self.id, self.actor.name):
+        with self._host.traced_walk(self.id, self.actor.name):
             while not isinstance(outcome := self._next(), Walk):
                 self.turns.append(outcome)
                 show(outcome)
@@ -170,7 +170,7 @@ class Walker:
             yield from self._positions(self.rt.get(child))
         position = _Position(run, [], {})
         idle = run.status == "waiting" and not run.pending and (run.id, run.version) not in self._left_to_people
-        for edge in run._facts.edges if idle else ():
+        for edge in facts(run).edges if idle else ():
             if not may_take(self.actor, edge):
                 if not edge.human:
                     position.closed[edge.name] = f"{edge.name!r} needs the role {edge.role!r}."
@@ -187,7 +187,7 @@ class Walker:
     def _turn(self, position: _Position) -> Turn:
         run = position.run
         try:
-            answer = blocking(self._ask(position), self.rt._engine.loop.get(), lambda: self.unwanted)
+            answer = blocking(self._ask(position), self._host.loop, lambda: self.unwanted)
             move, arguments = _choice(answer, position.asks_human)
         except ModelError as error:
             if error.code == "LIMIT_REACHED":
@@ -209,15 +209,13 @@ class Walker:
         return Turn(run.id, run.state, move, arguments, None, f"Now in {after.state!r}.")
 
     async def _ask(self, position: _Position) -> Any:
-        call, engine, run = await call_type(), self.rt._engine, position.run
+        call, run = await call_type(), position.run
         from pydantic_ai import StructuredDict
 
         def record(cost: float | None, details: dict[str, Json]) -> None:
             if cost is None and run.limits.cost is not None:
                 warn_unpriced(details["model"])
-            data = {"task": "", "name": "drive", "attempt": 0, "work": "", "cost": cost or 0.0, "details": details}
-            with engine.drive(run.id) as stay:
-                stay.act(lambda live: stay.family.kin.do(live, Note("spent", data)), going=False)
+            self._host.charge(run.id, "drive", cost or 0.0, details)
 
         past = [_recalled(turn) for turn in self.turns if turn.run_id == run.id][-_REMEMBERED:]
         return await call(
@@ -230,8 +228,8 @@ class Walker:
             settings={"max_retries": 2, **(self.options.get("settings") or {})},
             prices=self.options.get("prices"),
             max_requests=self.options.get("max_requests", call.max_requests),
-            deps=engine.deps,
-            tracer=engine.tracer,
+            deps=self._host.deps,
+            tracer=self._host.tracer,
         ).run()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
 from waystate.definition.compiled import Edge
-from waystate.machine.run import Run
+from waystate.machine.run import Run, facts, stored_context
 from waystate.values.strict import Json, dumps
 
 INSTRUCTIONS = (
@@ -30,16 +30,16 @@ def prompt(
     run: Run, goal: str | None, moves: Sequence[Edge], closed: Mapping[str, str], may_wait: bool, past: Sequence[str]
 ) -> str:
     """The run as it stands. Only `past` carries over from earlier turns, so a walk can begin anywhere."""
-    definition = run._facts.definition
+    definition = facts(run).definition
     about = definition.states[run.state].about if run.state in definition.states else {}
-    facts = {
+    known = {
         "Your goal": goal,
         "Workflow": _told(run.workflow, definition.about),
         "State": _told(run.state, about),
         "Goal of this state": run.goal,
         "Guidance": about.get("guidance"),
-        "Input": run._facts.input and _json(run._facts.input),
-        "Context": _json(run._context),
+        "Input": facts(run).input and _json(facts(run).input),
+        "Context": _json(stored_context(run)),
     }
     offers = [
         _told(edge.name, edge.about)
@@ -52,7 +52,7 @@ def prompt(
         "Not possible now": [f"{name}: {reason}" for name, reason in closed.items()],
         "Moves": offers + ["null, to leave the next move to a person"] * may_wait,
     }
-    lines = [f"{name}: {text}" for name, text in facts.items() if text]
+    lines = [f"{name}: {text}" for name, text in known.items() if text]
     lines += ["\n- ".join([f"{name}:", *items]) for name, items in lists.items() if items]
     return "\n".join(lines)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from waystate.definition.codec import Codec
 from waystate.definition.work import Work
+from waystate.engine.extension import DerivedStep, Extension
 from waystate.engine.step.step import Step
 from waystate.machine.run import Task
 from waystate.values.errors import WaystateError, WorkError
@@ -35,7 +36,8 @@ class Owners(ABC):
 
     def __init__(self, step: Step) -> None:
         self.step = step
-        stored = step._attempt.document
+        self.attempt = Extension(step)
+        stored = self.attempt.context
         self._document = Document(stored | {name: _Overlay({}, stored[name]) for name in self.large})
 
     @property
@@ -46,8 +48,8 @@ class Owners(ABC):
     def write(self, patch: Patch) -> None:
         """Change the context, when the attempt commits."""
         self._document.apply(patch)
-        if self.step._attempt.task is not None:
-            self.step._attempt.write(patch)
+        if not self.attempt.is_guard:
+            self.attempt.write(patch)
 
     def put(self, path: Path, value: Json) -> None:
         """Write what differs between `value` and what is at `path`, which need not be there yet."""
@@ -113,18 +115,18 @@ class Owners(ABC):
         """Bring the bookkeeping up to date: whose staleness changed, and whether no owner is left to run."""
 
 
-class OwnerStep(Step):
+class OwnerStep(DerivedStep):
     """A step that shows an owner its own memory, and nothing of the others."""
 
     __slots__ = ("_memory",)
 
     def __init__(self, step: Step, memory: Any) -> None:
-        super().__init__(step._attempt)
+        super().__init__(step)
         self._memory = memory
 
     @property
     def context(self) -> Any:
-        message = f"{self._attempt.name!r} has no step.context. It reads its parameters, and keeps step.memory."
+        message = f"{Extension(self).name!r} has no step.context. It reads its parameters, and keeps step.memory."
         raise WorkError("STEP_FAILED", message)
 
     @context.setter

@@ -12,12 +12,12 @@ from pydantic import BaseModel
 
 from waystate.agents.owners.graph import Owners
 from waystate.agents.owners.schedule import batch, reached
-from waystate.definition.builder import Transition, Workflow
+from waystate.definition.builder import Transition, Workflow, declared, unchecked
 from waystate.definition.compiled import Definition
 from waystate.definition.work import Work
+from waystate.engine.extension import Extension
 from waystate.engine.step.spawning import Handle
 from waystate.engine.step.step import Step
-from waystate.machine.graph import Node
 from waystate.values.errors import DefinitionError, WaystateError, WorkError
 
 _CHECK = "(check)"
@@ -60,8 +60,7 @@ def propagating(
 
     def check(step: Step, name: str) -> bool:
         """Run an owner if those before it changed what it reads. False tells those after it that it is stale."""
-        attempt = step._attempt
-        before = [attempt.run.graph.tasks[id] for id in attempt.working("dependencies").after]
+        before = Extension(step).dependencies
         if any(task.status != "completed" or (task.work == _CHECK and not task.output) for task in before):
             return False
         owners = graph(step)
@@ -69,8 +68,9 @@ def propagating(
             _spawn(owners, name, optional=False)
         return True
 
-    if source._states:
-        problem = f"It has no states or steps of its own, so it cannot have {next(iter(source._states))!r}."
+    own = declared(source)
+    if own.states:
+        problem = f"It has no states or steps of its own, so it cannot have {next(iter(own.states))!r}."
         raise DefinitionError([f"{problem} Spawn it from a Workflow that has."], repr(source))
     ways = {"continue": "working", "rest": "ready"}
     flow = Workflow(source.name, None, (), source.limits, source.version, source.migrations, internal=source.internal)
@@ -79,19 +79,18 @@ def propagating(
     if ends_as_child:
         flow.step({"continue": "working"})(stalled)
     flow.state("finished", terminal=True)
-    definition = flow._compile()
     return replace(
-        definition,
-        tasks={**source._tasks, **tasks, _CHECK: Work(_CHECK, check)},
+        unchecked(flow),
+        tasks={**own.tasks, **tasks, _CHECK: Work(_CHECK, check)},
         soft_limits=True,
     )
 
 
 def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
     """Spawn the next batch, and say whether there is one."""
-    attempt = owners.step._attempt
-    if attempt.run.entered_by and attempt.run.entered_by[0] == "working":
-        touched = done = list(_outcomes(owners, attempt.run.shown, progress))
+    attempt = owners.attempt
+    if attempt.entered_by and attempt.entered_by[0] == "working":
+        touched = done = list(_outcomes(owners, progress))
     else:
         touched, done = [*owners.begin(), *owners.context["stale"]], []
     for name in dict.fromkeys(touched):
@@ -119,14 +118,13 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
     def dependents(name: str) -> list[str]:
         return [other for other in owners.dependents(name) if other not in stale]
 
-    slots = (attempt.run.limits or attempt.definition.limits).parallel
-    chosen = batch(progress.due, dependents, progress.runs, plain, slots)
+    chosen = batch(progress.due, dependents, progress.runs, plain, attempt.limits.parallel)
     handles: dict[str, Handle] = {}
     for name, after in chosen.items():
         if after:
             label, waits = f"check {name}"[:255], [handles[other] for other in after]
             handles[name] = owners.step.spawn(_CHECK, name, after=waits, optional=True, name=label)
-            attempt.spawner("spawn").spawns[-1]["internal"] = True
+            attempt.make_internal(handles[name])
         else:
             handles[name] = _spawn(owners, name, optional=True)
     _mark(owners, stale, done if chosen else list(owners.context["stale"]), last=not chosen)
@@ -139,8 +137,9 @@ def _spawn(owners: Owners, name: str, optional: bool) -> Handle:
     return owners.step.spawn(owners.task(name), name, owners.record(name)["runs"], optional=optional, name=name)
 
 
-def _outcomes(owners: Owners, tasks: list[Node], progress: Progress) -> Iterator[str]:
+def _outcomes(owners: Owners, progress: Progress) -> Iterator[str]:
     """Note how the last batch ended, and name the owners that committed something."""
+    tasks = owners.attempt.shown
     checks = {task.id for task in tasks if task.work == _CHECK}
     root = tasks[0].parent
     for task in tasks:

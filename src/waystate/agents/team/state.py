@@ -133,11 +133,11 @@ class Agents(Owners):
         self.members = members
 
     def begin(self) -> Iterable[str]:
-        run = self.step._attempt.run
-        if run.entered_by and run.entered_by[1] == "update":
-            self.put(("input",), run.arguments["input"])
-        elif run.entered_by and run.entered_by[1] == "recompile":
-            asked, reason = run.arguments["agent"], run.arguments["reason"]
+        way, arguments = self.attempt.entered_by, self.attempt.entry_arguments
+        if way and way[1] == "update":
+            self.put(("input",), arguments["input"])
+        elif way and way[1] == "recompile":
+            asked, reason = arguments["agent"], arguments["reason"]
             for name in [asked] if asked in self.members else self.context["agents_needing_recompile"]:
                 before = self.record(name)["ledger"]["recompile"]
                 self.note(name, again=True, recompile=reason or before or f"Asked for by {self.step.actor}.")
@@ -164,9 +164,7 @@ class Agents(Owners):
         return [self._read(other, codec, value) for (other, codec), value in reads]
 
     def _read(self, other: str, codec: Codec, given: Json) -> Any:
-        source = (
-            self.members[other].output if other in self.members else self.step._attempt.definition.context.part(other)
-        )
+        source = self.members[other].output if other in self.members else self.attempt.definition.context.part(other)
         if codec.is_type_of(source):
             return codec.decode(given, (other,))
         return codec.convert(given, (other,), [(source, self.context[other])])

@@ -152,6 +152,11 @@ class Workspace(Workflow):
                 yield f"{name!r} is both an owner and a task. Give one another name=."
 
 
+def layout_of(workspace: Workspace) -> Layout:
+    """Its owners and its folder, as declared so far."""
+    return workspace._layout()  # noqa: SLF001
+
+
 def _offer(model: type[BaseModel], graph: Callable[[Step], Items]) -> Transition:
     """The guard rehearses what the action does, so that `explain` and a submit that does not wait know the answer."""
 

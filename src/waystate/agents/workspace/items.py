@@ -18,7 +18,7 @@ from typing import Any
 from waystate.agents.owners.graph import Owners
 from waystate.agents.owners.schedule import cycle
 from waystate.agents.workspace.folder import Folder
-from waystate.agents.workspace.state import Change
+from waystate.agents.workspace.state import Change, replies_of
 from waystate.definition.actor import actor_from, actor_json, is_name
 from waystate.definition.codec import Codec
 from waystate.definition.work import Work
@@ -146,7 +146,7 @@ class Items(Owners):
         self._refuse_cycle(name, self._ledger(name)["linked"])
 
     def begin(self) -> Iterable[str]:
-        arguments = self.step._attempt.run.arguments
+        arguments = self.attempt.entry_arguments
         return [self.layout.name(arguments["item"])] if arguments else []
 
     def dependents(self, name: str) -> Iterable[str]:
@@ -194,8 +194,8 @@ class Items(Owners):
         if ledger["message"] is not None:
             self.put(("items", name, "conversation", ledger["message"]["index"], "heard"), True)
         self.note(name, seen={other: self._digest(other) for other in ledger["seen"]}, message=None)
-        if self._change is not None and self._change._replies:
-            said = [{"sender": name, "kind": "owner", "text": text, "heard": True} for text in self._change._replies]
+        if self._change is not None and (replies := replies_of(self._change)):
+            said = [{"sender": name, "kind": "owner", "text": text, "heard": True} for text in replies]
             self.write([["append", ["items", name, "conversation"], said]])
 
     def settle(self, name: str) -> None:
@@ -224,9 +224,7 @@ class Items(Owners):
 
     def _check_lease(self) -> None:
         """A holder that slept and was replaced must not put old content back. Its successor waits for the lock."""
-        attempt = self.step._attempt
-        row = attempt.engine.store.row(attempt.run.root)
-        if attempt.cancelled or row is None or row.holder != attempt.engine.holder:
+        if not self.attempt.holds_lease():
             raise RuntimeError("This process no longer holds the run.")
 
     def _save(self, folder: Folder, name: str) -> None:

@@ -1,6 +1,6 @@
 """What users see of a workspace: its context, and what an owner is told."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -33,6 +33,11 @@ class Change:
         if not isinstance(text, str):
             raise WorkError("INVALID_VALUE", f"A reply is text, not {type(text).__name__}.")
         self._replies.append(plain(text, ("reply",)))
+
+
+def replies_of(change: Change) -> Sequence[str]:
+    """What the owner has said with `reply`."""
+    return change._replies  # noqa: SLF001
 
 
 class Message(BaseModel):

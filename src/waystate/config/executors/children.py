@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from waystate.config.outcomes import Effect
+from waystate.engine.extension import Extension
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Store
-from waystate.machine.entry import Entry
 from waystate.values.errors import WorkError
 
 # The key of the note that an executor leaves with its result, if another run must not do the same.
@@ -26,8 +26,9 @@ class _Done(NamedTuple):
 
 def refuse_to_repeat(step: Any, workflow: str, keyed: Keyed) -> None:
     """Raise if a child of that workflow may have done unrepeatable work since the last move, and nobody was told."""
-    store, run = step._attempt.engine.store, step._attempt.run
-    for failed in _failures(store, run.id, run.version, run.seq):
+    attempt = Extension(step)
+    store = attempt.store
+    for failed in _failures(store, step.run_id, *attempt.position):
         if failed["error"].get("details", {}).get("repeats") == workflow:
             return
         if "child" not in failed or failed["name"] != workflow:
@@ -62,13 +63,13 @@ def _done(store: Store, id: str, workflow: str, keyed: Keyed) -> Iterator[_Done]
             yield from _done(store, data["child"], data["name"], keyed)
         elif entry.kind == "cancelled":
             yield from (_Done(f"{name!r} was cancelled as it ran", "unknown") for name in data.get("unknown", ()))
-        elif (workflow, data.get("name")) in keyed and _ended_in_doubt(entry):
+        elif (workflow, data.get("name")) in keyed and _ended_in_doubt(entry.kind, data):
             yield _Done(f"{data['name']!r} may have run, under that child's key", "unknown")
 
 
-def _ended_in_doubt(entry: Entry) -> bool:
+def _ended_in_doubt(kind: str, data: dict[str, Any]) -> bool:
     """Whether it ends an attempt with anything but an answer that says that nothing happened."""
-    if entry.kind == "attempt_failed":
-        error = entry.data["error"]
+    if kind == "attempt_failed":
+        error = data["error"]
         return error["code"] != "EXECUTOR_FAILED" or "effect" in error.get("details", {})
-    return entry.kind == "interrupted"
+    return kind == "interrupted"

@@ -21,6 +21,7 @@ from waystate.config.outcomes import Outcome
 from waystate.definition.compiled import Guard
 from waystate.definition.policy import Retry
 from waystate.definition.work import ONCE, Work
+from waystate.engine.extension import Extension
 from waystate.values.errors import WorkError
 from waystate.values.patch import Patch, diff
 from waystate.values.strict import MAX_BYTES, Json, dumps
@@ -210,7 +211,7 @@ class Job:
                 refuse_to_repeat(step, child, self.around.keyed)
             handle = step.spawn(child, input)
             if timeout is not None:
-                step._attempt.expire(handle, timeout)
+                Extension(step).expire(handle, timeout)
             step.spawn(finish, handle)
 
         return start
@@ -218,7 +219,7 @@ class Job:
     def _begin(self, step: Any) -> Scope:
         if self.guard is not None:
             self.guard(step)
-        return self.site.scope(step, step._attempt.document)
+        return self.site.scope(step, Extension(step).context)
 
     def _succeeded(
         self, step: Any, kind: str, summary: str, output: Json, connection: Connection, repeats: Repeats
@@ -226,26 +227,26 @@ class Job:
         with storing(summary, repeats):
             self._record(step, kind, summary)
             if not repeats.in_another_run and step.parent is not None:
-                step._attempt.notes[UNREPEATABLE] = summary
+                Extension(step).notes[UNREPEATABLE] = summary
             patch = self._finish(step, connection.hide(output), EVIDENCE[kind])
-            _check_size([patch, summary, step._attempt.notes, self.site.arguments(step)])
+            _check_size([patch, summary, Extension(step).notes, self.site.arguments(step)])
 
     def _finish(self, step: Any, output: Json, *evidence: str) -> Patch:
         """Write the output mapping. `evidence` is the kind of the record that the work leaves, if any."""
         # The keys that change are known, so no draft of the whole context is needed to find them.
-        old, patch = step._attempt.document, Patch()
+        old, patch = Extension(step).context, Patch()
         changed = self._output(self.site.scope(step, old, output))
         if self.branches is not None:
             self.branches.check(Case(step, old | changed, evidence))
         for key, value in changed.items():
             patch += diff(old[key], value, (key,)) if key in old else [["set", [key], value]]
-        step._attempt.write(patch)
+        Extension(step).write(patch)
         return patch
 
     def _record(self, step: Any, kind: str, summary: str, request: Mapping[str, str] | None = None) -> None:
         name = request["requestId"] if request else f"ev_{uuid4().hex}"
-        step._attempt.add_evidence({"kind": EVIDENCE[kind], "id": name, "summary": summary})
-        step._attempt.notes["executor"] = {"kind": kind, **(request or {})}
+        Extension(step).add_evidence({"kind": EVIDENCE[kind], "id": name, "summary": summary})
+        Extension(step).notes["executor"] = {"kind": kind, **(request or {})}
 
     def _key_template(self, spec: Json) -> str:
         written = spec.get("idempotencyKey") or ""

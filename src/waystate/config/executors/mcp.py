@@ -16,6 +16,7 @@ from waystate.config.executors.outputs import excerpt, parsed
 from waystate.config.executors.upstream import HEARD, Heard, Upstream
 from waystate.config.failures import ExecutorError, failure
 from waystate.config.outcomes import Outcome, of_mcp_error, of_tool_error
+from waystate.engine.extension import Extension
 from waystate.values.strict import Json
 
 SILENCE_SECONDS = 120.0
@@ -41,7 +42,7 @@ RELAY: ContextVar[Relay | None] = ContextVar("relay", default=None)
 
 def call(connection: Connection, tool: str, arguments: dict[str, Json], step: Any) -> Json:
     """The tool's structured content, or else its content. Blocks that the output would hide go in the notes."""
-    attempt, relay, name = step._attempt, RELAY.get(), f"{tool!r} on {connection.name!r}"
+    attempt, relay, name = Extension(step), RELAY.get(), f"{tool!r} on {connection.name!r}"
     stopper = relay if relay is not None and _may_stop(attempt) else None
     silence = SILENCE_SECONDS if attempt.work.timeout is None else float("inf")
     http = Heard()
@@ -84,9 +85,9 @@ def call(connection: Connection, tool: str, arguments: dict[str, Json], step: An
     return output if output is not None else {"content": blocks} if blocks else {}
 
 
-def _may_stop(attempt: Any) -> bool:
+def _may_stop(attempt: Extension) -> bool:
     """Whether giving up would only refuse the caller's own move. Elsewhere it would fail the run, or go on."""
-    claim, work = attempt.task.claim, attempt.work
+    claim, work = attempt.task("tools").claim, attempt.work
     harmless = work.repeatable or attempt.definition.survives_unknown
     return bool(claim and claim["via"] == "caller" and harmless and work.fallback is None)
 

@@ -21,7 +21,6 @@ from waystate.config.connections import Connection
 from waystate.config.executors.http_errors import status_failure
 from waystate.config.failures import ExecutorError, failure
 from waystate.config.outcomes import Outcome
-from waystate.engine.threads import serve_loop
 from waystate.values.strict import MAX_BYTES, loads
 
 Result = TypeVar("Result")
@@ -67,7 +66,11 @@ class Upstream:
         self._link: _Link | None = None
         self._keepers: dict[asyncio.Task[None], _Link] = {}
         if self._owns_loop:
-            Thread(target=serve_loop, args=(self._loop,), name="waystate-upstream", daemon=True).start()
+            Thread(target=self._serve, name="waystate-upstream", daemon=True).start()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop):  # It cancels what is left on the loop, and closes it.
+            self._loop.run_forever()
 
     def wait_for(self, request: Callable[[ClientSession], Awaitable[Result]], unwanted: Callable[[], bool]) -> Result:
         """What `request` makes of the open session, for another thread. It is cancelled once it is `unwanted`."""

@@ -7,8 +7,8 @@ from waystate.config.expressions.guards import Case, Test, condition
 from waystate.config.expressions.paths import Site
 from waystate.config.findings import Place, where
 from waystate.definition.compiled import Guard
-from waystate.engine.threads import log
 from waystate.values.errors import WorkError
+from waystate.values.log import log
 from waystate.values.strict import Json
 
 

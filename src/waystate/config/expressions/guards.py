@@ -7,6 +7,7 @@ from waystate.config.expressions.comparisons import Undecidable, comparison
 from waystate.config.expressions.paths import MISSING, Site
 from waystate.config.findings import Place, where
 from waystate.definition.compiled import Guard
+from waystate.engine.extension import Extension
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json
 
@@ -108,7 +109,7 @@ def _evidence(items: Sequence[Json], site: Site) -> Test:
     site.evidence += [(kind, where(items, index)) for index, (kind, count) in enumerate(needs) if kind and count]
 
     def enough(case: Case) -> No | None:
-        kinds = [*(record["kind"] for record in case.step._attempt.evidence), *case.evidence]
+        kinds = [*(record["kind"] for record in Extension(case.step).evidence), *case.evidence]
         for kind, count in needs:
             if (held := kinds.count(kind)) < count:
                 return No(f"The run has {held} of the {count} {kind!r} evidence records that it needs")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeGuard
 
 from waystate.config.findings import Findings, Place
+from waystate.engine.extension import Extension
 from waystate.values.strict import Json, dumps
 from waystate.values.suggestions import suggest
 
@@ -87,7 +88,7 @@ class Site:
 
     def scope(self, step: Any, context: Json, output: Json = MISSING) -> Scope:
         """What its paths read during `step`."""
-        return Scope(self.arguments(step), context, step._attempt.input, output)
+        return Scope(self.arguments(step), context, Extension(step).input, output)
 
     def arguments(self, step: Any) -> Json:
         """What its caller gave."""

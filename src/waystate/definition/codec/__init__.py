@@ -54,7 +54,7 @@ class Codec:
         self.adds = Adds in marks
         self.loose = loose or AsJson in marks
         self.constrained = any(mark is not Adds and mark is not AsJson for mark in marks)
-        self._bare = bare
+        self.bare = bare
         simple = not self.constrained and not any(key.startswith(("str_", "strict")) for key in config or ())
         self.untyped = simple and bare in (Any, object)
         self.exact: type | None = bare if simple and bare in (str, int, bool, float, NoneType) else None
@@ -83,8 +83,8 @@ class Codec:
 
     def _part(self, key: str | int) -> "Codec":
         if self.model is None:
-            item = (get_args(self._bare) or (Any,))[-1]
-            known = (get_origin(self._bare) or self._bare) in (list, dict)
+            item = (get_args(self.bare) or (Any,))[-1]
+            known = (get_origin(self.bare) or self.bare) in (list, dict)
             return Codec(item if known else Any, self._config, self.loose)
         field = self.model.model_fields.get(str(key))
         if field is None:
@@ -100,7 +100,7 @@ class Codec:
     @cached_property
     def model(self) -> "type[BaseModel] | None":
         """The model class, if the type is one."""
-        return self._bare if is_model(self._bare) else None
+        return self.bare if is_model(self.bare) else None
 
     @cached_property
     def validates(self) -> bool:
@@ -210,7 +210,7 @@ class Codec:
 
     def is_type_of(self, other: "Codec") -> bool:
         """Whether what the other has stored has passed all that this one asks."""
-        is_same = self.annotation == other.annotation or (self._bare == other._bare and not self.constrained)
+        is_same = self.annotation == other.annotation or (self.bare == other.bare and not self.constrained)
         return is_same and self.validators <= other.validators
 
     def _parse(self, stored: Json, path: Path, excuse: "Excuse | None" = None) -> Any:

@@ -37,9 +37,9 @@ class RoundTrip:
             return
         if is_record(value):
             is_message = self.demand == "equal" and _traits(value.__class__).is_from_sdk
-            (replace(self, demand="alike") if is_message else self)._record(value, back, path)
+            (replace(self, demand="alike") if is_message else self).check_record(value, back, path)
         elif isinstance(value, dict) and is_record(back) and (self.lenient or self.demand != "equal"):
-            self._keys(value, fields_of(back), path)
+            self.check_keys(value, fields_of(back), path)
         elif type(value) is dict and is_record(back) and is_from_sdk(type(back)):  # The JSON of a declared message.
             if is_model(type(back)):  # Where a reply may stand, a dict usually may too, so this is a surprise.
                 warn(
@@ -47,7 +47,7 @@ class RoundTrip:
                     f"this dict will come back as a {type(back).__name__}. Store that, or leave out the dict's nulls.",
                 )
         elif isinstance(value, dict) and isinstance(back, dict):
-            self._keys(value, back, path)
+            self.check_keys(value, back, path)
             self._members(value, back, path)
             if len(value) != len(back):
                 self._differs(path, f"this {type(value).__name__} would come back with more keys.")
@@ -67,7 +67,8 @@ class RoundTrip:
         interchangeable = self.lenient or self.demand != "equal"
         return interchangeable or any(isinstance(value, kind) and isinstance(back, kind) for kind in kinds)
 
-    def _record(self, value: Any, back: Any, path: Path) -> None:
+    def check_record(self, value: Any, back: Any, path: Path) -> None:
+        """`check`, for a model or a dataclass."""
         kind, parts = value.__class__, fields_of(value)
         # An SDK may read its message back as a narrower class, which does all that the other did.
         if kind is not type(back) and not (self.demand == "alike" and isinstance(back, kind)):
@@ -79,9 +80,9 @@ class RoundTrip:
         if getattr(value, "__pydantic_private__", None):
             self._private(value, back, path)
         if traits.is_from_sdk:  # Its client keeps a field that has an alias under both names.
-            self._keys({key: part for key, part in parts.items() if key not in traits.aliases}, returned, path)
+            self.check_keys({key: part for key, part in parts.items() if key not in traits.aliases}, returned, path)
             return
-        self._keys(parts, returned, path)
+        self.check_keys(parts, returned, path)
         for name in getattr(value, "__dict__", {}).keys() - getattr(back, "__dict__", {}).keys():
             if not isinstance(getattr(kind, name, None), cached_property):
                 warn((*path, name), f"this is no field of {kind.__name__}, so it is not stored. Declare it.")
@@ -95,18 +96,19 @@ class RoundTrip:
             named = kind.model_fields if is_model(kind) else {}
             aliases = {name: field.alias for name, field in named.items() if name not in kept and field.alias}
             parts = {aliases.get(key, key): part for key, part in fields_of(value).items() if part is not None}
-            replace(self, demand="content")._keys(parts, kept, path)
+            replace(self, demand="content").check_keys(parts, kept, path)
 
     def _private(self, value: Any, back: Any, path: Path) -> None:
         """Private attributes are not stored. Where a model has code that may derive them, that is only a warning."""
         kind, given, derived = type(value), value.__pydantic_private__ or {}, back.__pydantic_private__ or {}
         if not (kind.__pydantic_decorators__.model_validators or hasattr(kind.model_post_init, "__wrapped__")):
-            self._keys(given, derived, path)
+            self.check_keys(given, derived, path)
             return
         for name in (name for name, part in given.items() if not alike(part, derived.get(name))):
             warn((*path, name), "a private attribute is not stored, and comes back as the model's own code sets it.")
 
-    def _keys(self, value: Mapping[Any, Any], back: Mapping[Any, Any], path: Path) -> None:
+    def check_keys(self, value: Mapping[Any, Any], back: Mapping[Any, Any], path: Path) -> None:
+        """`check` each item of `value` against the one of the same key."""
         for key, item in value.items():
             if key in back:
                 if not is_same(item, back[key]):
