@@ -149,7 +149,7 @@ transfer = Workflow("transfer")
 @transfer.step(to="book", repeatable=False)
 def remit(step):
     mark("remit")
-    while not step._attempt.engine.closing:
+    while not Path("go").exists():
         time.sleep(0.01)
 
 

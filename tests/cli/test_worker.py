@@ -82,9 +82,10 @@ def test_a_wrong_dispatch_url_is_refused(waystate):
 def test_on_sigterm_a_command_finishes_its_step_and_starts_no_other(waystate, process, marks):
     command = process("start", "transfer", "--id", "t")
     wait_until(marks)
-    command.terminate()
-    assert "Carry on with: waystate resume t" in command.communicate()[1]
-    assert (command.returncode, marks()) == (143, ["remit"])
+    stop(command)
+    Path("go").touch()
+    assert "Carry on with: waystate resume t" in command.stderr.read()
+    assert (command.wait(), marks()) == (143, ["remit"])
     waystate("resume", "t")
     assert marks() == ["remit", "book"]
 
@@ -92,13 +93,9 @@ def test_on_sigterm_a_command_finishes_its_step_and_starts_no_other(waystate, pr
 def test_a_second_sigterm_hands_a_commands_work_back(waystate, process, marks):
     command = process("start", "slow", "--id", "s")
     wait_until(lambda: "held" in marks())
-    sent = []
-
-    def stopped():  # Two signals in quick succession may arrive as one.
-        sent.append(command.terminate() if len(sent) % 10 == 0 else None)
-        return command.poll() is not None
-
-    wait_until(stopped)
+    stop(command)
+    command.terminate()
+    assert command.wait() == 143
     Path("go").touch()
     waystate("resume", "s")
     assert "cut short by a shutdown" in waystate("history", "s").out

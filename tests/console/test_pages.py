@@ -16,8 +16,10 @@ from tests.console import desk
 from tests.journal.records import add_entry
 from waystate import Limits, Migration, Retry, Runtime, Transition, Workflow, load
 from waystate.cli import main
-from waystate.console import journals, lists
+from waystate.console import lists
+from waystate.engine.host import Host
 from waystate.testing import Clock
+from waystate.views import timeline
 
 
 def text(response):
@@ -87,7 +89,7 @@ def test_a_damaged_run_is_named_in_the_inbox_and_hides_no_other(rt, client, tmp_
 def test_a_run_of_a_newer_release_asks_for_an_upgrade_and_hides_no_other(rt, client):
     for id in ("new", "old"):
         rt.start("payout", id=id)
-    add_entry(rt._engine.store, "new")
+    add_entry(Host(rt).store, "new")
     inbox, page = client().get("inbox"), client().get("run?id=new")
     assert (listed(inbox), listed(client().get("runs")), page.status_code) == (["old"], ["old", "new"], 503)
     assert "Upgrade waystate" in text(inbox) and "Upgrade waystate" in text(page)
@@ -153,7 +155,7 @@ def test_a_bulky_field_does_not_fold_away_those_after_it(rt, client):
 
 
 def test_a_long_history_is_paged_without_a_gap(rt, client, monkeypatch):
-    monkeypatch.setattr(journals, "_REACH", 70)
+    monkeypatch.setattr(timeline, "_REACH", 70)
     run = rt.start("loop", {"left": 130}, id="l")
     ana = client()
     pages = [ana.get("run?id=l")]
@@ -169,7 +171,7 @@ def test_a_long_runs_page_reads_few_of_its_entries(site, client, monkeypatch):
     with Runtime(":memory:", [desk.loop]) as rt:
         site.show(rt)
         rt.start("loop", {"left": 2000}, id="l", limits=Limits(steps=2000))
-        store, read = rt._engine.store, []
+        store, read = Host(rt).store, []
         entries = store.entries
         monkeypatch.setattr(store, "entries", lambda *given: read.extend(found := entries(*given)) or found)
         assert "completed in done" in text(client().get("run?id=l"))

@@ -10,7 +10,9 @@ from tests.config.flows import one_move
 from tests.gateway.harness import HERE, heard, lines
 from tests.services import wait_until
 from waystate import Actor, Refused, Runtime, load
+from waystate.engine.host import Host
 from waystate.gateway.audit import Audit
+from waystate.views.commits import on_commit
 
 
 def in_review(call):
@@ -175,7 +177,7 @@ def test_the_audit_sink_hears_of_entry_work_and_of_the_end(tmp_path):
     (tmp_path / "app.yaml").write_text(json.dumps({"workflows": {"a": {"initialState": "open", "states": states}}}))
     audit = Audit({"sink": "stdout"}, out := io.StringIO())
     with Runtime(":memory:", load(tmp_path / "app.yaml")) as rt:
-        rt._engine.listen(audit)
+        on_commit(Host(rt), audit)
         rt.start("a")
     audit.close()
     assert [json.loads(line)["event_type"] for line in out.getvalue().splitlines()] == [

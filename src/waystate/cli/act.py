@@ -4,23 +4,22 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import Timer
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
 from typing import Annotated
 
 import typer
 
+from waystate import Run, Runtime
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Bounds, Human, Labels, Roles, RunId, limits, pairs, person, read_json
 from waystate.cli.progress import progress
 from waystate.cli.runs import report
 from waystate.cli.terminal import Misuse, terminate
 from waystate.definition.actor import Actor
-from waystate.engine.acting import new_id
-from waystate.engine.runtime import Runtime
-from waystate.engine.signals import on_sigterm
-from waystate.machine.run import Run
+from waystate.engine.host import Host, on_sigterm
 from waystate.values.errors import Refused, WaystateError
+from waystate.views.offers import for_people
 
 # How many seconds running work has to finish after SIGTERM.
 _GRACE = 30
@@ -48,11 +47,13 @@ def start(
 ) -> int:
     """Start a run, and drive it until it waits or ends. The caller is an agent, unless --human is given."""
     given, actor, labels = read_json(input), _caller(agent, human, role), pairs("--label", label)
-    runtime, name = cli.runtime(cli.app), new_id() if id is None else id
-    if workflow not in runtime._engine.workflows:
-        known = ", ".join(runtime._engine.workflows)
+    runtime = cli.runtime(cli.app)
+    host = Host(runtime)
+    name = host.new_id() if id is None else id
+    if workflow not in host.workflows:
+        known = ", ".join(host.workflows)
         raise Refused("UNKNOWN_WORKFLOW", f"{cli.app.source} has no workflow {workflow!r}. It has: {known}.")
-    bounds = limits(limit, runtime._engine.definition(workflow).limits)
+    bounds = limits(limit, host.definition(workflow).limits)
     return driven(cli, runtime, name, lambda: runtime.start(workflow, given, name, actor, labels, bounds, wait))
 
 
@@ -113,38 +114,45 @@ def resume(cli: Invocation, run: RunId) -> int:
 def driven(cli: Invocation, runtime: Runtime, id: str, call: Callable[[], Run], told: str | None = None) -> int:
     """Make a call that drives a run, with progress, and report how the run then stands."""
     cli.reports_failures = True
+    host = Host(runtime)
     try:
-        with progress(cli, runtime), _winding_down(runtime):
+        with progress(cli, host), _winding_down(cli, host):
             run = call()
-        if runtime._engine.closing and run.status == "running":
+        if host.is_closing and run.status == "running":
             terminate()
     except SystemExit:  # Its own exit code may be 0, which would pass for a run that came to rest.
         raise WaystateError(
             "STEP_FAILED", f"A step called exit(). Carry on with: {cli.command('resume', id)}"
         ) from None
     except KeyboardInterrupt:
-        if runtime._engine.store.row(id) is not None:
+        if host.store.row(id) is not None:
             cli.note(f"\nStopped. Carry on with: {cli.command('resume', id)}")
         raise
     return report(cli, run, told)
 
 
 @contextmanager
-def _winding_down(runtime: Runtime) -> Iterator[None]:
+def _winding_down(cli: Invocation, host: Host) -> Iterator[None]:
     """On SIGTERM, start nothing new. A second one, or the end of the grace, cuts running work short."""
-    engine, impatience = runtime._engine, Timer(_GRACE, os.kill, (os.getpid(), signal.SIGTERM))
+    over = Event()
+
+    def wait_out_the_grace() -> None:
+        with suppress(BrokenPipeError, WaystateError):  # The grace must end, even if nobody reads this.
+            cli.note(f"Stopping. Running work has {_GRACE} s to finish.", "dim")
+        if not over.wait(_GRACE):
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def signalled() -> None:
-        if engine.closing:
+        if host.is_closing:
             terminate()
-        engine.closing = True
-        impatience.start()
+        host.stop_starting()
+        Thread(target=wait_out_the_grace, name="waystate grace").start()
 
     with on_sigterm(signalled):
         try:
             yield
         finally:
-            impatience.cancel()
+            over.set()
 
 
 def _caller(agent: str | None, human: str | None, roles: list[str] | None) -> Actor:
@@ -154,8 +162,7 @@ def _caller(agent: str | None, human: str | None, roles: list[str] | None) -> Ac
 
 
 def _for_people(cli: Invocation, run: Run) -> list[str]:
-    names = [name for name, offer in run.transitions.items() if offer.actor == "human"]
-    if names:
+    if names := [*for_people(run)]:
         return names
     if run.error is not None and run.error.code == "DEFINITION_CHANGED":
         raise Refused(run.error.code, run.error.message)

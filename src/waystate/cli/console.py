@@ -10,7 +10,7 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, Roles, person
 from waystate.cli.terminal import Misuse
-from waystate.engine.signals import on_signal
+from waystate.engine.host import Host, on_signal
 from waystate.serving.addresses import listen, url_of
 
 
@@ -62,7 +62,7 @@ def console(
     # uvicorn raises the signal again once it has stopped, which must not cut the work short.
     with on_signal(signal.SIGINT, stop), on_signal(signal.SIGTERM, stop):
         reads = "" if cli.app_option else " It only reads; with --app it can act too."
-        cli.note(f"The console for {runtime._engine.store.name} is open until Ctrl-C.{reads}", "dim")
+        cli.note(f"The console for {Host(runtime).store.name} is open until Ctrl-C.{reads}", "dim")
         cli.answer({"url": url}, url, indent=None)
         server.run([listener])
     runtime.close()

@@ -8,19 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.terminal import Misuse, line
+from waystate.cli.terminal import Misuse
 from waystate.definition.builder import compiled
 from waystate.definition.compiled import Definition
 from waystate.definition.inputs import describe_settable, settable
 from waystate.definition.model_checks import model_findings
 from waystate.definition.prover import Move, describe, prove, spell_path
-from waystate.journal.replay import history
-from waystate.machine.entry import MOVING
-from waystate.machine.fit import moves
-from waystate.machine.run import Task
 from waystate.values.errors import DefinitionError, Refused
 from waystate.values.text import write_atomically
-from waystate.views import diagram
+from waystate.views import diagram, timeline
 from waystate.views.sentences import count
 
 if TYPE_CHECKING:
@@ -81,8 +77,8 @@ def check(cli: Invocation, file: File = None) -> int:
         for found, noun in ((doors, "open door"), (problems, "error"), (warnings, "warning"))
         if found
     ]
-    facts = {"version": config and config.version, "workflows": checked, "imports": imports}
-    cli.answer({"ok": ok, **facts, "problems": problems, "warnings": warnings})
+    about = {"version": config and config.version, "workflows": checked, "imports": imports}
+    cli.answer({"ok": ok, **about, "problems": problems, "warnings": warnings})
     cli.say(f"{'OK' if ok else 'Failed'}: {', '.join(tally)}.", "red" if not ok else "yellow" if doors else "green")
     return int(not ok)
 
@@ -138,12 +134,13 @@ def draw(
         definition = _chosen(cli, workflow)
         text = picture(definition, broken=_breach(cli, definition))
     else:
-        view = cli.reader.get(cli.run_id(run))
+        detail = cli.details.get(cli.run_id(run))
+        view = detail.run
         if not tasks:
-            _, taken = moves(history(cli.reader._engine.store, view.id, 0, MOVING))
-            text = picture(view._facts.definition, taken=taken, current=view.state)
+            text = picture(detail.definition, taken=timeline.path(cli.host.store, view), current=view.state)
         elif view.tasks:
-            text = (diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot)(map(_node, view.tasks))
+            graph = diagram.graph_mermaid if format == "mermaid" else diagram.graph_dot
+            text = graph(map(diagram.task_node, view.tasks))
         else:
             raise Refused("NO_TASKS", f"Run {view.id} has spawned no tasks. Without --tasks, its path is drawn.")
     if format == "svg":
@@ -154,11 +151,6 @@ def draw(
     if output is not None:
         write_atomically(output, f"{text}\n".encode())
     cli.answer({"format": format, "output": output, "text": text}, text if output is None else f"Wrote {output}.")
-
-
-def _node(task: Task) -> diagram.Node:
-    about = f" - {line(task.description, 40)}" if task.description else ""
-    return diagram.Node(task.id, f"{task.id} {task.name}{about}", task.status, task.after, task.parent)
 
 
 def _chosen(cli: Invocation, name: str | None) -> Definition:

@@ -11,7 +11,7 @@ import typer
 from waystate.cli.apps import EXAMPLES, demos, imported
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import Misuse, terminate
-from waystate.engine.signals import on_sigterm
+from waystate.engine.host import on_sigterm
 from waystate.values.errors import WaystateError
 from waystate.values.text import read_text
 

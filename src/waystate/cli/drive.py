@@ -10,9 +10,9 @@ from waystate.agents.llm.errors import ModelError
 from waystate.agents.llm.walk import Options, Turn, Walker
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
-from waystate.cli.runs import run_json
 from waystate.cli.terminal import Misuse, line, terminate
-from waystate.engine.signals import on_sigterm
+from waystate.engine.host import on_sigterm
+from waystate.views.as_json import run_json
 
 
 def drive(

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable
 from heapq import merge
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from waystate import Entry
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
 from waystate.cli.terminal import encoded, line
-from waystate.definition.actor import SYSTEM, actor_json
-from waystate.engine.acting import descendants
 from waystate.journal import replay
-from waystate.machine.entry import Entry
 from waystate.values.strict import Json
+from waystate.views.as_json import entry_json
 from waystate.views.sentences import fault, sentence
+from waystate.views.timeline import is_told
 
-_BOOKKEEPING = frozenset({"began", "claimed", "reported", "emitted", "spent", "reopened"})
 _STYLES = {"refused": "yellow", "attempt_failed": "red", "failed": "red", "interrupted": "yellow"}
 
 
@@ -32,22 +31,22 @@ def history(
 
     --json prints every entry: as a list, or with --follow one on each line.
     """
-    id, engine = cli.run_id(run), cli.reader._engine
+    id, host = cli.run_id(run), cli.host
     entries: Iterable[Entry]
     if follow:
         entries = cli.reader.follow(id, after, children)
     else:
-        ids = descendants(engine, id) if children else [id]
-        journals = [replay.history(engine.store, each, after if each == id else 0) for each in ids]
+        ids = host.descendants(id) if children else [id]
+        journals = [replay.history(host.store, each, after if each == id else 0) for each in ids]
         entries = merge(*journals, key=lambda entry: entry.time)
     if cli.json and not follow:
-        cli.answer([_entry_json(entry) for entry in entries])
+        cli.answer([entry_json(entry) for entry in entries])
         return
     day = ""
     for entry in entries:
         if cli.json:
-            cli.answer(_entry_json(entry), indent=None)
-        elif full or entry.kind not in _BOOKKEEPING or _is_news(entry, follow):
+            cli.answer(entry_json(entry), indent=None)
+        elif full or is_told(entry) or (follow and entry.kind == "emitted"):
             at = entry.at.astimezone()
             if (date := f"{at:%Y-%m-%d %Z}") != day:
                 day = date
@@ -55,27 +54,6 @@ def history(
             text = _sentence(entry, None if full else 300)
             lead = f"{entry.seq:>4} {at:%H:%M:%S} v{entry.version:<2} "
             cli.wrap(text if entry.run_id == id else f"[{entry.run_id[:8]}] {text}", lead, _STYLES.get(entry.kind))
-
-
-def _is_news(entry: Entry, live: bool) -> bool:
-    """Bookkeeping that a reader would miss."""
-    if entry.kind == "claimed":  # Its action may never end, and this says who set it off.
-        return entry.actor != SYSTEM
-    if entry.kind == "reopened":  # In the run that was resolved, the next entry says it all.
-        return "run" in entry.data
-    return (entry.kind == "began" and "child" in entry.data) or (entry.kind == "emitted" and live)
-
-
-def _entry_json(entry: Entry) -> dict[str, Any]:
-    return {
-        "run": entry.run_id,
-        "seq": entry.seq,
-        "version": entry.version,
-        "kind": entry.kind,
-        "at": entry.at.isoformat(),
-        "actor": actor_json(entry.actor),
-        "data": entry.data,
-    }
 
 
 def _sentence(entry: Entry, width: int | None) -> str:

@@ -13,7 +13,9 @@ from waystate.journal.store import Query
 from waystate.values.errors import Refused, StoreError
 
 if TYPE_CHECKING:
-    from waystate.engine.runtime import Runtime
+    from waystate import Runtime
+    from waystate.engine.host import Host
+    from waystate.views.detail import Reader
 
 
 class Invocation(Terminal):
@@ -42,7 +44,7 @@ class Invocation(Terminal):
 
     def runtime(self, app: App | None = None, dispatch: str | None = None) -> "Runtime":
         """A runtime on the store, with the workflows of `app`. Without any it can read, cancel and delete."""
-        from waystate.engine.runtime import Runtime
+        from waystate import Runtime
 
         workflows, deps = (app.workflows, app.deps) if app else ([], None)
         if app:
@@ -52,23 +54,36 @@ class Invocation(Terminal):
         return runtime
 
     @cached_property
-    def reader(self) -> "Runtime":
-        """A runtime without workflows, on a store that exists."""
-        runtime = self.runtime()
-        store = runtime._engine.store
-        if not store.exists():
+    def host(self) -> "Host":
+        """The engine of a runtime without workflows, on a store that exists."""
+        from waystate.engine.host import Host
+
+        host = Host(self.runtime())
+        if not host.store.exists():
             advice = "Starting a run makes one; --store names another."
-            raise StoreError("NO_STORE", f"There is no store at {store.name}. {advice}")
-        return runtime
+            raise StoreError("NO_STORE", f"There is no store at {host.store.name}. {advice}")
+        return host
+
+    @property
+    def reader(self) -> "Runtime":
+        """The runtime of `host`."""
+        return self.host.runtime
+
+    @cached_property
+    def details(self) -> "Reader":
+        """What reads the runs of `host` in full."""
+        from waystate.views.detail import Reader
+
+        return Reader(self.host)
 
     def run_id(self, given: str) -> str:
         """The id that is `given`, or the only one that starts with it."""
-        engine = self.reader._engine
-        if engine.store.row(given) is not None:
+        store = self.host.store
+        if store.row(given) is not None:
             return given
-        rows = engine.store.rows(Query(prefix=given, limit=11)) if is_name(given) else []
+        rows = store.rows(Query(prefix=given, limit=11)) if is_name(given) else []
         if not rows:
-            raise engine.unknown(given)
+            raise self.host.unknown(given)
         if len(rows) > 1:
             listed = "".join(f"\n  {row.id}  {row.workflow}  {row.summary.status}" for row in rows[:10])
             more = "\n  and more" if len(rows) > 10 else ""
@@ -79,10 +94,8 @@ class Invocation(Terminal):
         """The code of a run: the app that was given, or else the shipped demo that it came from."""
         if self.app_option:
             return self.app
-        from waystate.engine.reading import load
-
-        row = self.reader._engine.store.row(id)
-        root = load(self.reader._engine, row.root if row else id).run
+        row = self.host.store.row(id)
+        root = self.host.read(row.root if row else id).state
         app = demo_with(root.workflow, root.shape)
         if app is None:
             advice = "Name it with --app FILE.py, --app MODULE or --app FILE.yaml."

@@ -1,25 +1,28 @@
 """The commands that read many runs, or compare and verify one: list, inbox, diff and verify."""
 
+import time
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from datetime import UTC, datetime
-from math import inf
-from typing import Annotated, Any, Literal, get_args
+from dataclasses import replace
+from typing import Annotated
 
 import typer
 
+from waystate import Run
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Labels, RunId, pairs
 from waystate.cli.progress import ticking
 from waystate.cli.runs import ago
 from waystate.cli.terminal import encoded, line
-from waystate.engine import reading
-from waystate.engine.arguments import query
+from waystate.engine.host import query
 from waystate.journal.store import Query, Row, Store
 from waystate.values.errors import StoreError
+from waystate.views.as_json import ask_json, row_json
+from waystate.views.detail import STATUSES, Status
+from waystate.views.facts import facts
+from waystate.views.inbox import read_inbox
+from waystate.views.offers import for_people
 from waystate.views.sentences import count, span
 
-Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 OfWorkflow = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only runs of this workflow.")]
 Parent = Annotated[str | None, typer.Option("--parent", metavar="RUN", help="Only this run's children.")]
 Page = Annotated[int, typer.Option("--limit", metavar="N", min=0, max=10**9, help="At most this many; 0 for all.")]
@@ -31,7 +34,7 @@ def list_(
     workflow: OfWorkflow = None,
     state: Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only runs in this state.")] = None,
     status: Annotated[
-        Status | None, typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(get_args(Status))}.")
+        Status | None, typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(STATUSES)}.")
     ] = None,
     label: Labels = None,
     parent: Parent = None,
@@ -40,11 +43,11 @@ def list_(
 ) -> None:
     """List runs, the newest first."""
     wanted = replace(query(workflow, state, status, pairs("--label", label)), newest_first=True)
-    store = cli.reader._engine.store
-    rows = store.rows(_paged(cli, wanted, parent, limit, after))
+    store = cli.host.store
+    rows = store.rows(replace(_placed(cli, wanted, parent, after), limit=limit + 1 if limit else None))
     page = rows[: limit or None]
     if cli.json:
-        cli.answer([_row_json(store, row) for row in page])
+        cli.answer([row_json(store, row) for row in page])
     elif page:
         cells = [(row.id, row.workflow, row.summary.state, row.summary.status, ago(row.updated)) for row in page]
         cli.table(("RUN", "WORKFLOW", "STATE", "STATUS", "MOVED"), cells)
@@ -65,62 +68,38 @@ def inbox(
     after: After = None,
 ) -> None:
     """List the runs that wait for a person, the longest waiting first."""
-    engine = cli.reader._engine
-    wanted = _paged(cli, query(workflow, labels=pairs("--label", label)), parent, limit, after)
-    last = engine.store.row(wanted.after) if wanted.after else None
-    # If that run has been answered since, its start is the one time that is sure to skip nothing.
-    since = (last.summary.awaiting or last.created) if last else -inf
-    runs = reading.runs(engine, replace(wanted, since=since))
-    page, found, cells = runs[: limit or None], [], []
-    now = datetime.now(UTC).timestamp()
-    for run in page:
-        if run.error is not None:
-            cli.note(f"{run.error.code}: {run.error.message}", "red")
-            continue
-        offers = {name: asdict(offer) for name, offer in run.transitions.items() if offer.actor == "human"}
-        facts = {
-            name: getattr(run, name) for name in ("id", "workflow", "state", "version", "goal", "parent", "labels")
-        }
-        found.append(facts | {"since": _moment(run._facts.entered), "transitions": offers})
-        cells.append((run.id, run.workflow, run.state, run.version, span(now - run._facts.entered), ", ".join(offers)))
-    cli.answer(found, None if page else "Nothing waits for a person.")
-    if cells:
-        cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), cells)
-    if not page:
+    wanted = _placed(cli, query(workflow, labels=pairs("--label", label)), parent, after)
+    asks, unreadable, last = read_inbox(cli.details, wanted, limit or None)
+    runs = [ask.run for ask in asks]
+    for error in (*unreadable, *(run.error for run in runs)):
+        if error is not None:
+            cli.note(f"{error.code}: {error.message}", "red")
+    cli.answer([ask_json(run) for run in runs], None if runs or unreadable else "Nothing waits for a person.")
+    if runs:
+        cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), [_asking(run) for run in runs])
+    elif not unreadable:
         note_if_unknown(cli, workflow)
-    if len(runs) > len(page):
-        cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
+    if last is not None:
+        cli.note(f"There are more. Add --after {last.id}, or --limit 0 for all.", "dim")
+
+
+def _asking(run: Run) -> tuple[object, ...]:
+    waited = span(time.time() - facts(run).entered)
+    return run.id, run.workflow, run.state, run.version, waited, ", ".join(for_people(run))
 
 
 def note_if_unknown(cli: Invocation, workflow: str | None) -> None:
     """Point out a name that no run has. It is no error: its runs may all be deleted, or yet to start."""
-    store = cli.reader._engine.store
+    store = cli.host.store
     if workflow is not None and not store.rows(query(workflow, limit=1)):
         known = ", ".join(dict.fromkeys(name for name, *_ in store.counts())) or "none"
         cli.note(f"The store has no run of {workflow!r}. Its workflows: {known}.", "yellow")
 
 
-def _paged(cli: Invocation, wanted: Query, parent: str | None, limit: int, after: str | None) -> Query:
-    """One more than a page, which tells whether there is another."""
+def _placed(cli: Invocation, wanted: Query, parent: str | None, after: str | None) -> Query:
+    """With the whole ids of the runs that these options name."""
     parent, after = (None if each is None else cli.run_id(each) for each in (parent, after))
-    return replace(wanted, parent=parent, after=after, limit=limit + 1 if limit else None)
-
-
-def _row_json(store: Store, row: Row) -> dict[str, Any]:
-    return {
-        "id": row.id,
-        "workflow": row.workflow,
-        "state": row.summary.state,
-        "status": row.summary.status,
-        "parent": row.parent,
-        "labels": store.labels(row.id),
-        "created": _moment(row.created),
-        "moved": _moment(row.updated),
-    }
-
-
-def _moment(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat()
+    return replace(wanted, parent=parent, after=after)
 
 
 def diff(
@@ -152,7 +131,7 @@ def verify(
 ) -> int:
     """Check each journal's hash chain, and name the first entry that is not as it was written."""
     reader = cli.reader
-    ids = [cli.run_id(each) for each in runs] if runs else (row.id for row in every(reader._engine.store, Query()))
+    ids = [cli.run_id(each) for each in runs] if runs else (row.id for row in every(cli.host.store, Query()))
     heads: dict[str, str] = {}
     broken: dict[str, dict[str, str]] = {}
     with ticking(cli, lambda: f"verified {count(len(heads), 'run')}"):

@@ -16,22 +16,21 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.look import OfWorkflow, every, note_if_unknown
 from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_json
 from waystate.cli.progress import ticking
-from waystate.cli.runs import headline, next_steps, run_json
+from waystate.cli.runs import headline, next_steps
 from waystate.cli.terminal import Misuse, terminate
 from waystate.definition.actor import OPERATOR, Actor
-from waystate.engine.acting import OPEN, check_deletable, descendants
-from waystate.engine.arguments import query
-from waystate.engine.engine import Engine
-from waystate.engine.signals import on_sigterm
+from waystate.engine.host import Host, on_sigterm, query
 from waystate.journal import copy as copying
 from waystate.journal.opening import open_store
 from waystate.values.errors import Refused
+from waystate.views.as_json import run_json
 from waystate.views.sentences import count
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 
 # How many families one transaction deletes, so that workers are never kept waiting long.
 _BATCH = 200
+_ENDED = ("completed", "cancelled")
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -92,9 +91,9 @@ def resolve(
     What the task changed in the context was lost with it, such as an item that it took from a queue. Give --context.
     """
     id = cli.run_id(run)
-    standing = cli.reader.get(id)
-    state = standing._facts.definition.states.get(standing.state)
-    own = state.own if state and all(each.id != task for each in standing.tasks) else ()
+    detail = cli.details.get(id)
+    state = detail.definition.states.get(detail.run.state)
+    own = state.own if state and all(each.id != task for each in detail.run.tasks) else ()
     try:
         given = output if output in own else read_json(output, "output")
     except Misuse:
@@ -112,17 +111,18 @@ def migrate(
     dry_run: DryRun = False,
 ) -> int:
     """Carry open runs over to the app's workflows, and name each run that they cannot continue, with the reason."""
-    runtime, store = cli.runtime(cli.app), cli.reader._engine.store
+    runtime, store = cli.runtime(cli.app), cli.host.store
+    loaded = Host(runtime).workflows
     migrated: list[str] = []
     refused: dict[str, str] = {}
-    for name in runtime._engine.workflows if workflow is None else [workflow]:
+    for name in loaded if workflow is None else [workflow]:
         with ticking(cli, partial("going through the open runs of {}".format, name)):
             outcome = runtime.migrate(name, dry_run)
         migrated += outcome.migrated
         refused |= outcome.refused
     strays: dict[str, int] = {}
     for name, _, status, number in store.counts() if workflow is None else ():
-        if status in OPEN and name not in runtime._engine.workflows:
+        if status not in _ENDED and name not in loaded:
             strays[name] = strays.get(name, 0) + number
     cli.answer({"dry_run": dry_run, "migrated": migrated, "refused": refused, "other_workflows": strays})
     for reason in refused.values():
@@ -151,22 +151,22 @@ def delete(
     if bool(runs) == (age is not None) or (runs and workflow is not None):
         raise Misuse("Name the runs to delete, or give --ended-before AGE and perhaps --workflow, but not both.")
     before = None if age is None else time.time() - _seconds(age)
-    engine, gone = cli.reader._engine, dict[str, None]()
+    host, gone = cli.host, dict[str, None]()
     if before is None:
         ids = [cli.run_id(each) for each in runs or ()]
         for id in ids:
             try:
-                check_deletable(engine, id)
+                host.check_deletable(id)
             except Refused as error:
                 raise Refused(error.code, f"{error.message} Nothing was deleted.") from None
         for id in ids:
             if id not in gone:
-                gone |= dict.fromkeys(descendants(engine, id))
+                gone |= dict.fromkeys(host.descendants(id))
                 if not dry_run:
                     cli.reader.delete(id)
     else:
         with ticking(cli, lambda: f"{count(len(gone), 'run')} so far"):
-            for batch in _ended(engine, workflow, before, dry_run):
+            for batch in _ended(host, workflow, before, dry_run):
                 gone |= dict.fromkeys(batch)
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(gone), 'run')}."
     cli.answer({"dry_run": dry_run, "deleted": [*gone]}, summary)
@@ -174,15 +174,15 @@ def delete(
         note_if_unknown(cli, workflow)
 
 
-def _ended(engine: Engine, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
+def _ended(host: Host, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
     """Delete the families that ended before then, and give the ids of each batch."""
-    wanted = replace(query(workflow), statuses=("completed", "cancelled"), roots_only=True, updated_before=before)
+    wanted = replace(query(workflow), statuses=_ENDED, roots_only=True, updated_before=before)
     if dry_run:
-        yield from (descendants(engine, row.id) for row in every(engine.store, wanted))
+        yield from (host.descendants(row.id) for row in every(host.store, wanted))
         return
-    while roots := engine.store.rows(replace(wanted, limit=_BATCH)):
-        ids = [id for root in roots for id in descendants(engine, root.id)]
-        engine.store.delete(ids)
+    while roots := host.store.rows(replace(wanted, limit=_BATCH)):
+        ids = [id for root in roots for id in host.descendants(root.id)]
+        host.store.delete(ids)
         yield ids
 
 
@@ -201,7 +201,7 @@ def copy(
 ) -> int:
     """Copy runs with their families, timers and hash chains to another store, verified. It is safe to run again."""
     cli.store_option = source
-    origin, ids = cli.reader._engine.store, [cli.run_id(each) for each in runs] if runs else None
+    origin, ids = cli.host.store, [cli.run_id(each) for each in runs] if runs else None
     standing = "reading the source"
 
     def advanced(done: int, total: int) -> None:

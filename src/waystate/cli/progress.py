@@ -2,19 +2,14 @@
 
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import line
-from waystate.machine.graph import ENDED
-from waystate.machine.state import RunState
-
-if TYPE_CHECKING:
-    from waystate.engine.live import Live
-    from waystate.engine.runtime import Runtime
+from waystate.engine.host import Host
+from waystate.views.progress import Progress
 
 # Work that ends sooner than this many seconds shows nothing.
 _PATIENCE = 0.3
@@ -54,26 +49,14 @@ def ticking(cli: Invocation, describe: Callable[[], str]) -> Iterator[None]:
 
 
 @contextmanager
-def progress(cli: Invocation, runtime: "Runtime") -> Iterator[None]:
-    """Show the state and count the tasks of the run that `runtime` drives."""
-    latest: list[RunState] = []
-
-    def heard(live: "Live", entries: object) -> None:
-        if live.parent is None:
-            latest[:] = [live.run]
-
-    runtime._engine.listen(heard)
+def progress(cli: Invocation, host: Host) -> Iterator[None]:
+    """Show the state and count the tasks of the run that `host` drives."""
+    if not sys.stderr.isatty():  # Counting would only slow the run.
+        yield
+        return
+    stop_listening = host.listen(counted := Progress())
     try:
-        with ticking(cli, lambda: _standing(latest[0]) if latest else "waiting for the run"):
+        with ticking(cli, lambda: counted.text):
             yield
     finally:
-        runtime._engine.listen(heard, on=False)
-
-
-def _standing(run: RunState) -> str:
-    tasks = [task for task in run.shown.copy() if not task.internal] if run.shown_root in run.graph.tasks else []
-    statuses = Counter(task.status for task in tasks)
-    facts = [f"{sum(statuses[each] for each in ENDED):,} of {len(tasks):,} tasks"] if tasks else [f"step {run.steps:,}"]
-    facts += [f"{statuses[each]:,} {each}" for each in ("running", "waiting", "failed") if statuses[each]]
-    facts += [f"spent {run.spent:g}"] * bool(run.spent)
-    return f"{run.state}: {', '.join(facts)}"
+        stop_listening()

@@ -1,14 +1,17 @@
-"""How a run is told: as JSON, and as a few lines that end with what can be done next."""
+"""How a run is told: as a few lines that end with what can be done next."""
 
 import posixpath
 import time
-from dataclasses import asdict
 from itertools import takewhile
 from typing import Any
 
+from waystate import Failure, Offer, Run
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
-from waystate.machine.run import Failure, Offer, Run, Task, had_its_effect, met_its_limits
+from waystate.views.as_json import run_json
+from waystate.views.facts import facts, had_its_effect, met_its_limits, stored_context
+from waystate.views.offers import for_people
+from waystate.views.remedies import Remedies, remedies
 from waystate.views.sentences import span
 
 # How many of a run's waiting children, or of its stale owners, are named.
@@ -16,36 +19,6 @@ _PENDING = 10
 # How much of a value is shown where there is no screen to fit it to.
 _LINE = 300
 _WITH_CONTEXT = "with --context JSON for what it would have changed, or it may be done again"
-
-
-def run_json(run: Run) -> dict[str, Any]:
-    """What `--json` prints for a run."""
-    plain = ("id", "workflow", "state", "status", "version", "seq", "goal", "spent", "labels", "parent", "pending")
-    return {name: getattr(run, name) for name in plain} | {
-        "created": run.created.isoformat(),
-        "updated": run.updated.isoformat(),
-        "limits": asdict(run.limits),
-        "error": _failure_json(run.error),
-        "transitions": {name: asdict(offer) for name, offer in run.transitions.items()},
-        "tasks": [_task_json(task) for task in run.tasks],
-        "context": run._context,
-        "memory": run._memory,
-    }
-
-
-def _task_json(task: Task) -> dict[str, Any]:
-    plain = ("id", "name", "description", "status", "after", "attempts", "child", "parent", "optional")
-    return {name: getattr(task, name) for name in plain} | {
-        "began": task.began and task.began.isoformat(),
-        "ended": task.ended and task.ended.isoformat(),
-        "inputs": task._stored[0],
-        "output": task._stored[1],
-        "error": _failure_json(task.error),
-    }
-
-
-def _failure_json(failure: Failure | None) -> dict[str, Any] | None:
-    return None if failure is None else asdict(failure)
 
 
 def report(cli: Invocation, run: Run, told: str | None = None) -> int:
@@ -57,10 +30,10 @@ def report(cli: Invocation, run: Run, told: str | None = None) -> int:
         cli.answer(run_json(run))
     else:
         headline(cli, run)
-        if told and run._facts.definition.about.get("kind") == "workspace":
+        if told and facts(run).definition.about.get("kind") == "workspace":
             _replies(cli, run, told)
         if run.status == "completed":
-            fields(cli, run._context)
+            fields(cli, stored_context(run))
         if run.error:
             cli.wrap(f"{run.error.code}: {run.error.message}", "  ", "red")
         next_steps(cli, run)
@@ -76,8 +49,8 @@ def headline(cli: Invocation, run: Run) -> None:
     cli.wrap(text, style=STATUS_STYLES.get(run.status))
     if run.goal and run.status == "waiting":
         cli.wrap(run.goal, "Goal: ")
-    if run._facts.definition.about.get("kind") in ("team", "workspace"):
-        stale = run._context["stale"]
+    if facts(run).definition.about.get("kind") in ("team", "workspace"):
+        stale = stored_context(run)["stale"]
         for name, reason in list(stale.items())[:_PENDING]:
             cli.wrap(f"{name} is stale. {reason}", "  ", "yellow")
         if len(stale) > _PENDING:
@@ -85,7 +58,7 @@ def headline(cli: Invocation, run: Run) -> None:
 
 
 def _replies(cli: Invocation, run: Run, item: str) -> None:
-    items = run._context["items"]
+    items = stored_context(run)["items"]
     said = (items.get(item) or items.get(posixpath.normpath(item), {})).get("conversation", [])
     for message in reversed(list(takewhile(lambda each: each["kind"] == "owner", reversed(said)))):
         cli.say(f"{message['sender']}: {message['text']}", "cyan")
@@ -113,17 +86,8 @@ def next_steps(cli: Invocation, run: Run) -> None:
         cli.say(line(f"  {child}  {names.get(child, '')}".rstrip(), cli.width))
     if len(run.pending) > _PENDING:
         cli.say(f"  and {len(run.pending) - _PENDING} more")
-    if run.status == "failed" and run.error and run.error.task_id and had_its_effect(run.error):
-        cli.say(f"Next: {cli.command('resolve', run.id, run.error.task_id, 'OUTPUT')}")
-        cli.say(f"      {_WITH_CONTEXT}")
-    elif run.error and run.error.code == "OUTCOME_UNKNOWN" and run.error.task_id:
-        cli.say("Next: find out whether its effect happened.")
-        cli.say(f"  If it did: {cli.command('resolve', run.id, run.error.task_id, 'OUTPUT')}")
-        cli.say(f"             {_WITH_CONTEXT}")
-        cli.say(f"  If not:    {cli.command('retry', run.id)}")
-    elif run.status == "failed":
-        limit = ["--limit", "NAME=N"] if met_its_limits(run) else []
-        cli.say(f"Next: {cli.command('retry', run.id, *limit)}")
+    if run.error and run.status == "failed":
+        _mending(cli, run, run.error, remedies(cli.details, run))
     elif run.transitions:
         cli.say(f"Next: {cli.command(*_likeliest(run))}")
     elif run.pending:
@@ -134,11 +98,44 @@ def next_steps(cli: Invocation, run: Run) -> None:
         cli.say(f"If no worker drives it: {cli.command('resume', run.id)}")
 
 
+def _mending(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> None:
+    """The commands that get a failed run past its error, of those that would be taken."""
+    retry = cli.command("retry", run.id, *(["--limit", "NAME=N"] if met_its_limits(run) else []))
+    if not taken.retry:
+        if taken.obstacle:
+            cli.say(taken.obstacle)
+    elif had_its_effect(error):
+        _resolving(cli, run, error, taken, "Next: ")
+    elif error.code == "OUTCOME_UNKNOWN":
+        cli.say("Next: find out whether its effect happened.")
+        _resolving(cli, run, error, taken, "  If it did: ")
+        cli.say(f"  If not:    {retry}")
+    else:
+        cli.say(f"Next: {retry}")
+        if taken.resolve:
+            cli.say(f"Or give its result yourself: {_resolve(cli, run, error, taken)}")
+
+
+def _resolving(cli: Invocation, run: Run, error: Failure, taken: Remedies, lead: str) -> None:
+    """How to record an effect. The work that had it may be a child's, and is then resolved there."""
+    if error.task_id in taken.resolve:
+        cli.say(lead + _resolve(cli, run, error, taken))
+        cli.say(" " * len(lead) + _WITH_CONTEXT)
+    else:
+        cli.say(lead + cli.command("list", "--parent", run.id, "--status", "failed"))
+        cli.say(" " * len(lead) + "and resolve the task in the child run that has it")
+
+
+def _resolve(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> str:
+    task = error.task_id if error.task_id in taken.resolve else next(iter(taken.resolve))
+    return cli.command("resolve", run.id, task, "OUTPUT")
+
+
 def _likeliest(run: Run) -> list[str]:
     """The words of the command that moves a run on. What is for a person comes first."""
-    for_people = {name: offer for name, offer in run.transitions.items() if offer.actor == "human"}
-    verb = "approve" if for_people else "submit"
-    (name, offer), *others = (for_people or run.transitions).items()
+    human = for_people(run)
+    verb = "approve" if human else "submit"
+    (name, offer), *others = (human or run.transitions).items()
     if others:
         return [verb, run.id, "TRANSITION"]
     words = [verb, run.id, name] + ["ARGUMENTS"] * bool((offer.schema or {}).get("required"))

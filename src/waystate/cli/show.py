@@ -2,25 +2,24 @@
 
 import time
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
+from waystate import Run, Task
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import At, RunId
-from waystate.cli.runs import ago, fields, headline, next_steps, run_json
+from waystate.cli.runs import ago, fields, headline, next_steps
 from waystate.cli.terminal import STATUS_STYLES, columns, line
-from waystate.engine import reading
-from waystate.machine.run import Run, Task
-from waystate.machine.state import RunState
+from waystate.engine.host import Host
+from waystate.views.as_json import detail_json
+from waystate.views.detail import Reader
+from waystate.views.facts import stored_context, stored_memory
 from waystate.views.sentences import span
 
 # Of more tasks than this, those that need attention are shown first.
 _TASKS = 40
 _ATTENTION = ("failed", "waiting", "running")
-# About the year 2900, which every platform can still print.
-_FAR = 3e10
 
 
 def show(
@@ -34,12 +33,10 @@ def show(
     With --app, it also says if that code could not continue the run.
     """
     id = cli.run_id(run)
-    engine = (cli.runtime(cli.app) if cli.app_option else cli.reader)._engine
-    live = reading.load(engine, id, at)
-    view, timers = engine.view(live, check=at is None), _timers(live.run)
+    detail = (Reader(Host(cli.runtime(cli.app))) if cli.app_option else cli.details).get(id, at)
+    view, timers = detail.run, detail.timers
     if cli.json:
-        due = [{"name": name, "due": datetime.fromtimestamp(min(when, _FAR), UTC).isoformat()} for when, name in timers]
-        cli.answer(run_json(view) | {"timers": due})
+        cli.answer(detail_json(detail))
         return
     headline(cli, view)
     cli.say(f"Started {view.created.astimezone():%Y-%m-%d %H:%M:%S}; last changed {ago(view.updated.timestamp())}.")
@@ -49,29 +46,19 @@ def show(
         cli.wrap(", ".join(f"{name}={value}" for name, value in view.labels.items()), "Labels: ")
     if view.spent or view.limits.cost is not None:
         cli.say(f"Spent: {view.spent:.10g}" + ("" if view.limits.cost is None else f" of {view.limits.cost:.10g}"))
-    for heading, values in (("Context", view._context), ("Memory", dict(view._memory))):
+    for heading, values in (("Context", stored_context(view)), ("Memory", dict(stored_memory(view)))):
         if values:
             cli.say(f"\n{heading}", "bold")
             fields(cli, values, full)
     _tasks(cli, view.tasks, full)
     if timers:
         cli.say("\nTimers", "bold")
-    for when, name in timers[: None if full else _TASKS]:
-        cli.wrap(f"{name}: due {ago(when)}", "  ")
+    for timer in timers[: None if full else _TASKS]:
+        cli.wrap(f"{timer.name}: due {ago(timer.due)}", "  ")
     _error(cli, view)
     if view.status not in ("completed", "cancelled"):
         cli.say()
         next_steps(cli, view)
-
-
-def _timers(run: RunState) -> list[tuple[float, str]]:
-    """Every stored time that is still to be acted on."""
-    if run.ended:
-        return []
-    times = [*run.timers.items(), ("the deadline", run.deadline), ("the time limit", run.expires)]
-    waiting = (task for task in run.graph.tasks.values() if task.status == "pending")
-    times += [(f"the next attempt at {task.name}", task.not_before) for task in waiting]
-    return sorted((when, name) for name, when in times if when is not None)
 
 
 def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:

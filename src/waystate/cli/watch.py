@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 import watchfiles
 
+from waystate import Run, Runtime
 from waystate.agents.workspace.builder import Workspace
 from waystate.agents.workspace.folder import Folder
 from waystate.agents.workspace.items import Layout, digest
@@ -18,11 +19,10 @@ from waystate.cli.options import Human, RunId, person
 from waystate.cli.runs import report
 from waystate.cli.terminal import Misuse, line
 from waystate.definition.actor import Actor
-from waystate.engine.runtime import Runtime
-from waystate.engine.signals import on_signal
-from waystate.machine.run import Run
+from waystate.engine.host import Host, on_signal
 from waystate.values.errors import Refused, WaystateError
 from waystate.values.text import named
+from waystate.views.facts import stored_context
 
 _CLUTTER = watchfiles.DefaultFilter()
 
@@ -40,8 +40,9 @@ def watch(
     id = cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
     name = runtime.get(id).workflow
-    runtime._engine.definition(name)  # Refuses a workflow that the app lacks.
-    workspace = runtime._engine._sources[name]
+    host = Host(runtime)
+    host.definition(name)  # Refuses a workflow that the app lacks.
+    workspace = host.sources[name]
     layout = workspace._layout() if isinstance(workspace, Workspace) else None
     if layout is None or layout.folder is None:
         raise Misuse(f"Run {id} is of {name!r}, which is not a Workspace with a root, so it has no files to watch.")
@@ -53,7 +54,7 @@ def watch(
         return 0
     if watcher.run.status != "waiting":
         return report(cli, watcher.run)
-    return int(bool(watcher.refused or watcher.run._context["stale"]))
+    return int(bool(watcher.refused or stored_context(watcher.run)["stale"]))
 
 
 def _is_wanted(name: str) -> bool:
@@ -76,7 +77,7 @@ class _Watcher:
         stop = Event()
         self.cli.held.enter_context(on_signal(signal.SIGTERM, stop.set))
         for count, places in enumerate(self._bursts(stop)):
-            row = self.runtime._engine.store.row(self.id)
+            row = self.cli.host.store.row(self.id)
             if places or row is None or row.seq != self.run.seq:
                 self.catch_up(places)
             if self.run.status != "waiting":
@@ -115,7 +116,7 @@ class _Watcher:
         """Look at these files and folders. The root is "."."""
         self._check_root()
         self.run = self.runtime.resume(self.id)
-        items, names = self.run._context["items"], set[str]()
+        items, names = stored_context(self.run)["items"], set[str]()
         for place in places:
             names.add(place)
             if os.path.isdir(self._path(place)) or place not in items:
@@ -147,7 +148,7 @@ class _Watcher:
 
     def _news(self, name: str) -> str | None:
         """The transition that brings the run up to date with a file."""
-        record = self.run._context["items"].get(name)
+        record = stored_context(self.run)["items"].get(name)
         displaced = os.path.isdir(path := self._path(name)) or any(map(os.path.isfile, PurePath(path).parents))
         text = None if displaced else self.folder.read(self.layout.name(name))[0]
         if record is None:
@@ -177,12 +178,12 @@ class _Watcher:
         return True
 
     def _tell(self, transition: str, name: str, before: Run) -> None:
-        old, now = before._context["items"], self.run._context["items"]
+        old, now = stored_context(before)["items"], stored_context(self.run)["items"]
         ran = [each for each, record in now.items() if each in old and record["runs"] != old[each]["runs"]]
-        stale = self.run._context["stale"]
+        stale = stored_context(self.run)["stale"]
         did = {"add": "added", "remove": "removed"}.get(transition, transition)
         said = f"{name} {did}" + (f"; ran {', '.join(ran)}" if ran else "")
         self.cli.answer({"item": name, "transition": transition, "ran": ran, "stale": stale}, line(said), indent=None)
         for each, reason in stale.items():
-            if before._context["stale"].get(each) != reason:
+            if stored_context(before)["stale"].get(each) != reason:
                 self.cli.say(line(f"  {each} is stale. {reason}"), "yellow")

@@ -10,9 +10,8 @@ import typer
 
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Grace
-from waystate.engine.live import Live
-from waystate.engine.signals import on_signal
-from waystate.machine.entry import Entry
+from waystate.engine.host import Host, on_signal
+from waystate.views.commits import Commit, on_commit
 
 _MOVES = frozenset({"transition", "completed", "failed", "cancelled", "reported"})
 
@@ -30,13 +29,14 @@ def worker(
     SIGTERM or Ctrl-C lets running work finish and hands the rest back. A second one stops at once.
     """
     runtime = cli.runtime(cli.app, dispatch)
+    host = Host(runtime)
     # A run that came to rest, the error that ended the work, "stop" or "done". A signal handler may put to it.
     news: SimpleQueue[dict[str, Any] | BaseException | str] = SimpleQueue()
     stopping = False
 
-    def heard(live: Live, entries: list[Entry]) -> None:
-        if live.run.status != "running" and any(entry.kind in _MOVES for entry in entries):
-            news.put({name: getattr(live.run, name) for name in ("id", "workflow", "state", "status", "version")})
+    def heard(run: Commit) -> None:
+        if run.status != "running" and any(entry.kind in _MOVES for entry in run.entries):
+            news.put({name: getattr(run, name) for name in ("id", "workflow", "state", "status", "version")})
 
     def signalled() -> None:
         nonlocal stopping
@@ -55,13 +55,13 @@ def worker(
     def tell(run: dict[str, Any]) -> None:
         cli.answer(run, f"{run['id']}  {run['workflow']}  {run['status']} in {run['state']!r}", indent=None)
 
-    runtime._engine.listen(heard)
+    on_commit(host, heard)
     for number in (signal.SIGINT, signal.SIGTERM):
         cli.held.enter_context(on_signal(number, signalled))
-    store = runtime._engine.store
+    store = host.store
     absent = "" if store.exists() else ", which does not exist yet"
     source = f", from {dispatch}" if dispatch else ""
-    cli.note(f"Working on {', '.join(runtime._engine.workflows)} in {store.name}{absent}{source}.", "dim")
+    cli.note(f"Working on {', '.join(host.workflows)} in {store.name}{absent}{source}.", "dim")
     Thread(target=work, name="waystate worker", daemon=True).start()
     while isinstance(item := _next(news), dict):
         tell(item)

@@ -10,16 +10,15 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
+from waystate import AsyncRuntime, Runtime
 from waystate.console import access, lists, owners, run_pages, verbs
 from waystate.console.display import STATIC, link
-from waystate.console.journals import Journals
 from waystate.console.visit import Visit, redirect
 from waystate.definition.actor import Actor
-from waystate.engine.arguments import wrong
-from waystate.engine.async_runtime import AsyncRuntime
-from waystate.engine.runtime import Runtime
+from waystate.engine.host import Host
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import MAX_BYTES
+from waystate.views.detail import Reader
 
 _PAGES: Mapping[tuple[str, str], Callable[[Visit], Response]] = {
     ("GET", ""): lambda visit: redirect("inbox" if visit.waiting else "runs"),
@@ -75,10 +74,10 @@ class Console:
         hosts: Iterable[str] = (),
     ) -> None:
         if not isinstance(runtime, Runtime | AsyncRuntime):
-            raise wrong("runtime", "a Runtime or an AsyncRuntime", type(runtime).__name__)
-        self._runtime = runtime._runtime if isinstance(runtime, AsyncRuntime) else runtime
+            given = type(runtime).__name__
+            raise Refused("INVALID_ARGUMENT", f"runtime must be a Runtime or an AsyncRuntime, not {given!r}.")
+        self._reader = Reader(Host(runtime))
         self._access = access.Access(tokens or {}, identify, hosts)
-        self._journals = Journals(self._runtime._engine)
         self._router = Router([Route("/{page:path}", self._respond, methods=["GET", "POST"])])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,7 +85,7 @@ class Console:
         await self._router(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
-        visit = Visit(request, self._runtime, self._journals)
+        visit = Visit(request, self._reader)
         try:
             self._access.check(request)
             if (found := STATIC.get(visit.page)) is not None:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from waystate.console.forms import Form
-from waystate.console.journals import Seen
 from waystate.console.visit import Visit
 from waystate.definition.compiled import Edge
+from waystate.views.detail import Detail
+from waystate.views.facts import facts
 
 
 class Choice(NamedTuple):
@@ -18,29 +19,26 @@ class Choice(NamedTuple):
 
 
 class Ask(NamedTuple):
-    """A run's choices: the `first` are those for humans alone, if it has any. `timers` are (name, target, time)."""
+    """A run's choices: the `first` are those for humans alone, if it has any."""
 
-    seen: Seen
+    detail: Detail
     first: list[Choice]
     others: list[Choice]
-    timers: list[tuple[str, str, float]]
 
     def choice(self, name: str) -> Choice | None:
         """The one of that name."""
         return next((each for each in (*self.first, *self.others) if each.edge.name == name), None)
 
 
-def asked(visit: Visit, seen: Seen) -> Ask:
+def asked(visit: Visit, detail: Detail) -> Ask:
     """The transitions that a run offers now."""
-    run, state = seen.run, seen.definition.states.get(seen.run.state)
+    run = detail.run
     choices = [
         Choice(edge, _label(edge), Form(edge.input.schema), visit.hindrance(run.workflow, edge.role))
-        for edge in run._facts.edges
+        for edge in facts(run).edges
     ]
     human = [each for each in choices if each.edge.human]
-    edges = state.edges.items() if state and choices else ()
-    timers = [(name, edge.target, at) for name, edge in edges if edge.target and (at := run._facts.timers.get(name))]
-    return Ask(seen, human or choices, [each for each in choices if human and not each.edge.human], timers)
+    return Ask(detail, human or choices, [each for each in choices if human and not each.edge.human])
 
 
 def _label(edge: Edge) -> str:

@@ -10,17 +10,21 @@ from waystate.console.visit import Visit
 from waystate.definition.actor import is_name
 from waystate.definition.compiled import Definition
 from waystate.definition.prover import describe, prove, spell_path
-from waystate.engine.arguments import STATUSES, checked_name, query
-from waystate.journal.store import Query, Row
-from waystate.values.errors import Refused, StoreError
+from waystate.engine.host import query
+from waystate.journal.store import Query
+from waystate.values.errors import Refused
+from waystate.views.detail import STATUSES
 from waystate.views.diagram import dot
+from waystate.views.inbox import read_inbox
 
 # Counting stops here, so that a page costs the same in any store.
 _COUNTED = 10_000
+_ASKS = 20
+_ROWS = 50
 
 
-def _page(visit: Visit, size: int, *, inbox: bool) -> tuple[list[Row], str | None]:
-    """The rows that the address asks for, and the address of the next page."""
+def _wanted(visit: Visit) -> Query:
+    """The runs that the address asks for."""
     given = visit.query.get
     label, prefix = given("label", "").strip(), given("q", "").strip()
     name, equals, value = label.partition("=")
@@ -28,30 +32,20 @@ def _page(visit: Visit, size: int, *, inbox: bool) -> tuple[list[Row], str | Non
         raise Refused("INVALID_ARGUMENT", f"A label is written NAME=VALUE, not {label[:255]!r}.")
     labels = {name: value} if label else None
     wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
-    search = checked_name("An id", prefix) if prefix else None
-    try:
-        since = float(given("since", "-inf")) if inbox else None
-    except ValueError:
-        raise Refused("INVALID_ARGUMENT", "'since' takes a time in seconds.") from None
-    rows = visit.store.rows(replace(wanted, prefix=search, since=since, newest_first=not inbox, limit=size + 1))
-    if len(rows) <= size:
-        return rows, None
-    last = rows[size - 1]
-    return rows[:size], visit.here(after=last.id, since=last.summary.awaiting if inbox else None)
+    if prefix and not is_name(prefix):
+        raise Refused("INVALID_ARGUMENT", f"An id is one line of text, of at most 255 characters, not {prefix!r:.200}.")
+    return replace(wanted, prefix=prefix or None)
 
 
 def inbox(visit: Visit) -> Response:
-    """What waits for a person, the longest waiting first. A run that cannot be read hides no other."""
-    rows, more = _page(visit, 20, inbox=True)
-    asks, damaged = [], []
-    for row in rows:
-        try:
-            if (seen := visit.journals.read(row.id)) and seen.run.status in ("waiting", "running"):
-                asks.append(asked(visit, seen))
-        except StoreError as error:
-            if error.code not in ("JOURNAL_CORRUPT", "STORE_TOO_NEW"):
-                raise
-            damaged.append(error.message)
+    """What waits for a person, the longest waiting first."""
+    try:
+        since = float(visit.query["since"]) if "since" in visit.query else None
+    except ValueError:
+        raise Refused("INVALID_ARGUMENT", "'since' takes a time in seconds.") from None
+    waiting, unreadable, last = read_inbox(visit.reader, replace(_wanted(visit), since=since), _ASKS)
+    asks, damaged = [asked(visit, each) for each in waiting], [error.message for error in unreadable]
+    more = None if last is None else visit.here(after=last.id, since=last.summary.awaiting)
     decided = visit.query.get("done", "")
     done = visit.store.row(decided) if is_name(decided) else None
     return visit.render("inbox", asks=asks, damaged=damaged, more=more, done=done)
@@ -61,16 +55,16 @@ def runs(visit: Visit) -> Response:
     """Runs, newest first."""
     problem = None
     try:
-        rows, more = _page(visit, 50, inbox=False)
+        rows = visit.store.rows(replace(_wanted(visit), newest_first=True, limit=_ROWS + 1))
     except Refused as error:
-        rows, more, problem = [], None, error.message
+        rows, problem = [], error.message
     known = _definitions(visit)
     chosen = [each for name, each in known.items() if visit.query.get("workflow", name) == name]
     return visit.render(
         "runs",
         400 if problem else 200,
-        rows=[(row, visit.store.labels(row.id)) for row in rows],
-        more=more,
+        rows=[(row, visit.store.labels(row.id)) for row in rows[:_ROWS]],
+        more=visit.here(after=rows[_ROWS - 1].id, since=None) if len(rows) > _ROWS else None,
         problem=problem,
         workflows=known,
         states=sorted({state for each in chosen for state in each.states}),
@@ -80,8 +74,8 @@ def runs(visit: Visit) -> Response:
 
 def _definitions(visit: Visit) -> dict[str, Definition]:
     """Those that are loaded, and the latest stored shape of every other."""
-    loaded, shapes = visit.engine.workflows, visit.store.shapes()
-    return {name: loaded.get(name) or visit.engine.stored_shape(shapes[name]) for name in sorted({*loaded, *shapes})}
+    loaded, shapes = visit.host.workflows, visit.store.shapes()
+    return {name: loaded.get(name) or visit.host.stored_shape(shapes[name]) for name in sorted({*loaded, *shapes})}
 
 
 def _counted(visit: Visit, wanted: Query) -> str:
@@ -105,7 +99,7 @@ def workflow(visit: Visit) -> Response:
     if definition is None:
         raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {name!r:.300}, loaded or in the store.")
     proofs = prove(definition)
-    doors = [door for door in open_doors(visit.engine.sources()) if door.workflow == name]
+    doors = [door for door in open_doors(visit.host.sources.values()) if door.workflow == name]
     return visit.render(
         "workflow",
         definition=definition,

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from waystate.console.journals import Seen
 from waystate.console.visit import Visit
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
 from waystate.views import diagram
+from waystate.views.detail import Detail
+from waystate.views.facts import stored_context
 
 _OWNERS = {"team": "agents", "workspace": "items"}
 _PAGE = 50
@@ -25,25 +26,25 @@ class Overview(NamedTuple):
     dot: str
 
 
-def _owners(seen: Seen) -> tuple[str, dict[str, Json]]:
-    kind = seen.definition.about.get("kind")
-    return (kind, seen.run._context.get(_OWNERS[kind], {})) if kind in _OWNERS else ("", {})
+def _owners(detail: Detail) -> tuple[str, dict[str, Json]]:
+    kind = detail.definition.about.get("kind")
+    return (kind, stored_context(detail.run).get(_OWNERS[kind], {})) if kind in _OWNERS else ("", {})
 
 
-def _statuses(seen: Seen) -> dict[str, str]:
-    working = {task.name: "running" for task in seen.run.tasks if task.status == "running"}
-    changed = dict.fromkeys(seen.run._context.get("agents_needing_recompile", ()), "changed")
-    agents = seen.run._context.get("agents", {})
+def _statuses(detail: Detail) -> dict[str, str]:
+    working = {task.name: "running" for task in detail.run.tasks if task.status == "running"}
+    changed = dict.fromkeys(stored_context(detail.run).get("agents_needing_recompile", ()), "changed")
+    agents = stored_context(detail.run).get("agents", {})
     pending = {name: "pending" for name, agent in agents.items() if agent["status"] == "pending"}
-    return pending | changed | dict.fromkeys(seen.run._context.get("stale", ()), "stale") | working
+    return pending | changed | dict.fromkeys(stored_context(detail.run).get("stale", ()), "stale") | working
 
 
-def overview(visit: Visit, seen: Seen) -> Overview | None:
+def overview(visit: Visit, detail: Detail) -> Overview | None:
     """The owners of a run, if it has any such thing."""
-    kind, owners = _owners(seen)
+    kind, owners = _owners(detail)
     if not kind:
         return None
-    start, stale, statuses = visit.number("owners") or 0, seen.run._context.get("stale", {}), _statuses(seen)
+    start, stale, statuses = visit.number("owners") or 0, stored_context(detail.run).get("stale", {}), _statuses(detail)
     names = sorted(owners, key=lambda name: name not in stale)[start : start + _PAGE]
     nodes = [diagram.Node(name, name, statuses.get(name), owners[name]["depends_on"]) for name in names]
     shown = [(name, statuses.get(name), stale.get(name)) for name in names]
@@ -52,19 +53,19 @@ def overview(visit: Visit, seen: Seen) -> Overview | None:
 
 def owner(visit: Visit) -> Response:
     """One owner: what it has made, what was said, and a box to tell it more."""
-    seen, name = visit.run(), visit.query.get("name", "")
-    kind, owners = _owners(seen)
+    detail, name = visit.run(), visit.query.get("name", "")
+    kind, owners = _owners(detail)
     if name not in owners:
-        raise Refused("UNKNOWN_OWNER", f"Run {seen.run.id} has no owner {name!r:.300}.")
+        raise Refused("UNKNOWN_OWNER", f"Run {detail.run.id} has no owner {name!r:.300}.")
     conversation = owners[name].get("conversation", [])
     return visit.render(
         "owner",
-        run=seen.run,
+        run=detail.run,
         kind=kind,
         name=name,
         owner=owners[name],
-        status=_statuses(seen).get(name),
-        stale=seen.run._context.get("stale", {}).get(name),
+        status=_statuses(detail).get(name),
+        stale=stored_context(detail.run).get("stale", {}).get(name),
         reads=[each for each in owners[name]["depends_on"] if each in owners],
         readers=[other for other, each in owners.items() if name in each["depends_on"]],
         said=list(enumerate(conversation))[-_PAGE:],

@@ -8,25 +8,22 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from waystate import Entry, Run, Task
 from waystate.console import owners
 from waystate.console.asks import asked
 from waystate.console.display import Fold
-from waystate.console.journals import Seen
 from waystate.console.visit import Visit
 from waystate.journal.replay import unseal
 from waystate.journal.store import Query
-from waystate.machine.entry import VERSIONED, Entry
-from waystate.machine.run import Run, Task
 from waystate.values.errors import Refused
 from waystate.values.patch import differing
 from waystate.values.strict import Json, dumps, loads, spell
-from waystate.views import diagram
+from waystate.views import diagram, timeline
+from waystate.views.as_json import values_json
+from waystate.views.detail import Detail
+from waystate.views.facts import stored_context, stored_memory
+from waystate.views.remedies import fork_obstacle, remedies
 
-# What the timeline tells unless it is asked for every entry: all but the bookkeeping.
-_TOLD = (
-    *("started", "transition", "claimed", "completed", "refused", "attempt_failed", "interrupted", "failed"),
-    *("cancelled", "retried", "reopened", "forked", "resumed", "redefined", "migrated", "timed_out"),
-)
 _PAGE = 50
 _CHILDREN = 10
 _OUTPUT = 20_000
@@ -43,23 +40,25 @@ class Bar(NamedTuple):
 
 def run(visit: Visit) -> Response:
     """Where a run stands, and how it got there."""
-    seen = visit.run()
-    run, store = seen.run, visit.store
+    detail = visit.run()
+    run, store = detail.run, visit.store
     before = min(visit.number("before") or run.seq + 1, run.seq + 1)
-    entries, earlier = visit.journals.latest(run.id, before, () if "every" in visit.query else _TOLD, _PAGE)
-    if "every" not in visit.query:  # A transition says all that its claim did.
-        landed = {entry.data.get("claim") for entry in entries if entry.kind == "transition"}
-        entries = [entry for entry in entries if entry.seq not in landed]
+    if "every" in visit.query:
+        entries, earlier = timeline.latest(store, run.id, before, _PAGE)
+    else:
+        entries, earlier = timeline.latest_told(store, run.id, before, _PAGE)
+        entries = timeline.without_landed_claims(entries)
     start = visit.number("tasks") or 0
     tasks = run.tasks[start : start + _PAGE]
-    nodes = [diagram.Node(each.id, each.name, each.status, each.after, each.parent) for each in tasks]
-    root = store.row(seen.root) if run.status == "running" else None
+    nodes = map(diagram.task_node, tasks)
+    root = store.row(detail.root) if run.status == "running" else None
     return visit.render(
         "run",
-        seen=seen,
+        detail=detail,
         run=run,
-        ask=asked(visit, seen),
-        **_drawn(visit, seen),
+        ask=asked(visit, detail),
+        remedies=remedies(visit.reader, run),
+        **_drawn(visit, detail),
         entries=entries[::-1],
         earlier=earlier,
         tasks=list(zip(tasks, _bars(tasks, run), strict=True)),
@@ -70,13 +69,16 @@ def run(visit: Visit) -> Response:
         children=store.rows(Query(parent=run.id, newest_first=True, limit=_CHILDREN + 1)),
         children_shown=_CHILDREN,
         undriven=root is not None and root.summary.ready and (root.holder is None or root.expired),
-        owners=owners.overview(visit, seen),
+        owners=owners.overview(visit, detail),
     )
 
 
-def _drawn(visit: Visit, seen: Seen) -> dict[str, object]:
-    taken, partial = visit.journals.path(seen.run, "whole" in visit.query)
-    return {"dot": diagram.dot(seen.definition, taken=taken, current=seen.run.state), "partial": partial}
+def _drawn(visit: Visit, detail: Detail) -> dict[str, object]:
+    if "whole" in visit.query:
+        taken, partial = timeline.path(visit.store, detail.run), False
+    else:
+        taken, partial = timeline.latest_path(visit.store, detail.run)
+    return {"dot": diagram.dot(detail.definition, taken=taken, current=detail.run.state), "partial": partial}
 
 
 def _bars(tasks: Sequence[Task], run: Run) -> list[Bar | None]:
@@ -94,7 +96,7 @@ def _bars(tasks: Sequence[Task], run: Run) -> list[Bar | None]:
 def _output(visit: Visit, run: Run) -> list[tuple[Entry, str]]:
     """The end of what the latest attempts have emitted, each with its last entry."""
     streams: dict[tuple[str, int], tuple[Entry, list[str]]] = {}
-    entries, _ = visit.journals.latest(run.id, run.seq + 1, ("emitted",), 300)
+    entries, _ = timeline.latest(visit.store, run.id, run.seq + 1, 300, ("emitted",))
     for entry in entries:
         key = (entry.data["task"], entry.data["attempt"])
         parts = streams[key][1] if key in streams else []
@@ -106,19 +108,21 @@ def _output(visit: Visit, run: Run) -> list[tuple[Entry, str]]:
 def version(visit: Visit) -> Response:
     """A run as it stood at a version, and what the entry that made that version changed."""
     latest, number = visit.run().run.version, visit.number("version") or 0
-    seen = visit.run(number)
+    detail = visit.run(number)
     before = visit.run(number - 1).run if number else None
-    (sealed,) = visit.store.entries(seen.run.id, before.seq if before else 0, 1, VERSIONED if before else ())
-    changed = list(islice(differing(before._context, seen.run._context, ()), _PAGE + 1)) if before else []
+    changed = (
+        list(islice(differing(stored_context(before), stored_context(detail.run), ()), _PAGE + 1)) if before else []
+    )
     return visit.render(
         "version",
-        seen=seen,
-        run=seen.run,
+        detail=detail,
+        run=detail.run,
         latest=latest,
-        entry=unseal(seen.run.id, sealed),
+        entry=timeline.entry_after(visit.store, detail.run.id, before),
+        fork_obstacle=fork_obstacle(visit.host, detail.run.id, number),
         changed=[(spell(path) or "the context", path, old, new) for path, old, new in changed[:_PAGE]],
         more_changed=len(changed) > _PAGE,
-        **_drawn(visit, seen),
+        **_drawn(visit, detail),
     )
 
 
@@ -148,6 +152,5 @@ def _source(visit: Visit, run: Run, source: str) -> Json:
         case "entry":
             return unseal(run.id, visit.store.entries(run.id, (visit.number("seq") or 1) - 1, 1)[0]).data
         case "task":
-            task = {each.id: each for each in run.tasks}[visit.query["task"]]
-            return {"inputs": task._stored[0], "output": task._stored[1]}
-    return {"context": run._context, "memory": run._memory}[source]
+            return values_json({each.id: each for each in run.tasks}[visit.query["task"]])
+    return {"context": stored_context(run), "memory": stored_memory(run)}[source]

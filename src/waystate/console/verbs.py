@@ -1,5 +1,6 @@
 """What people do to runs: decisions, and the operator's verbs. All of it goes through the `Runtime`."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, replace
@@ -7,23 +8,26 @@ from threading import Thread
 
 from starlette.responses import Response
 
+from waystate import Run
 from waystate.console.asks import asked
 from waystate.console.display import link
 from waystate.console.forms import Form
-from waystate.console.journals import Seen
 from waystate.console.visit import Visit, redirect
 from waystate.definition.policy import Limits
-from waystate.engine.threads import log
 from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.journal.replay import unseal
-from waystate.machine.run import Run, met_its_limits
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import Json
+from waystate.views import timeline
+from waystate.views.detail import Detail
+from waystate.views.facts import met_its_limits
 
 # How long an answer waits for the work that it set off. After that the run's page shows it live.
 _PATIENCE = 1.0
 _VERBS = ("retry", "resolve", "cancel", "fork", "resume")
 _BY_PEOPLE = ("claimed", "transition", "retried", "reopened", "cancelled")
+
+_log = logging.getLogger("waystate")
 
 
 def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
@@ -37,8 +41,8 @@ def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
             outcome.set_exception(error)
 
     def report(late: Future[Run]) -> None:
-        if (error := late.exception()) is not None and not visit.engine.closing:
-            log().error("Run %s: %s", run.id, error)
+        if (error := late.exception()) is not None and not visit.host.is_closing:
+            _log.error("Run %s: %s", run.id, error)
 
     Thread(target=work, name="waystate console", daemon=True).start()
     while not wait([outcome], _PATIENCE).done:
@@ -57,14 +61,14 @@ def ask(visit: Visit) -> Response:
 
 def decide(visit: Visit) -> Response:
     """Take a transition, at the version that the person saw."""
-    seen, name, version = visit.run(), visit.form.get("transition", ""), visit.number("version")
-    run, person = seen.run, visit.person
+    detail, name, version = visit.run(), visit.form.get("transition", ""), visit.number("version")
+    run, person = detail.run, visit.person
     assert person is not None
     if (hindrance := visit.hindrance(run.workflow, None)) is not None:
         raise Refused("FORBIDDEN", hindrance)
     if version is None:
         raise Refused("INVALID_ARGUMENT", "A decision carries the version that it was made on, and this has none.")
-    choice = asked(visit, seen).choice(name)
+    choice = asked(visit, detail).choice(name)
     form = choice.form if choice else Form(None)
     arguments, refusal = form.fill(visit.form), None
     if not form.faulty:
@@ -83,63 +87,63 @@ def decide(visit: Visit) -> Response:
 def _again(visit: Visit, name: str, version: int, refusal: Refused | None) -> Response:
     """The question as it now stands, with what was typed and what was wrong."""
     now = asked(visit, visit.run())
-    run, choice, problem, moved = now.seen.run, now.choice(name), refusal, None
+    run, choice, problem, moved = now.detail.run, now.choice(name), refusal, None
     if choice is not None:
         choice.form.fill(visit.form)
         if refusal is not None and refusal.code == "INPUT_SCHEMA_VIOLATION":
             choice.form.blame(refusal.message)
             problem = None
     if run.version != version:
-        moved, _ = visit.journals.latest(run.id, run.seq + 1, ("transition",), 3)
+        moved, _ = timeline.latest(visit.store, run.id, run.seq + 1, 3, ("transition",))
         moved = [entry for entry in reversed(moved) if entry.version > version]
     typed = [] if choice else [value for key, value in visit.form.items() if key.startswith(".") and value.strip()]
     status = 409 if problem or moved is not None else 422
     return visit.render("decide", status, ask=now, problem=problem, moved=moved, typed=typed)
 
 
-def _prepared(visit: Visit) -> tuple[Seen, str, Form]:
+def _prepared(visit: Visit) -> tuple[Detail, str, Form]:
     """The run and the verb that the address names, if this person may use it, and the verb's form."""
     verb = visit.query.get("verb", "")
     if verb not in _VERBS:
         raise Refused("UNKNOWN_PAGE", f"An operator can {', '.join(_VERBS)}, and not {verb!r:.40}.")
-    seen = visit.run(visit.number("version") if verb == "fork" else None)
-    if (hindrance := visit.hindrance(seen.run.workflow)) is not None:
+    detail = visit.run(visit.number("version") if verb == "fork" else None)
+    if (hindrance := visit.hindrance(detail.run.workflow)) is not None:
         raise Refused("FORBIDDEN", hindrance)
     fields: dict[str, Json] = {}
-    if verb == "retry" and met_its_limits(seen.run):
-        for name, limit in asdict(seen.run.limits).items():
+    if verb == "retry" and met_its_limits(detail.run):
+        for name, limit in asdict(detail.run.limits).items():
             fields[name] = {"type": ["number" if name == "cost" else "integer", "null"], "default": limit}
-    elif verb == "resolve" and visit.query.get("task") != seen.step:
+    elif verb == "resolve" and visit.query.get("task") != detail.step:
         fields["output"] = {"description": "What the task would have returned."}
-    elif verb == "resolve" and len(own := seen.definition.states[seen.run.state].own) > 1:
+    elif verb == "resolve" and len(own := detail.definition.states[detail.run.state].own) > 1:
         fields["output"] = {"title": "The transition that the step would have taken", "enum": list(own)}
     if verb == "resolve":
         about = "The keys that the lost work would have set, such as a queue without the item that it took."
         fields["context"] = {"title": "Changes to the context", "description": about, "type": "object"}
-    return seen, verb, Form({"properties": fields, "required": ["output"] * ("enum" in fields.get("output", ()))})
+    return detail, verb, Form({"properties": fields, "required": ["output"] * ("enum" in fields.get("output", ()))})
 
 
 def confirm(visit: Visit) -> Response:
     """What a verb would do, and its button."""
-    seen, verb, form = _prepared(visit)
-    return _confirmation(visit, seen, verb, form, 200)
+    detail, verb, form = _prepared(visit)
+    return _confirmation(visit, detail, verb, form, 200)
 
 
-def _confirmation(visit: Visit, seen: Seen, verb: str, form: Form, status: int) -> Response:
-    run, warning = seen.run, None
+def _confirmation(visit: Visit, detail: Detail, verb: str, form: Form, status: int) -> Response:
+    run, warning = detail.run, None
     if verb == "fork":
         warning = plan_fork(visit.store, run.id, run.version).warning
     elif verb == "cancel":
         warning = cancel_warning(visit.store, run.id)
     elif verb == "retry":
         warning = retry_warning(visit.store, run.id)
-    return visit.render("operate", status, seen=seen, run=run, verb=verb, form=form, warning=warning)
+    return visit.render("operate", status, detail=detail, run=run, verb=verb, form=form, warning=warning)
 
 
 def operate(visit: Visit) -> Response:
     """Use a verb that was confirmed."""
-    seen, verb, form = _prepared(visit)
-    run, runtime, person = seen.run, visit.runtime, visit.person
+    detail, verb, form = _prepared(visit)
+    run, runtime, person = detail.run, visit.runtime, visit.person
     assert person is not None
     given, task = form.fill(visit.form), visit.query.get("task", "")
     calls: dict[str, Callable[[], Run]] = {
@@ -161,7 +165,7 @@ def operate(visit: Visit) -> Response:
             raise
         except WaystateError as error:
             form.error = " ".join(getattr(error, "problems", [error.message]))
-    return _confirmation(visit, seen, verb, form, 409 if form.error else 422)
+    return _confirmation(visit, detail, verb, form, 409 if form.error else 422)
 
 
 def _limits(run: Run, given: Json) -> Limits | None:

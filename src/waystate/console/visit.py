@@ -8,11 +8,11 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from waystate.console.access import DOOR, OPERATOR_ROLE
 from waystate.console.display import TEMPLATES, link
-from waystate.console.journals import Journals, Seen
 from waystate.definition.actor import Actor, is_name
-from waystate.engine.runtime import Runtime
-from waystate.journal.store import Query
 from waystate.values.errors import Refused, StoreError
+from waystate.views.detail import Detail, Reader
+from waystate.views.inbox import count_waiting
+from waystate.views.offers import has_role
 
 
 def redirect(to: str, status: int = 303) -> Response:
@@ -23,9 +23,9 @@ def redirect(to: str, status: int = 303) -> Response:
 class Visit:
     """What each page is given, and each template as `visit`."""
 
-    def __init__(self, request: Request, runtime: Runtime, journals: Journals) -> None:
-        self.request, self.runtime, self.journals = request, runtime, journals
-        self.engine, self.store = runtime._engine, runtime._engine.store
+    def __init__(self, request: Request, reader: Reader) -> None:
+        self.request, self.reader, self.host = request, reader, reader.host
+        self.runtime, self.store = self.host.runtime, self.host.store
         path: str = request.path_params["page"]
         self.door = found[0] if (found := DOOR.match(path)) else ""
         self.page = path.removeprefix(self.door)
@@ -42,13 +42,13 @@ class Visit:
             raise Refused("INVALID_ARGUMENT", f"{name!r} takes a whole number, not {text[:40]!r}.")
         return None if text is None else int(text)
 
-    def run(self, version: int | None = None) -> Seen:
+    def run(self, version: int | None = None) -> Detail:
         """The run that the address names."""
         id = self.query.get("id", "")
-        seen = self.journals.read(id, version) if is_name(id) else None
-        if seen is None:
+        detail = self.reader.find(id) if is_name(id) else None
+        if detail is None:
             raise Refused("UNKNOWN_RUN", f"There is no run {id!r:.300}. It may have been deleted.")
-        return seen
+        return detail if version is None else self.reader.get(id, version)
 
     def here(self, **changes: object) -> str:
         """This page's address, with some changes."""
@@ -58,15 +58,15 @@ class Visit:
     def waiting(self) -> int:
         """How many runs wait for a person, up to 100."""
         try:
-            return self.store.count(Query(awaiting=True, limit=100))
+            return count_waiting(self.store, 100)
         except StoreError:  # The page that reports this has the count too.
             return 0
 
     def hindrance(self, workflow: str, role: str | None = OPERATOR_ROLE) -> str | None:
         """Why this person cannot do, to a run of that workflow, what needs that role."""
-        if workflow not in self.engine.workflows:
+        if workflow not in self.host.workflows:
             return f"This console only reads runs of {workflow!r}. To act on them, start it with --app."
-        if role is not None and (self.person is None or role not in self.person.roles):
+        if not has_role(self.person, role):
             return f"This needs the role {role!r}."
         return None
 

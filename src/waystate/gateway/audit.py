@@ -1,21 +1,23 @@
 """A copy of what this process journals, as events in JSON lines. The journal is the record; a sink is a feed."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from time import time
 from typing import TextIO
-from weakref import WeakKeyDictionary
 
-from waystate.engine.live import Live
-from waystate.engine.threads import log
-from waystate.machine.entry import Entry
+from waystate import Entry
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, dumps
+from waystate.views.commits import Commit
+from waystate.views.timeline import BOOKKEEPING
 
-_BOOKKEEPING = ("emitted", "spent", "reported", "resumed")
+# A run that goes on in another process never comes to rest here, so the call that was heard of least lately goes.
+_MOST_CALLS = 100_000
 # Users' data stays in the journal, and so do tracebacks.
 _COPIED = (
     "workflow",
@@ -32,6 +34,16 @@ _COPIED = (
     "evidence",
 )
 
+_log = logging.getLogger("waystate")
+
+
+@dataclass(slots=True)
+class _Call:
+    """What drives a run until it comes to rest: the id that its events share, and its automatic moves so far."""
+
+    id: str | None = None
+    chained: int = 0
+
 
 class Audit:
     """A sink. It is written by a thread of its own, so that a slow reader holds up no run."""
@@ -40,8 +52,8 @@ class Audit:
         self.on = settings.get("sink") in ("stdout", "file")
         self._path, self._stdout = settings["path"] if settings.get("sink") == "file" else None, stdout
         self._events: SimpleQueue[Json] = SimpleQueue()
-        self._calls: WeakKeyDictionary[Live, str] = WeakKeyDictionary()
-        self._chained: WeakKeyDictionary[Live, int] = WeakKeyDictionary()
+        self._calls: dict[str, _Call] = {}
+        self._lock = Lock()
         self._writer = Thread(target=self._serve, name="waystate-audit", daemon=True)
         if self.on:
             try:
@@ -57,39 +69,35 @@ class Audit:
         if self.on:
             self._events.put(_event(time(), {"correlation_id": _new_id("cor")}, event_type, payload))
 
-    def __call__(self, live: Live, entries: list[Entry]) -> None:
-        for at, entry in enumerate(entries):
-            call = self._calls.get(live)
-            if call is None or entry.kind == "started" or _is_request(entry):
-                call = _new_id("cor")
+    def __call__(self, commit: Commit) -> None:
+        """Record the events of a commit."""
+        with self._lock:
+            call = self._calls.pop(commit.id, None) or _Call()
+            self._record(commit, call)
+            if commit.status == "running":
+                self._calls[commit.id] = call
+                if len(self._calls) > _MOST_CALLS:
+                    del self._calls[next(iter(self._calls))]
+
+    def _record(self, commit: Commit, call: _Call) -> None:
+        for at, entry in enumerate(commit.entries):
+            correlation = call.id
+            if correlation is None or entry.kind == "started" or _is_request(entry):
+                correlation = _new_id("cor")
                 if entry.kind != "refused":  # The call that it lost to may still be going on.
-                    self._calls[live] = call
-            about = {"workflow_id": entry.run_id, "correlation_id": call, "actor": entry.actor.name}
+                    call.id = correlation
+            about = {"workflow_id": entry.run_id, "correlation_id": correlation, "actor": entry.actor.name}
             payload = _payload(entry)
             events = [(event_type, payload) for event_type in _types(entry)]
-            if (passed := _verdict(live, entries, at)) is not None:
+            if (passed := _verdict(commit, at)) is not None:
                 events.insert(1 if _is_request(entry) else 0, ("guard.evaluated", payload | {"passed": passed}))
             if "began" in entry.data:  # A step's first attempt has no entry of its own.
                 events.append(
                     ("executor.started", {"seq": entry.seq, "version": entry.version, "name": entry.data["to"]})
                 )
-            events += self._endings(live, entry, entry is entries[-1])
+            events += _endings(commit, call, entry)
             for event_type, said in events:
                 self._events.put(_event(entry.time, about, event_type, said))
-
-    def _endings(self, live: Live, entry: Entry, last: bool) -> Iterator[tuple[str, Json]]:
-        """Of a chain and of the run. Only after a commit's `last` entry is it known how the run stands."""
-        run = live.run
-        if entry.data.get("via") == "chain" and entry.kind == "transition":
-            self._chained[live] = self._chained.get(live, 0) + 1
-        elif (entry.data.get("via"), entry.kind) == ("chain", "refused") or entry.kind in ("failed", "cancelled"):
-            self._chained.pop(live, None)
-        if last and run.status in ("waiting", "completed"):
-            place = {"seq": entry.seq, "version": entry.version, "state": run.state}
-            if steps := self._chained.pop(live, 0):
-                yield "chain.completed", place | {"steps": steps}
-            if run.status == "completed" and entry.kind not in ("refused", "emitted", "spent"):
-                yield "workflow.completed", place
 
     def _serve(self) -> None:
         failing = False
@@ -99,7 +107,7 @@ class Audit:
                 failing = False
             except (OSError, ValueError) as error:
                 if not failing:
-                    log().error("The audit sink cannot be written, so it will lack events: %s", error)
+                    _log.error("The audit sink cannot be written, so it will lack events: %s", error)
                 failing = True
 
     def _write(self, line: str) -> None:
@@ -131,15 +139,30 @@ def _is_request(entry: Entry) -> bool:
     return entry.data.get("via") == "caller" and "claim" not in entry.data
 
 
-def _verdict(live: Live, entries: list[Entry], at: int) -> bool | None:
+def _endings(commit: Commit, call: _Call, entry: Entry) -> Iterator[tuple[str, Json]]:
+    """Of a chain and of the run. Only after a commit's last entry is it known how the run stands."""
+    if entry.data.get("via") == "chain" and entry.kind == "transition":
+        call.chained += 1
+    elif (entry.data.get("via"), entry.kind) == ("chain", "refused") or entry.kind in ("failed", "cancelled"):
+        call.chained = 0
+    if entry is commit.entries[-1] and commit.status in ("waiting", "completed"):
+        place = {"seq": entry.seq, "version": entry.version, "state": commit.state}
+        if call.chained:
+            yield "chain.completed", place | {"steps": call.chained}
+        if commit.status == "completed" and entry.kind not in ("refused", "emitted", "spent"):
+            yield "workflow.completed", place
+
+
+def _verdict(commit: Commit, at: int) -> bool | None:
     """Whether the guards of that entry's transition passed, if they were asked."""
+    entries = commit.entries
     entry, data = entries[at], entries[at].data
     if "claim" in data or entry.kind not in ("claimed", "transition", "refused"):
         return None
     if entry.kind == "refused":
         return False if data["code"] == "GUARD_REJECTED" else None
     left = (entries[n].data["from"] for n in range(at, len(entries)) if entries[n].kind == "transition")
-    state = live.definition.states.get(next(left, live.run.state))
+    state = commit.definition.states.get(next(left, commit.state))
     edge = state.edges.get(data["name"]) if state else None
     return True if edge is not None and edge.guard else None
 
@@ -183,5 +206,5 @@ def _types(entry: Entry) -> Iterator[str]:
             yield "executor.failed" if data.keys() & {"final", "fallback"} else "executor.retrying"
             if "fallback" in data:
                 yield "fallback.selected"
-        case kind if kind not in (*_BOOKKEEPING, "claimed"):
+        case kind if kind not in BOOKKEEPING:
             yield f"workflow.{kind}"

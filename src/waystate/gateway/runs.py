@@ -5,22 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 from uuid import uuid4
 
+from waystate import Entry, Run
 from waystate.config.compiler import PROXY
 from waystate.config.expressions.mappings import prefill
 from waystate.config.inputs import CLOSED
 from waystate.definition.actor import is_name
 from waystate.definition.compiled import Edge
-from waystate.engine.live import Live
-from waystate.engine.runtime import Runtime
+from waystate.engine.host import Host
 from waystate.gateway.agents import OWNER_LABEL, Agent
 from waystate.gateway.tools import Names
 from waystate.journal.replay import unseal
-from waystate.machine.entry import Entry
-from waystate.machine.moves import refusal
-from waystate.machine.run import Run
-from waystate.values.errors import Refused
+from waystate.values.errors import Refused, recorded
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
+from waystate.views.facts import facts, stored_context
+from waystate.views.offers import is_shown_to_agent
 
 # The workflow's own verdicts on a move. They are ordinary results, where any other error is a tool's.
 _REJECTIONS = (
@@ -45,13 +44,13 @@ class Answer(NamedTuple):
 class Runs:
     """What one agent can do with the runs of a runtime. A `crowded` proxy links only the tool that was called."""
 
-    def __init__(self, runtime: Runtime, names: Names, agent: Agent, crowded: bool) -> None:
-        self._runtime, self._engine, self._names, self._agent = runtime, runtime._engine, names, agent
+    def __init__(self, host: Host, names: Names, agent: Agent, crowded: bool) -> None:
+        self._runtime, self._host, self._names, self._agent = host.runtime, host, names, agent
         self._crowded = crowded
 
     def start(self, workflow: str, input: Json) -> Answer:
         """`workflow.start`."""
-        offered = [name for name, each in self._engine.workflows.items() if not each.internal]
+        offered = [name for name, each in self._host.workflows.items() if not each.internal]
         if workflow not in offered:
             advice = suggest(workflow, offered) or " Search for the ones that there are."
             raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {workflow!r}.{advice}")
@@ -74,8 +73,8 @@ class Runs:
             run = self._runtime.submit(id, transition, arguments, self._agent.actor, version)
         except Refused as refused:
             run, hidden = self._look(id)
-            error = _error(refused.code, refused.message, transition, refused._recorded.get("details"))
-            status = "failed" if "claim" in refused._recorded else "rejected"
+            error = _error(refused.code, refused.message, transition, recorded(refused).get("details"))
+            status = "failed" if "claim" in recorded(refused) else "rejected"
             if refused.code == "STALE_WORKFLOW_VERSION" and self._timed_out(run):
                 status = "timed_out"
             return Answer(self._shown(run, hidden, status, error, transition), is_error=_is_tool_error(error))
@@ -89,11 +88,12 @@ class Runs:
         """`workflow.explain`. It goes by the state's declared transitions, and runs no guard."""
         self._reach(id)
         run, _ = self._look(id)
-        state = run._facts.definition.states.get(run.state)
+        state = facts(run).definition.states.get(run.state)
         edges = state.edges if state is not None else {}
-        waits = run.status == "waiting" and not run.pending and run._facts.edges
-        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if waits else run._facts.edges
-        legal, edge = [each.name for each in usable if self._is_offered(each)], edges.get(transition)
+        waits = run.status == "waiting" and not run.pending and facts(run).edges
+        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if waits else facts(run).edges
+        legal = [each.name for each in usable if is_shown_to_agent(each, self._agent.actor)]
+        edge = edges.get(transition)
         return Answer(
             {
                 "workflowId": id,
@@ -107,9 +107,9 @@ class Runs:
         )
 
     def _reaches(self, id: str) -> bool:
-        store, agent = self._engine.store, self._agent
+        store, agent = self._host.store, self._agent
         row = store.row(id) if is_name(id) else None
-        workflow = self._engine.workflows.get(row.workflow) if row else None
+        workflow = self._host.workflows.get(row.workflow) if row else None
         if workflow is None or workflow.internal:
             return False
         return agent.reaches_all or store.labels(id).get(OWNER_LABEL) == agent.actor.name
@@ -122,33 +122,30 @@ class Runs:
     def _look(self, id: str) -> tuple[Run, Collection[str]]:
         """The run as it stands, and the transitions that its link filter hides."""
 
-        def look(live: Live) -> tuple[Run, Collection[str]]:
-            run, actor = self._engine.view(live), self._agent.actor
+        def judged(run: Run) -> list[Edge]:
             # A branch may read arguments, and a link has none yet.
-            judged = [replace(edge, precheck=None) for edge in run._facts.edges if _filters(run)]
-            return run, {edge.name for edge in judged if refusal(live.run, edge, {"via": "caller"}, actor, live)}
+            return [replace(edge, precheck=None) for edge in facts(run).edges] if _filters(run) else []
 
-        with self._engine.drive(id) as drive:
-            return drive.act(look, going=False)
+        return self._host.look(id, self._agent.actor, judged)
 
     def _transitions(self, run: Run, count: int) -> list[Entry]:
         """The latest that many, or fewer."""
-        landed = self._engine.landed(run.id)
+        landed = self._host.latest_commit(run.id)
         known = [each for each in landed if each.kind == "transition"] if landed and landed[-1].seq == run.seq else []
         if len(known) >= count:
             return known[len(known) - count :]
-        stored = self._engine.store.entries(run.id, 0, count, ("transition",), run.seq + 1)
+        stored = self._host.store.entries(run.id, 0, count, ("transition",), run.seq + 1)
         return [unseal(run.id, each) for each in stored]
 
     def _timed_out(self, run: Run) -> bool:
-        latest = self._transitions(run, 1) if run._facts.definition.deadline else ()
+        latest = self._transitions(run, 1) if facts(run).definition.deadline else ()
         return any(each.data["via"] == "deadline" for each in latest)
 
     def _unknown_outcome(self, run: Run) -> Json:
         """The proxy outlives a tool that was cut off. After a crash nobody heard of that, so reading the run tells."""
-        if run.status != "waiting" or not run._facts.definition.survives_unknown:
+        if run.status != "waiting" or not facts(run).definition.survives_unknown:
             return None
-        stored = self._engine.store.entries(run.id, 0, 100, ("refused", "transition"), run.seq + 1)
+        stored = self._host.store.entries(run.id, 0, 100, ("refused", "transition"), run.seq + 1)
         endings = (unseal(run.id, each).data for each in reversed(stored) if each.version == run.version)
         last: Json = next((data for data in endings if "claim" in data), {})
         if last.get("code") != "OUTCOME_UNKNOWN":
@@ -169,9 +166,10 @@ class Runs:
         return Answer(value, blocks, _is_tool_error(error))
 
     def _shown(self, run: Run, hidden: Collection[str], status: str, error: Json, called: str = "") -> Json:
-        definition = run._facts.definition
+        definition = facts(run).definition
         state = definition.states.get(run.state)
-        edges = [edge for edge in run._facts.edges if self._is_offered(edge) and edge.name not in hidden]
+        shown = (edge for edge in facts(run).edges if is_shown_to_agent(edge, self._agent.actor))
+        edges = [edge for edge in shown if edge.name not in hidden]
         guidance = {"goal": run.goal, "instructions": state and state.about.get("guidance")}
         if self._crowded and run.workflow == PROXY and edges:
             links = [self._link(run, edge) for edge in edges if edge.name == called]
@@ -197,21 +195,17 @@ class Runs:
                 "version": run.version,
             },
             "result": {"status": run.status if run.status in ("completed", "cancelled") else status},
-            "context": run._context,
+            "context": stored_context(run),
             "links": links,
             "evidence": [],
         }
         extras = {"error": error, "guidance": {key: text for key, text in guidance.items() if text}}
         return value | {key: extra for key, extra in extras.items() if extra}
 
-    def _is_offered(self, edge: Edge) -> bool:
-        """A person's transition is shown, so that the agent knows what it waits for. Another role's is not."""
-        return edge.human or edge.role is None or edge.role in self._agent.actor.roles
-
     def _link(self, run: Run, edge: Edge) -> Json:
         args = {"workflowId": run.id, "expectedVersion": run.version, "transition": edge.name}
         if "prefill" in edge.about:
-            args["arguments"] = prefill(edge.about["prefill"], run._context, run._facts.input)
+            args["arguments"] = prefill(edge.about["prefill"], stored_context(run), facts(run).input)
         return {
             "rel": edge.name,
             "title": edge.about.get("title", edge.name),
@@ -224,7 +218,7 @@ class Runs:
 
 
 def _filters(run: Run) -> bool:
-    definition = run._facts.definition
+    definition = facts(run).definition
     state = definition.states.get(run.state)
     return state is not None and state.about.get("linkFilter", definition.about.get("linkFilter")) == "byGuards"
 
@@ -250,7 +244,7 @@ def _error_of(run: Run, attempted: str = "") -> Json:
     if (error := run.error) is None:
         return None
     if error.code == "CHAIN_FAILED" and (error.details or {}).get("errorClass") != "selection_error":
-        attempted = next((edge.name for edge in run._facts.edges), "")
+        attempted = next((edge.name for edge in facts(run).edges), "")
     return _error(error.code, error.message, attempted, error.details)
 
 

@@ -1,6 +1,7 @@
 """The MCP server: it hands each call of the seven tools to the catalog or the runtime, and words the answer."""
 
 import asyncio
+import logging
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -11,8 +12,7 @@ from mcp.types import INVALID_PARAMS, CallToolRequestParams, ListToolsResult
 
 from waystate.config.executors.mcp import RELAY, Relay
 from waystate.definition.actor import is_name
-from waystate.engine.async_runtime import AsyncRuntime
-from waystate.engine.threads import log
+from waystate.engine.host import Host
 from waystate.gateway import tools
 from waystate.gateway.agents import ANYONE, Agent
 from waystate.gateway.catalog import Catalog
@@ -23,14 +23,16 @@ from waystate.values.strict import Json, dumps, printable
 # Where the HTTP transport leaves the caller, in a request's scope.
 AGENT_KEY = "waystate.agent"
 
+_log = logging.getLogger("waystate")
+
 
 class Gateway:
     """`catalog` is replaced on a reload. Calls wait until it is `open`, and while it is `draining` only read."""
 
-    def __init__(self, runtime: AsyncRuntime, catalog: Catalog, names: tools.Names, all_links: bool) -> None:
+    def __init__(self, host: Host, catalog: Catalog, names: tools.Names, all_links: bool) -> None:
         self.catalog, self.draining, self.calls = catalog, False, 0
         self.open, self._all_links = asyncio.Event(), all_links
-        self._runtime, self._names, self._listing = runtime, names, {"tools": tools.listing(names)}
+        self._host, self._names, self._listing = host, names, {"tools": tools.listing(names)}
         self.server: Server[Any] = Server(
             "waystate",
             version=version("waystate"),
@@ -40,7 +42,7 @@ class Gateway:
             # No argument travels in a header, so the SDK need not list the tools for each request to find that out.
             get_tool_input_schema=lambda name: None,
         )
-        if runtime._engine.tracer is None:  # All that it has is for tracing, which costs even with nobody listening.
+        if host.tracer is None:  # All that it has is for tracing, which costs even with nobody listening.
             self.server.middleware.clear()
 
     async def _list(self, context: Any, params: object) -> Any:
@@ -57,7 +59,7 @@ class Gateway:
         self.calls += 1
         try:
             await self.open.wait()
-            answer, text = await self._runtime._call(partial(self._worded, tool, given, agent))
+            answer, text = await self._host.in_thread(partial(self._worded, tool, given, agent))
         except asyncio.CancelledError:
             if not self.draining:
                 relay.cancel()
@@ -73,13 +75,13 @@ class Gateway:
         try:
             answer = self._answer(tool, tools.checked(tool, given), agent)
         except StoreError as error:  # Its message says where the store is, which is no agent's business.
-            log().error("%s: %s", error.code, error.message)
+            _log.error("%s: %s", error.code, error.message)
             advice = "The move may have been recorded. Read the run before you repeat it."
             answer = self._refusal(error.code, f"The gateway cannot use its store. {advice}", given)
         except WaystateError as error:
             answer = self._refusal(error.code, error.message, given)
         except Exception:
-            log().exception("%s failed.", tool)
+            _log.exception("%s failed.", tool)
             answer = self._refusal("INTERNAL_ERROR", "The gateway failed. Its log has the cause.", given)
         return answer, dumps(answer.value)
 
@@ -89,7 +91,7 @@ class Gateway:
             return Answer(getattr(self.catalog, verb)(*arguments))
         if self.draining and verb in ("start", "submit"):
             raise Refused("SHUTTING_DOWN", "The gateway is stopping. Nothing was done; try again when it is back.")
-        runs = Runs(self._runtime._runtime, self._names, agent, self.catalog.crowded and not self._all_links)
+        runs = Runs(self._host, self._names, agent, self.catalog.crowded and not self._all_links)
         answer: Answer = getattr(runs, verb)(*arguments)
         return answer
 

@@ -1,6 +1,7 @@
 """A gateway's life: it imports tools, serves and works, reloads on SIGHUP, and drains before it stops."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,15 +9,13 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
+from waystate import AsyncRuntime
 from waystate.config.connections import Connection
 from waystate.config.doors import open_doors
 from waystate.config.loader import Config, load_config
 from waystate.definition.builder import Workflow
 from waystate.definition.inputs import describe_settable, settable
-from waystate.engine.async_runtime import AsyncRuntime
-from waystate.engine.engine import definitions
-from waystate.engine.threads import log
-from waystate.engine.worker import Worker
+from waystate.engine.host import Host
 from waystate.gateway.agents import Tokens
 from waystate.gateway.audit import Audit
 from waystate.gateway.catalog import Catalog
@@ -25,12 +24,15 @@ from waystate.gateway.server import Gateway
 from waystate.gateway.stdio import Stdio
 from waystate.gateway.tools import Names
 from waystate.values.errors import WaystateError
+from waystate.views.commits import on_commit
 
 if TYPE_CHECKING:
     from waystate.gateway.http import Http
 
 # Long enough for requests that came just before the end of the input to be taken up, and for answers to leave.
 MOMENT = 0.05
+
+_log = logging.getLogger("waystate")
 
 
 class Service:
@@ -64,7 +66,7 @@ class Service:
         try:
             runtime = AsyncRuntime(store, () if self._config else workflows, deps)
             try:
-                await self._serve(runtime)
+                await self._serve(Host(runtime))
             finally:
                 await runtime.close(0)
         finally:
@@ -73,13 +75,13 @@ class Service:
             await self._close(self._opened)
             self._audit.close()
 
-    async def _serve(self, runtime: AsyncRuntime) -> None:
-        engine = self._engine = runtime._engine
-        await runtime._call(engine.store.exists)  # A store that cannot be used is reported now, not to a client.
-        catalog = Catalog(engine.workflows.values(), None, self._names)
-        self._gateway = Gateway(runtime, catalog, self._names, self._all_links)
+    async def _serve(self, host: Host) -> None:
+        self._host = host
+        await host.in_thread(host.store.exists)  # A store that cannot be used is reported now, not to a client.
+        catalog = Catalog(host.workflows.values(), None, self._names)
+        self._gateway = Gateway(host, catalog, self._names, self._all_links)
         if self._audit.on:
-            engine.listen(self._audit)
+            on_commit(host, self._audit)
         # Clients drop a server that is slow to greet them, so that is done while the upstreams open.
         drained = asyncio.Event()
         serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._client_left, drained))
@@ -91,17 +93,16 @@ class Service:
                 if not importing.done():
                     return
                 importing.result()
-            await self._work(runtime)
+            await self._work(host)
         finally:
             self._gateway.draining = True
             drained.set()
             await serving
 
-    async def _work(self, runtime: AsyncRuntime) -> None:
-        engine = self._engine
-        self._audit.note("server.initialized", {"workflows": sorted(engine.workflows)})
-        worker = Worker(engine, grace=self._grace)
-        working = asyncio.create_task(runtime._call(lambda: worker.run(until_idle=False)))
+    async def _work(self, host: Host) -> None:
+        self._audit.note("server.initialized", {"workflows": sorted(host.workflows)})
+        worker = host.worker(self._grace)
+        working = asyncio.create_task(host.in_thread(lambda: worker.run(until_idle=False)))
         working.add_done_callback(lambda _: self._stop())
         self._gateway.open.set()
         reloading = self._chore(self._reloads())
@@ -110,11 +111,11 @@ class Service:
         self._gateway.draining = True
         reloading.cancel()
         worker.stop()
-        if self._gateway.calls or engine.keeper.families:
+        if self._gateway.calls or host.is_working:
             self._say(f"Letting running work finish, for up to {self._grace:g} seconds. Ctrl-C stops it now.")
-        await self._until(lambda: not self._gateway.calls and not engine.keeper.families)
-        engine.closing = True
-        await runtime._call(lambda: engine.drain(lambda: list(engine.keeper.families.values()), 0))
+        await self._until(lambda: not self._gateway.calls and not host.is_working)
+        host.stop_starting()
+        await host.in_thread(host.hand_back)
         self._deadline = monotonic() + 1  # For the calls whose work was handed back to say how their runs stand.
         await self._until(lambda: not self._gateway.calls)
         await asyncio.sleep(MOMENT)
@@ -152,9 +153,9 @@ class Service:
         """Import its tools, and go by it from now on. All of it or none."""
         self._opened.update(config.connections.values())
         config, imported = await with_imports(config, self._audit, self._imported)
-        found = await asyncio.to_thread(definitions, config.workflows)
+        found = await asyncio.to_thread(Host.compile, config.workflows)
         catalog = Catalog((definition for _, definition in found.values()), config, self._names)
-        self._engine.load(found)
+        self._host.load(found)
         self._config, self._imported, self._gateway.catalog = config, imported, catalog
 
     async def _reloads(self) -> None:
@@ -177,7 +178,7 @@ class Service:
         try:
             yield
         except Exception as error:
-            log().error("Kept the old %s. %s", path, error, exc_info=not isinstance(error, WaystateError))
+            _log.error("Kept the old %s. %s", path, error, exc_info=not isinstance(error, WaystateError))
         else:
             self._audit.note("config.reloaded", {"path": path})
             self._say(f"Reloaded {path}")
@@ -196,20 +197,16 @@ class Service:
     def _warn_of_doors(self, workflows: list[Workflow]) -> None:
         for door in open_doors(workflows):
             self._say(f"warning: {door.finding}")
-        for name, (_, definition) in definitions(() if self._config else workflows).items():
+        for name, (_, definition) in Host.compile(() if self._config else workflows).items():
             if fields := settable(definition):
                 self._say(f"warning: {name}: {describe_settable(fields)}")
 
     async def _retire(self, connections: set[Connection]) -> None:
         """Close them once the work that is running now, which may be using them, has ended."""
-        running = self._attempts()
-        await self._until(lambda: running.isdisjoint(self._attempts()))
+        running = self._host.running_attempts()
+        await self._until(lambda: running.isdisjoint(self._host.running_attempts()))
         await self._close(connections)
         self._opened -= connections
-
-    def _attempts(self) -> set[object]:
-        families = list(self._engine.keeper.families.values())
-        return {attempt for family in families for attempt in list(family.attempts.values())}
 
     @staticmethod
     async def _close(connections: Iterable[Connection]) -> None:

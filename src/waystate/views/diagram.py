@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from waystate.definition.compiled import Definition, Edge
 from waystate.definition.prover import Move
+from waystate.machine.run import Task
 
 
 class Node(NamedTuple):
@@ -17,6 +18,14 @@ class Node(NamedTuple):
     status: str | None = None
     after: Sequence[str | int] = ()
     parent: str | int | None = None
+
+
+def task_node(task: Task) -> Node:
+    """A task, with the id that errors and commands name it by."""
+    about = task.description or ""
+    about = about if len(about) <= 40 else f"{about[:37]}..."
+    label = f"{task.id} {task.name} - {about}" if about else f"{task.id} {task.name}"
+    return Node(task.id, label, task.status, task.after, task.parent)
 
 
 def mermaid(

@@ -92,6 +92,10 @@ def _wording(entry: Entry) -> tuple[str, Json]:
             return wording, _names(data.get("repeats", ()))
         case "resumed":
             return "the fork went on", {}
+        case "held":
+            return "it stands still, because the run {by:run} above it has failed", {}
+        case "released":
+            return "it goes on, since no failed run above holds it any longer", {}
         case "redefined":
             return "its definition changed", {}
         case "migrated":

@@ -1,0 +1,101 @@
+"""One run in full: its public view, and what people must also know to act on it."""
+
+from threading import Lock
+from typing import Literal, NamedTuple, get_args
+
+from waystate.definition.compiled import Definition
+from waystate.engine.host import Host, Reading
+from waystate.journal.replay import Journal
+from waystate.machine.operators import may_retry, resolvable
+from waystate.machine.run import Run, facts
+from waystate.machine.state import RunState
+from waystate.views.timers import Timer, timers_of
+
+Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+_KEPT = 64
+_GIVEN_UP = ("failed", "cancelled")
+
+
+class Detail(NamedTuple):
+    """A run at one moment. It shares nothing that changes.
+
+    `retriable` and `resolvable` go by this run alone. `views.remedies` also asks its code and its ancestors.
+    """
+
+    run: Run
+    definition: Definition
+    root: str
+    # Whether it is a fork that nobody has resumed.
+    parked: bool
+    # The id of its state's step, if that is open.
+    step: str | None
+    timers: list[Timer]
+    # The code of the error that its journal has. `run.error` may instead say that the loaded code does not fit it.
+    stored_error: str | None
+    retriable: bool
+    # The name of each failed task, by its id.
+    resolvable: dict[str, str]
+    # The ids of the child runs that it has not gone on without.
+    wanted_children: frozenset[str]
+
+
+class Reader:
+    """Reads the runs of a host. It keeps those that it read last, so that a second look only reads what is new."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._kept: dict[str, Journal] = {}
+        self._lock = Lock()
+
+    def get(self, id: str, version: int | None = None) -> Detail:
+        """A run, now or at a version, or the error that says there is none."""
+        if version is not None:
+            return _detail(self.host.read(id, version), now=False)
+        if (found := self.find(id)) is None:
+            raise self.host.unknown(id)
+        return found
+
+    def find(self, id: str) -> Detail | None:
+        """A run as it stands, if there is one."""
+        with self._lock:  # Whoever takes it out has it alone.
+            journal = self._kept.pop(id, None)
+        if journal is None or journal.catch_up() is None:
+            journal = Journal(self.host.store, id).load()
+        if not journal.run.seq:
+            return None
+        found = _detail(self.host.read_journal(journal), now=True)
+        with self._lock:
+            self._kept[id] = journal
+            if len(self._kept) > _KEPT:
+                del self._kept[next(iter(self._kept))]
+        return found
+
+
+def _detail(reading: Reading, *, now: bool) -> Detail:
+    run, state, stored = reading
+    loaded = facts(run).definition
+    definition = loaded if now and run.state in loaded.states else stored
+    error = state.error or state.stalled
+    return Detail(
+        run=run,
+        definition=definition,
+        root=state.root,
+        parked=state.parked,
+        step=state.work.id if state.work else None,
+        timers=timers_of(state, definition),
+        stored_error=error["code"] if error else None,
+        retriable=may_retry(state) and not _is_about_to_fail_unknown(state),
+        resolvable={task.id: task.name for task in resolvable(state)},
+        wanted_children=_wanted_children(state),
+    )
+
+
+def _is_about_to_fail_unknown(state: RunState) -> bool:
+    return state.failing and state.fatal["code"] == "OUTCOME_UNKNOWN"
+
+
+def _wanted_children(state: RunState) -> frozenset[str]:
+    tasks = state.graph.tasks.values()
+    return frozenset(task.child for task in tasks if task.child and (task.fails or task.status not in _GIVEN_UP))
