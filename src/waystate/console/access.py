@@ -4,14 +4,14 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
-from hmac import compare_digest
 from ipaddress import ip_address
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from waystate.definition.actor import Actor
-from waystate.serving.addresses import LOOPBACK, TOKEN, host_name
+from waystate.serving.addresses import LOOPBACK, host_name
+from waystate.serving.tokens import Keyring, is_same_secret, is_token
 from waystate.values.errors import Refused
 
 OPERATOR_ROLE = "operator"
@@ -33,12 +33,11 @@ class Access:
         if not tokens and identify is None:
             raise Refused("INVALID_ARGUMENT", "Nobody could enter this console. Give it tokens, or identify.")
         for token, person in tokens.items():
-            if not isinstance(token, str) or not TOKEN.fullmatch(token):
+            if not is_token(token):
                 raise Refused("INVALID_ARGUMENT", "A token is at least 16 ASCII characters, with no space.")
             if not _is_human(person):
                 raise Refused("INVALID_ARGUMENT", "The console is for people. Give each token an Actor.human(...).")
-        # Only digests are kept, so a look-up takes no longer for a near miss.
-        self._people = {_digest("person", _digest("session", token)): person for token, person in tokens.items()}
+        self._people = Keyring({_digest("session", token): person for token, person in tokens.items()})
         self._identify = identify
         hosts = [hosts] if isinstance(hosts, str) else hosts
         self._hosts = {*LOOPBACK, *(host_name(host.rstrip("/")) or host for host in hosts)}
@@ -56,7 +55,7 @@ class Access:
 
     def signed_in(self, request: Request) -> Actor | None:
         """The person whose token the browser has shown."""
-        return self._people.get(_digest("person", request.cookies.get(_cookie(request), "")))
+        return self._people.holder(request.cookies.get(_cookie(request), ""))
 
     def person(self, request: Request) -> Actor | None:
         """The human who asks, if it is one."""
@@ -66,7 +65,7 @@ class Access:
     def session_for(self, token: str) -> str | None:
         """The session that a token opens."""
         session = _digest("session", token.strip())
-        return session if _digest("person", session) in self._people else None
+        return None if self._people.holder(session) is None else session
 
 
 def _is_human(actor: object) -> bool:
@@ -110,5 +109,5 @@ def form_key(session: str) -> str:
 
 def check_form(session: str, given: str) -> None:
     """Refuse a form that was not."""
-    if not compare_digest(given.encode(errors="replace"), form_key(session).encode()):
+    if not is_same_secret(given, form_key(session)):
         raise Refused("FORBIDDEN", "This form is from another session, so nothing was done. Reload it and try again.")

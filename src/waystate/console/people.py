@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from hmac import compare_digest
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -12,6 +11,7 @@ from waystate.config.findings import Findings, Map, where
 from waystate.config.shape import well_shaped
 from waystate.definition.actor import Actor
 from waystate.serving.secret_files import SECRET, SecretFindings, callers, callers_schema, record, secret
+from waystate.serving.tokens import is_same_secret
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 
@@ -38,7 +38,7 @@ def read_people(path: str) -> People:
         raise findings.refusal()
     named = {each.name: Actor.human(each.name, each.roles) for each in listed}
     tokens = {each.token: named[each.name] for each in listed if each.token is not None}
-    return People(tokens, None if shared is None else _by_proxy(proxy["header"], shared.encode(), named))
+    return People(tokens, None if shared is None else _by_proxy(proxy["header"], shared, named))
 
 
 def _read(findings: Findings) -> Map:
@@ -60,10 +60,10 @@ def _schema(*, proxied: bool) -> Json:
     return record(["people"], advice, people=callers_schema(needs_token=not proxied), proxy=proxy)
 
 
-def _by_proxy(header: str, shared: bytes, named: Mapping[str, Actor]) -> Callable[[Request], Actor | None]:
+def _by_proxy(header: str, shared: str, named: Mapping[str, Actor]) -> Callable[[Request], Actor | None]:
     def identify(request: Request) -> Actor | None:
         # An address would not do: an agent on the proxy's machine has the same one.
-        vouched = compare_digest(request.headers.get(SECRET_HEADER, "").encode("latin-1"), shared)
+        vouched = is_same_secret(request.headers.get(SECRET_HEADER, ""), shared)
         names = request.headers.getlist(header)
         return named.get(names[0].encode("latin-1").decode(errors="replace")) if vouched and len(names) == 1 else None
 

@@ -1,12 +1,12 @@
 """Who calls over MCP: always an agent, which a bearer token may name and give roles."""
 
-from hashlib import sha256
 from typing import NamedTuple
 
 from waystate.config.document import at_home, read_alone
 from waystate.config.shape import well_shaped
 from waystate.definition.actor import AGENT, Actor
 from waystate.serving.secret_files import SecretFindings, callers, callers_schema
+from waystate.serving.tokens import Keyring
 
 OWNER_LABEL = "mcp.agent"
 
@@ -25,7 +25,7 @@ ANYONE = Agent(AGENT, named=False, reaches_all=True)
 
 
 class Tokens:
-    """The agents of a tokens file. Only digests are kept, so a look-up takes no longer for a near miss."""
+    """The agents of a tokens file."""
 
     def __init__(self, path: str) -> None:
         self.path = at_home(path)
@@ -36,15 +36,14 @@ class Tokens:
         listed = list(callers(well_shaped(written, findings, _SCHEMA), findings))
         if findings.errors:
             raise findings.refusal()
-        self._agents = {
-            sha256(token.encode()).digest(): Agent(
-                Actor.agent(name, roles), named=True, reaches_all=entry.get("runs") == "all"
-            )
+        agents = {
+            token: Agent(Actor.agent(name, roles), named=True, reaches_all=entry.get("runs") == "all")
             for name, roles, token, entry in listed
             if token is not None
         }
+        self._agents = Keyring(agents)
 
     def bearer(self, authorization: bytes) -> Agent | None:
         """The agent that an Authorization header names."""
         scheme, _, token = authorization.partition(b" ")
-        return self._agents.get(sha256(token.strip()).digest()) if scheme.lower() == b"bearer" else None
+        return self._agents.holder(token.strip().decode("latin-1")) if scheme.lower() == b"bearer" else None

@@ -1,7 +1,6 @@
-"""What the gateway and the console share as servers: a port, the names that they answer to, and a token's form."""
+"""What the gateway and the console share as servers: a port, and the names that they answer to."""
 
 import os
-import re
 import socket
 from contextlib import ExitStack
 from ipaddress import ip_address
@@ -10,7 +9,6 @@ from urllib.parse import urlsplit
 from waystate.values.errors import WaystateError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-TOKEN = re.compile(r"[!-~]{16,}")
 
 
 def listen(host: str, port: int, unless_loopback: WaystateError | None) -> socket.socket:

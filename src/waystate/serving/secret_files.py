@@ -11,13 +11,12 @@ from typing import NamedTuple
 from waystate.config.connections import VARIABLE, expand
 from waystate.config.findings import Findings, Map, Place, where
 from waystate.definition.actor import is_name
-from waystate.serving.addresses import TOKEN
+from waystate.serving.tokens import SHORTEST_TOKEN, is_token
 from waystate.values.strict import Json
 
 SECRET: Json = {"type": "string", "advice": 'Write it in quotes, as "SECRET" or "${VARIABLE}".'}
 
 _HIDDEN = "<hidden>"
-_SHORTEST_TOKEN = 16
 _NAME = "must be 1 to 255 characters on one line, with no tab or invisible character. Type it again."
 
 
@@ -34,7 +33,7 @@ class SecretFindings(Findings):
         One that holds nothing may be a piece of a token, which a comma cut off.
         """
         form = r"[\w .@-]+" if isinstance(value, Map) else r"[^\W\d]+"
-        return repr(key) if value is not None and re.fullmatch(form, key) and len(key) < _SHORTEST_TOKEN else _HIDDEN
+        return repr(key) if value is not None and re.fullmatch(form, key) and len(key) < SHORTEST_TOKEN else _HIDDEN
 
 
 class Caller(NamedTuple):
@@ -86,13 +85,13 @@ def secret(entry: Map, key: str, findings: Findings) -> str | None:
     place = where(entry, key)
     unset = [name for name in VARIABLE.findall(entry[key]) if name not in os.environ]
     for name in unset:
-        usual = len(name) < _SHORTEST_TOKEN or re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", name)
+        usual = len(name) < SHORTEST_TOKEN or re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", name)
         findings.error(place, f"{key!r} needs the environment variable {name if usual else _HIDDEN}. Set it.")
     if unset:
         return None
     text = expand(entry[key], repr(key)).strip()
-    if TOKEN.fullmatch(text):
+    if is_token(text):
         return text
-    fault = "is too short" if len(text) < _SHORTEST_TOKEN else "has a space, or a character that is not plain ASCII"
+    fault = "is too short" if len(text) < SHORTEST_TOKEN else "has a space, or a character that is not plain ASCII"
     findings.error(place, f"{key!r} {fault}. Make a random one of at least 16 ASCII characters, with no space.")
     return None
