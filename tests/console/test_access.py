@@ -85,6 +85,17 @@ def test_a_strangers_form_is_not_read_far(rt, site, client):
     assert client(None).post("", data={"token": "x" * 5000}, headers={"origin": site.url[:-1]}).status_code == 413
 
 
+def test_a_form_is_bounded_as_a_whole_even_if_it_does_not_say_its_length(rt, site, client):
+    headers = {"origin": site.url[:-1], "content-type": "application/x-www-form-urlencoded"}
+    fields = (f"field{number}={'x' * 100}&".encode() for number in range(50))
+    assert client(None).post("", content=fields, headers=headers).status_code == 413
+
+
+def test_a_form_with_a_file_is_refused(rt, site, client):
+    answer = client().post("decide?id=p", files={"version": b"0"}, headers={"origin": site.url[:-1]})
+    assert (answer.status_code, "This form cannot be read" in answer.text) == (400, True)
+
+
 def test_every_answer_has_a_strict_policy(rt, client):
     for answer in (client().get("runs"), client().get("nowhere"), client(None).get(""), client(None).get("icon.svg")):
         policy = answer.headers["content-security-policy"]

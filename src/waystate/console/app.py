@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
-from urllib.parse import parse_qsl
 
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from waystate import AsyncRuntime, Runtime
 from waystate.console import access, lists, owners, run_pages, verbs
@@ -45,6 +46,7 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
+_FIELDS = 10_000
 _TROUBLES = {
     "FORBIDDEN": (403, "Not allowed"),
     "UNKNOWN_HOST": (400, "Wrong address"),
@@ -145,10 +147,20 @@ class Console:
 
 
 async def _form(request: Request, most: int) -> dict[str, str]:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most:
+    """Its fields. Starlette bounds each of them, and `most` bounds the bytes of all."""
+    received = 0
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        if received > most:
             raise Refused("TOO_LARGE", "This form is too large, so nothing was done. Go back, and shorten it.")
-    pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
-    return {name: value.replace("\r\n", "\n") for name, value in pairs}
+        return message
+
+    try:
+        form = await Request(request.scope, receive).form(max_files=0, max_fields=_FIELDS, max_part_size=most)
+    except (HTTPException, MultiPartException) as error:  # The first if the console is mounted in an app.
+        reason = error.detail if isinstance(error, HTTPException) else error.message
+        raise Refused("INVALID_ARGUMENT", f"This form cannot be read, so nothing was done. {reason}") from None
+    return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
