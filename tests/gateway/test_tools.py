@@ -66,6 +66,10 @@ def test_search_stands_in_for_links_only_if_it_finds_many_tools(tmp_path, tools,
     assert Catalog([], load_config(tmp_path / "app.yaml"), Names(False)).crowded is crowded
 
 
+def test_null_is_an_arguments_default_and_a_whole_float_is_a_number(call):
+    assert len(call("gateway.search", query=None, kind=None, limit=2.0)["items"]) == 2
+
+
 def test_underscores_are_accepted_and_extra_arguments_ignored(call):
     assert call("workflow_start", colour="red")["workflow"]["definitionId"] == "proxy_default"
 
@@ -78,6 +82,10 @@ def test_underscores_are_accepted_and_extra_arguments_ignored(call):
         ("workflow.submit", {"workflowId": "a", "expectedVersion": True}, "INVALID_ARGUMENT", "a whole number"),
         ("workflow.submit", {"workflowId": "a", "expectedVersion": 10**30}, "INVALID_ARGUMENT", "from 0 to"),
         ("workflow.start", {"input": [1]}, "INVALID_ARGUMENT", "a JSON object"),
+        ("workflow.get", {"workflowId": None}, "INVALID_ARGUMENT", "workflowId is required"),
+        ("workflow.get", {"workflowId": 7}, "INVALID_ARGUMENT", "workflowId must be text, not 7"),
+        ("gateway.search", {"limit": "3"}, "INVALID_ARGUMENT", "a whole number, not '3'"),
+        ("gateway.search", {"limit": 2.5}, "INVALID_ARGUMENT", "a whole number, not 2.5"),
         ("gateway.search", {"limit": -1}, "INVALID_ARGUMENT", "from 0 to"),
         ("gateway.search", {"query": "a " * 1000}, "TOO_LARGE", "at most 1000"),
         ("workflow.get", {"workflowId": "wf_none"}, "UNKNOWN_RUN", "wf_none"),

@@ -1,7 +1,10 @@
 """The seven tools as clients see them: their names, their schemas, and the checking of their arguments."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, Field, InstanceOf, ValidationError, create_model
 
 from waystate.config.compiler import PROXY
 from waystate.values.errors import Refused
@@ -13,15 +16,30 @@ INSTRUCTIONS = (
     "They are the only moves that are legal now."
 )
 
-_REQUIRED = object()
 _LONGEST_TEXT = 1000
-_TYPES = {"string": (str, "text"), "integer": (int, "a whole number"), "object": (dict, "a JSON object")}
+_LARGEST_NUMBER = 2**31 - 1
+
+
+def _whole(value: object) -> object:
+    """JSON does not tell 3.0 from 3."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+# For each type of JSON Schema: what checks it, and what an error calls it.
+_TYPES: dict[str, tuple[Any, str]] = {
+    "string": (Annotated[str, Field(strict=True, max_length=_LONGEST_TEXT)], "text"),
+    "integer": (
+        Annotated[int, Field(strict=True, ge=0, le=_LARGEST_NUMBER), BeforeValidator(_whole)],
+        "a whole number",
+    ),
+    "object": (InstanceOf[dict[str, Json]], "a JSON object"),
+}
 
 
 class _Parameter(NamedTuple):
     type: str
     description: str
-    default: object = _REQUIRED
+    default: object = ...  # Which is how pydantic spells a required one.
 
 
 _RUN = _Parameter("string", "The run's id: workflow.id in any answer about it.")
@@ -104,18 +122,29 @@ def _schema(parameters: Mapping[str, _Parameter]) -> Json:
 
 def checked(tool: str, given: Mapping[str, Json]) -> list[Json]:
     """The arguments in order, with defaults for those that are absent or null. Others are ignored."""
-    values = []
-    for name, (kind, _, default) in _TOOLS[tool][1].items():
-        value, (wanted, words) = given.get(name), _TYPES[kind]
-        if value is None and default is _REQUIRED:
-            raise Refused("INVALID_ARGUMENT", f"{name} is required.")
-        if wanted is int and type(value) is float and value.is_integer():
-            value = int(value)
-        if value is not None and type(value) is not wanted:
-            raise Refused("INVALID_ARGUMENT", f"{name} must be {words}, not {value!a:.200}.")
-        if type(value) is int and not 0 <= value < 2**31:
-            raise Refused("INVALID_ARGUMENT", f"{name} must be from 0 to {2**31 - 1}.")
-        if type(value) is str and len(value) > _LONGEST_TEXT:
-            raise Refused("TOO_LARGE", f"{name} holds at most {_LONGEST_TEXT} characters. Shorten it.")
-        values.append(default if value is None else value)
-    return values
+    try:
+        arguments = _model(tool).model_validate({name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise _refusal(tool, error) from None
+    return [value for _, value in arguments]
+
+
+@cache
+def _model(tool: str) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (_TYPES[each.type][0], each.default) for name, each in _TOOLS[tool][1].items()}
+    return create_model("Arguments", **fields)
+
+
+def _refusal(tool: str, error: ValidationError) -> Refused:
+    """The first mistake, in the words of the tool's schema."""
+    mistake = error.errors()[0]
+    name = str(mistake["loc"][0])
+    match mistake["type"]:
+        case "missing":
+            return Refused("INVALID_ARGUMENT", f"{name} is required.")
+        case "greater_than_equal" | "less_than_equal":
+            return Refused("INVALID_ARGUMENT", f"{name} must be from 0 to {_LARGEST_NUMBER}.")
+        case "string_too_long":
+            return Refused("TOO_LARGE", f"{name} holds at most {_LONGEST_TEXT} characters. Shorten it.")
+    wanted = _TYPES[_TOOLS[tool][1][name].type][1]
+    return Refused("INVALID_ARGUMENT", f"{name} must be {wanted}, not {mistake['input']!a:.200}.")
