@@ -202,7 +202,33 @@ def test_what_is_not_dot_is_an_error_that_says_so():
         svg("digraph { a -> }")
 
 
+def test_a_picture_is_drawn_after_graphviz_was_killed():
+    script = """
+import subprocess
+from waystate.views.svg import svg
+started, popen = [], subprocess.Popen
+subprocess.Popen = lambda *given, **options: started.append(popen(*given, **options)) or started[-1]
+svg("digraph { a }"), svg("digraph { b }")
+(first,) = started
+first.kill(), first.wait()
+assert "after" in svg("digraph { after }")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_graphviz_ends_with_a_program_that_is_killed():
+    script = "import os; from waystate.views.svg import svg; svg('digraph { a }'); os._exit(9)"
+    # It shares the program's standard error, which only closes when both have ended.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr) == (9, b"")
+
+
+def test_a_graphviz_that_cannot_start_is_an_error_that_says_so():
+    script = "import sys; from waystate.views.svg import svg; sys.executable += '-gone'; svg('digraph { a }')"
+    assert b"Graphviz could not be run" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
+
+
 def test_drawing_prints_nothing_of_its_own():
     script = "from waystate.views.svg import svg; assert svg('digraph { a -> b }')"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    done = subprocess.run([sys.executable, "-Xdev", "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
