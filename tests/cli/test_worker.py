@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.services import wait_until
+from waystate import Runtime
+from waystate.engine.host import Host
 
 
 @pytest.fixture
@@ -73,6 +75,24 @@ def test_another_worker_finishes_what_a_killed_one_began(waystate, busy, process
     assert process("worker").stdout.readline() == "s  slow  completed in 'done'\n"
     assert marks() == ["fan", "held", "held", "after"]
     assert "cut short by a crash" in waystate("history", "s").out
+
+
+@pytest.mark.parametrize(("options", "most"), [(["--concurrency", 2], 2), ([], 5)])
+def test_a_worker_holds_no_more_runs_than_its_concurrency(waystate, process, marks, options, most):
+    ids = [f"t{number}" for number in range(5)]
+    for id in ids:
+        waystate("start", "transfer", "--id", id, "--no-wait")
+    worker = process("worker", "--until-idle", *options)
+    wait_until(lambda: len(marks()) >= most)
+    with Runtime("waystate.db") as rt:
+        assert sum(Host(rt).store.row(id).holder is not None for id in ids) == most
+    Path("go").touch()
+    assert (worker.wait(), marks().count("book")) == (0, 5)
+
+
+@pytest.mark.parametrize("given", ["0", "-1", "1.5", "many"])
+def test_a_concurrency_is_a_positive_whole_number(waystate, given):
+    assert "--concurrency" in waystate("worker", "--until-idle", "--concurrency", given, exits=2).err
 
 
 def test_a_wrong_dispatch_url_is_refused(waystate):

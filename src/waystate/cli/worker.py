@@ -23,6 +23,9 @@ def worker(
         str | None, typer.Option("--dispatch", metavar="URL", help="Take runs from temporal://HOST:PORT/QUEUE.")
     ] = None,
     grace: Grace = 30,
+    concurrency: Annotated[
+        int, typer.Option("--concurrency", metavar="N", min=1, max=10**9, help="The most runs that it holds at once.")
+    ] = 10_000,
 ) -> None:
     """Drive every run that is due, and print a line for each that comes to rest.
 
@@ -47,7 +50,7 @@ def worker(
 
     def work() -> None:
         try:
-            runtime.work(until_idle)
+            host.worker(grace, concurrency).run(until_idle)
             news.put("done")
         except BaseException as error:
             news.put(error)
