@@ -204,6 +204,32 @@ def test_the_timeline_tells_what_the_engine_did_by_itself(site, client, tmp_path
         assert said in told
 
 
+def test_a_question_says_what_happens_if_nobody_decides_as_the_command_does(site, client, tmp_path, capsys):
+    states = {"ask": {"transitions": {"agree": {"target": "end", "actor": "human"}}}, "end": {"terminal": True}}
+    timed = {"initialState": "ask", "timeoutMs": 3_600_000, "onTimeout": {"target": "end"}, "states": states}
+    (tmp_path / "app.yaml").write_text(json.dumps({"workflows": {"timed": timed}}))
+    with Runtime(tmp_path / "timed.db", [*load(tmp_path / "app.yaml"), desk.refund]) as rt:
+        site.show(rt)
+        rt.start("timed", id="t")
+        rt.start("refund", {"customer": "Maya"}, id="r")
+        page = text(client().get("inbox"))
+    assert "If nobody decides, the deadline moves it to end" in page
+    assert "If nobody decides, the timer lapse moves it to declined" in page
+    for id, name in (("t", "the deadline"), ("r", "lapse")):
+        main(["show", id, "--json", "--store", str(tmp_path / "timed.db")])
+        assert [timer["name"] for timer in json.loads(capsys.readouterr().out)["timers"]] == [name]
+
+
+def test_the_timeline_and_the_history_tell_the_same_entries(rt, client, tmp_path, capsys):
+    rt.start("batch", {"customers": [f"customer {number}" for number in range(60)]}, id="b")
+    ana = client()
+    first = ana.get("run?id=b")
+    shown = re.findall(r'id="entry-(\d+)"', first.text + follow(ana, first, "Earlier").text)
+    main(["history", "b", "--store", str(tmp_path / "runs.db")])
+    assert shown[::-1] == re.findall(r"^ *(\d+) \d\d:", capsys.readouterr().out, re.MULTILINE)
+    assert len(shown) == 62
+
+
 def test_text_that_would_hide_or_reorder_is_spelled_out(rt, client):
     rt.start("payout", {"to": "abc\u202e001\x1b"}, id="p")
     assert "abc\\u202e001\\x1b" in text(client().get("inbox"))

@@ -118,16 +118,16 @@ def _mending(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> None
 
 def _resolving(cli: Invocation, run: Run, error: Failure, taken: Remedies, lead: str) -> None:
     """How to record an effect. The work that had it may be a child's, and is then resolved there."""
-    if error.task_id in taken.resolve:
-        cli.say(lead + _resolve(cli, run, error, taken))
-        cli.say(" " * len(lead) + _WITH_CONTEXT)
-    else:
+    if error.task_id not in taken.resolve and any(task.child and task.status == "failed" for task in run.tasks):
         cli.say(lead + cli.command("list", "--parent", run.id, "--status", "failed"))
         cli.say(" " * len(lead) + "and resolve the task in the child run that has it")
+    elif taken.resolve:
+        cli.say(lead + _resolve(cli, run, error, taken))
+        cli.say(" " * len(lead) + _WITH_CONTEXT)
 
 
 def _resolve(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> str:
-    task = error.task_id if error.task_id in taken.resolve else next(iter(taken.resolve))
+    task = error.task_id if error.task_id and error.task_id in taken.resolve else next(iter(taken.resolve))
     return cli.command("resolve", run.id, task, "OUTPUT")
 
 
