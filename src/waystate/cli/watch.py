@@ -11,7 +11,7 @@ import typer
 import watchfiles
 
 from waystate import Run, Runtime
-from waystate.agents.workspace.builder import Workspace
+from waystate.agents.workspace.builder import Workspace, layout_of
 from waystate.agents.workspace.folder import Folder
 from waystate.agents.workspace.items import Layout, digest
 from waystate.cli.invocation import Invocation
@@ -43,7 +43,7 @@ def watch(
     host = Host(runtime)
     host.definition(name)  # Refuses a workflow that the app lacks.
     workspace = host.sources[name]
-    layout = workspace._layout() if isinstance(workspace, Workspace) else None
+    layout = layout_of(workspace) if isinstance(workspace, Workspace) else None
     if layout is None or layout.folder is None:
         raise Misuse(f"Run {id} is of {name!r}, which is not a Workspace with a root, so it has no files to watch.")
     cli.reports_failures = True

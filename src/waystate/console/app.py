@@ -17,6 +17,7 @@ from waystate.console.display import STATIC, link
 from waystate.console.visit import Visit, redirect
 from waystate.definition.actor import Actor
 from waystate.engine.host import Host
+from waystate.values.arguments import wrong
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.strict import MAX_BYTES
 from waystate.views.detail import Reader
@@ -76,8 +77,7 @@ class Console:
         hosts: Iterable[str] = (),
     ) -> None:
         if not isinstance(runtime, Runtime | AsyncRuntime):
-            given = type(runtime).__name__
-            raise Refused("INVALID_ARGUMENT", f"runtime must be a Runtime or an AsyncRuntime, not {given!r}.")
+            raise wrong("runtime", "a Runtime or an AsyncRuntime", type(runtime).__name__)
         self._reader = Reader(Host(runtime))
         self._access = access.Access(tokens or {}, identify, hosts)
         self._router = Router([Route("/{page:path}", self._respond, methods=["GET", "POST"])])

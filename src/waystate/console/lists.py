@@ -12,6 +12,7 @@ from waystate.definition.compiled import Definition
 from waystate.definition.prover import describe, prove, spell_path
 from waystate.engine.host import query
 from waystate.journal.store import Query
+from waystate.values.arguments import wrong
 from waystate.values.errors import Refused
 from waystate.views.detail import STATUSES
 from waystate.views.diagram import dot
@@ -33,7 +34,7 @@ def _wanted(visit: Visit) -> Query:
     labels = {name: value} if label else None
     wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
     if prefix and not is_name(prefix):
-        raise Refused("INVALID_ARGUMENT", f"An id is one line of text, of at most 255 characters, not {prefix!r:.200}.")
+        raise wrong("An id", "one line of text, of at most 255 characters", prefix)
     return replace(wanted, prefix=prefix or None)
 
 

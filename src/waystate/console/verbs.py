@@ -1,6 +1,5 @@
 """What people do to runs: decisions, and the operator's verbs. All of it goes through the `Runtime`."""
 
-import logging
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, replace
@@ -17,6 +16,7 @@ from waystate.definition.policy import Limits
 from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
 from waystate.journal.replay import unseal
 from waystate.values.errors import Refused, StoreError, WaystateError
+from waystate.values.log import log
 from waystate.values.strict import Json
 from waystate.views import timeline
 from waystate.views.detail import Detail
@@ -26,8 +26,6 @@ from waystate.views.facts import met_its_limits
 _PATIENCE = 1.0
 _VERBS = ("retry", "resolve", "cancel", "fork", "resume")
 _BY_PEOPLE = ("claimed", "transition", "retried", "reopened", "cancelled")
-
-_log = logging.getLogger("waystate")
 
 
 def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
@@ -42,7 +40,7 @@ def _carry_out(visit: Visit, run: Run, call: Callable[[], Run]) -> Run | None:
 
     def report(late: Future[Run]) -> None:
         if (error := late.exception()) is not None and not visit.host.is_closing:
-            _log.error("Run %s: %s", run.id, error)
+            log().error("Run %s: %s", run.id, error)
 
     Thread(target=work, name="waystate console", daemon=True).start()
     while not wait([outcome], _PATIENCE).done:

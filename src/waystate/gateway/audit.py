@@ -1,6 +1,5 @@
 """A copy of what this process journals, as events in JSON lines. The journal is the record; a sink is a feed."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import TextIO
 
 from waystate import Entry
 from waystate.values.errors import WaystateError
+from waystate.values.log import log
 from waystate.values.strict import Json, dumps
 from waystate.views.commits import Commit
 from waystate.views.timeline import BOOKKEEPING
@@ -33,8 +33,6 @@ _COPIED = (
     "message",
     "evidence",
 )
-
-_log = logging.getLogger("waystate")
 
 
 @dataclass(slots=True)
@@ -107,7 +105,7 @@ class Audit:
                 failing = False
             except (OSError, ValueError) as error:
                 if not failing:
-                    _log.error("The audit sink cannot be written, so it will lack events: %s", error)
+                    log().error("The audit sink cannot be written, so it will lack events: %s", error)
                 failing = True
 
     def _write(self, line: str) -> None:

@@ -1,7 +1,6 @@
 """Asking upstreams for the tools that `proxy.import` wants of them."""
 
 import asyncio
-import logging
 from collections.abc import Collection
 
 from mcp.types import Tool
@@ -13,11 +12,10 @@ from waystate.config.loader import Config
 from waystate.definition.actor import is_name
 from waystate.gateway.audit import Audit
 from waystate.values.errors import WaystateError, WorkError
+from waystate.values.log import log
 from waystate.values.strict import Json, plain
 
 _SLOW = 5
-
-_log = logging.getLogger("waystate")
 
 
 async def with_imports(config: Config, audit: Audit, working: Collection[str]) -> tuple[Config, set[str]]:
@@ -48,12 +46,12 @@ async def with_imports(config: Config, audit: Audit, working: Collection[str]) -
 
 
 async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> list[Tool] | None:
-    slow = asyncio.get_running_loop().call_later(_SLOW, _log.warning, "Waiting for the tools of %r.", connection.name)
+    slow = asyncio.get_running_loop().call_later(_SLOW, log().warning, "Waiting for the tools of %r.", connection.name)
     try:
         return await upstream.tools()
     except Exception as error:
         why = connection.scrub(reason(error))
-        _log.warning("No tools were imported from %r: %s.", connection.name, why)
+        log().warning("No tools were imported from %r: %s.", connection.name, why)
         audit.note("capability.discovery_failed", {"connection": connection.name, "error": why})
         return None
     finally:
@@ -63,13 +61,13 @@ async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> l
 def _wanted(spec: Json, tools: list[Tool] | None) -> list[Json]:
     connection, include, wanted = spec["connection"], set(spec.get("include", ())), []
     if tools is not None and (absent := include - {tool.name for tool in tools}):
-        _log.warning("Connection %r has no tool %s.", connection, ", ".join(map(repr, sorted(absent))))
+        log().warning("Connection %r has no tool %s.", connection, ", ".join(map(repr, sorted(absent))))
     for tool in tools or ():
         if not lets_through(spec, tool.name):
             continue
         name = f"{spec['prefix']}.{tool.name}" if spec.get("prefix") else tool.name
         if not is_name(name) or not _is_storable(tool.input_schema):
-            _log.warning("The tool %.300r of %r is skipped: its name or schema is unusable.", tool.name, connection)
+            log().warning("The tool %.300r of %r is skipped: its name or schema is unusable.", tool.name, connection)
             continue
         title = tool.title or (tool.annotations and tool.annotations.title) or name
         executor = {"kind": "mcp", "connection": connection, "tool": tool.name}

@@ -1,7 +1,6 @@
 """The MCP server: it hands each call of the seven tools to the catalog or the runtime, and words the answer."""
 
 import asyncio
-import logging
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -18,12 +17,11 @@ from waystate.gateway.agents import ANYONE, Agent
 from waystate.gateway.catalog import Catalog
 from waystate.gateway.runs import Answer, Runs
 from waystate.values.errors import Refused, StoreError, WaystateError
+from waystate.values.log import log
 from waystate.values.strict import Json, dumps, printable
 
 # Where the HTTP transport leaves the caller, in a request's scope.
 AGENT_KEY = "waystate.agent"
-
-_log = logging.getLogger("waystate")
 
 
 class Gateway:
@@ -75,13 +73,13 @@ class Gateway:
         try:
             answer = self._answer(tool, tools.checked(tool, given), agent)
         except StoreError as error:  # Its message says where the store is, which is no agent's business.
-            _log.error("%s: %s", error.code, error.message)
+            log().error("%s: %s", error.code, error.message)
             advice = "The move may have been recorded. Read the run before you repeat it."
             answer = self._refusal(error.code, f"The gateway cannot use its store. {advice}", given)
         except WaystateError as error:
             answer = self._refusal(error.code, error.message, given)
         except Exception:
-            _log.exception("%s failed.", tool)
+            log().exception("%s failed.", tool)
             answer = self._refusal("INTERNAL_ERROR", "The gateway failed. Its log has the cause.", given)
         return answer, dumps(answer.value)
 

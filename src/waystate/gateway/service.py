@@ -1,7 +1,6 @@
 """A gateway's life: it imports tools, serves and works, reloads on SIGHUP, and drains before it stops."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +23,7 @@ from waystate.gateway.server import Gateway
 from waystate.gateway.stdio import Stdio
 from waystate.gateway.tools import Names
 from waystate.values.errors import WaystateError
+from waystate.values.log import log
 from waystate.views.commits import on_commit
 
 if TYPE_CHECKING:
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 # Long enough for requests that came just before the end of the input to be taken up, and for answers to leave.
 MOMENT = 0.05
-
-_log = logging.getLogger("waystate")
 
 
 class Service:
@@ -178,7 +176,7 @@ class Service:
         try:
             yield
         except Exception as error:
-            _log.error("Kept the old %s. %s", path, error, exc_info=not isinstance(error, WaystateError))
+            log().error("Kept the old %s. %s", path, error, exc_info=not isinstance(error, WaystateError))
         else:
             self._audit.note("config.reloaded", {"path": path})
             self._say(f"Reloaded {path}")
