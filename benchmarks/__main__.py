@@ -9,7 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from traceback import print_exc
 
-from benchmarks.figures import Figure
+from benchmarks import settings
+from benchmarks.figures import conclude, show
 
 # This is slow and needs a model, so it has a make target of its own.
 APART = {"models"}
@@ -27,24 +28,17 @@ def available() -> list[str]:
 
 def report(name: str) -> int:
     """Print one benchmark's figures as they come, and return how many miss their bounds."""
-    missed = 0
-    for figure in import_module(f"benchmarks.{name}").measure():
-        print(row(figure), flush=True)
-        missed += not figure.met
-    return missed
-
-
-def row(figure: Figure) -> str:
-    bounds = [("at least", figure.at_least), ("at most", figure.at_most)]
-    bound = ", ".join(f"{words} {limit:,g}" for words, limit in bounds if limit is not None)
-    verdict = "" if not bound else "met" if figure.met else "MISSED"
-    value = f"{figure.value:,.0f}" if abs(figure.value) >= 100 else f"{figure.value:.3g}"
-    return f"  {figure.name:<62} {value:>9} {figure.unit:<14} {bound:<16} {verdict:<6}  {figure.detail}".rstrip()
+    return show(import_module(f"benchmarks.{name}").measure())
 
 
 def main() -> int:
     known = available()
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog=settings.HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)} (default: all)")
     names = parser.parse_args().names or known
     if unknown := [name for name in names if name not in known]:
@@ -60,8 +54,7 @@ def main() -> int:
             except Exception:
                 print_exc()
                 failed.append(name)
-    print(f"\nBounds missed: {missed}." + (f" Could not run: {', '.join(failed)}." if failed else ""))
-    return 1 if missed or failed else 0
+    return conclude(missed, failed)
 
 
 if __name__ == "__main__":

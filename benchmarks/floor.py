@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 KILOBYTE = 1050
+DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
 
 
 def message(n: int) -> dict[str, str]:
@@ -20,9 +21,7 @@ def message(n: int) -> dict[str, str]:
 def durable(path: str, short_log: bool = False, **options: Any) -> sqlite3.Connection:
     """A connection that syncs every commit. A `short_log` is checkpointed as often as waystate's, which is quicker."""
     connection = sqlite3.connect(path, **options)
-    connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA synchronous=FULL")
-    connection.execute("PRAGMA fullfsync=ON")
+    connection.executescript(DURABLE)
     if short_log:
         connection.execute("PRAGMA wal_autocheckpoint=128")
     return connection

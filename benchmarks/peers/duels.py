@@ -1,0 +1,36 @@
+"""The workloads whose goals are set against LangGraph alone: thousands of awaited runs, and a long chat."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks import awaited, chat, turns
+from benchmarks.figures import Figure
+from benchmarks.floor import scratch
+from benchmarks.peers.environment import peer
+from benchmarks.rounds import in_turns
+from benchmarks.settings import scaled
+from benchmarks.usage import overall
+
+
+def awaited_runs(rounds: int) -> Iterator[Figure]:
+    both = (awaited.OURS, peer("langgraph_awaited"))
+    taken = in_turns(rounds, *(partial(awaited.usage_of, each, "directly", awaited.RUNS) for each in both))
+    ours, theirs = map(overall, taken)
+    yield from awaited.goals(ours)
+    yield Figure("Their CPU", ours.cpu / theirs.cpu, "× LangGraph", at_most=0.2, detail=f"LangGraph: {theirs}")
+
+
+def long_chat(rounds: int) -> Iterator[Figure]:
+    """Each library fills its chat once, and every round takes the next few turns in a fresh process."""
+    langgraph = peer("langgraph_chat")
+    size = scaled(2000)
+    with scratch() as our_store, scratch() as their_store:
+        both = ((chat.OURS, our_store), (langgraph, their_store))
+        for workloads, store in both:
+            workloads.run("filling", store, size)
+        taken = in_turns(rounds, *(partial(workloads.run, "continuing", store, size) for workloads, store in both))
+    ours, theirs = ([seconds for each in found for seconds in each] for found in taken)
+    detail = f"{turns.described(ours)} against {turns.described(theirs)}"
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    yield Figure(chat.title(size), ratio, "× LangGraph", at_most=0.75, detail=detail)
