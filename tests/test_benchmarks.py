@@ -31,7 +31,7 @@ def test_a_group_prints_each_goal_and_whether_it_holds(group, goals):
     assert done.returncode == ("MISSED" in done.stdout)
 
 
-@pytest.mark.parametrize("workload", ["directly"])
+@pytest.mark.parametrize("workload", ["directly", "through_a_worker"])
 def test_awaited_runs_can_be_measured_alone(workload):
     done = python("benchmarks.once", "awaited", workload, "3")
     assert done.returncode == 0, done.stderr
