@@ -13,14 +13,16 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from waystate.gateway.agents import ANYONE, Tokens
+from waystate.gateway.intake import TOO_LARGE, Intake
 from waystate.gateway.server import AGENT_KEY
 from waystate.serving.addresses import LOOPBACK, host_name, listen, url_of
 from waystate.values.errors import WaystateError
 from waystate.values.strict import MAX_BYTES
 
+_LONGEST_BODY = 2 * MAX_BYTES
 _ADDRESS = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]:|(?P<host>[^:/\s]+):)?(?P<port>[0-9]{1,5})")
 
 
@@ -48,8 +50,7 @@ class Http:
 
     async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Answer until `drained`."""
-        # Above the limit on an entry, so that most requests which are too large get a tool's error, with a code.
-        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=2 * MAX_BYTES)
+        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=_LONGEST_BODY)
         settings = uvicorn.Config(
             self._respond,
             interface="asgi3",
@@ -84,12 +85,34 @@ class Http:
             response.headers["www-authenticate"] = "Bearer"
         elif scope["path"].rstrip("/") != "/mcp":
             response = _error(404, "NOT_FOUND", "The gateway is at /mcp.")
+        elif (replay := await _read(headers, receive)) is None:
+            response = _error(413, "TOO_LARGE", TOO_LARGE)
         else:
             # With a user, the SDK keeps each session to the agent that opened it.
             user = AuthenticatedUser(AccessToken(token="", client_id=agent.actor.name, scopes=[]))
-            await self._sessions.handle_request({**scope, AGENT_KEY: agent, "user": user}, receive, send)
+            await self._sessions.handle_request({**scope, AGENT_KEY: agent, "user": user}, replay, send)
             return
         await response(scope, receive, send)
+
+
+async def _read(headers: Headers, receive: Receive) -> Receive | None:
+    """What gives the request's messages again, or None as soon as its body is too large."""
+    if int(headers.get("content-length", 0)) > _LONGEST_BODY:
+        return None
+    body = Intake(_LONGEST_BODY)
+    while True:
+        message = await receive()
+        body.add(message.get("body", b""))
+        if body.is_too_large:
+            return None
+        if not message.get("more_body"):
+            break
+    unread = [{**message, "body": body.received}]  # If the client has left, it is that news.
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
 
 
 class _Uvicorn(uvicorn.Server):

@@ -3,16 +3,37 @@
 import asyncio
 import json
 import os
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
-from typing import Any, BinaryIO, Self, TextIO
+from typing import Any, BinaryIO, NamedTuple, Self, TextIO
 
 from anyio import EndOfStream
 from mcp.server import Server
 from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST, ErrorData, JSONRPCError, jsonrpc_message_adapter
+
+from waystate.gateway.intake import TOO_LARGE, Intake
+from waystate.values.strict import MAX_BYTES
+
+# An escape takes six bytes for one, so a line this long holds more than an entry however it is spelled.
+_LONGEST_LINE = 8 * MAX_BYTES
+_CHUNK = 2**16
+# A request's id, among the scalars that come before its params or after them.
+_ID = rb'"id"\s*:\s*(-?\d+|"(?:[^"\\]|\\.)*")'
+_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"'
+_FIRST_ID = re.compile(rb"\s*\{\s*(?:%s\s*,\s*)*%s" % (_MEMBER, _ID))
+_LAST_ID = re.compile(rb",\s*%s\s*(?:,\s*%s\s*)*\}\s*\Z" % (_ID, _MEMBER))
+_END = 1024
+
+
+class _Oversized(NamedTuple):
+    """Both ends of a line that was too large to keep."""
+
+    head: bytes
+    tail: bytes
 
 
 def take_stdin() -> BinaryIO:
@@ -28,7 +49,7 @@ class Stdio:
 
     def __init__(self, stdin: BinaryIO, stdout: TextIO) -> None:
         self._stdin, self._stdout = stdin, stdout
-        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._lines: asyncio.Queue[bytes | _Oversized | None] = asyncio.Queue()
 
     async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Call `stop` when the client leaves, and go on answering until `drained`."""
@@ -45,13 +66,16 @@ class Stdio:
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             with suppress(OSError):
-                for line in self._stdin:
-                    loop.call_soon_threadsafe(self._lines.put_nowait, line.removeprefix(BOM_UTF8))
+                while (line := _next_line(self._stdin)) is not None:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
             loop.call_soon_threadsafe(self._stop)
 
     async def receive(self) -> SessionMessage:
         """The next message. A line that is none gets an error."""
         while (line := await self._lines.get()) is not None:
+            if isinstance(line, _Oversized):
+                await self.send(_refusal(line))
+                continue
             try:
                 return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
             except ValueError:
@@ -88,11 +112,35 @@ class Stdio:
         pass
 
 
+def _next_line(stream: BinaryIO) -> bytes | _Oversized | None:
+    """None at the end of the input."""
+    chunk = tail = stream.readline(_CHUNK)
+    if not chunk:
+        return None
+    line = Intake(_LONGEST_LINE)
+    line.add(chunk.removeprefix(BOM_UTF8))
+    while not chunk.endswith(b"\n") and (chunk := stream.readline(_CHUNK)):
+        line.add(chunk)
+        tail = tail[-_END:] + chunk
+    return _Oversized(bytes(line.received[:_END]), tail[-_END:]) if line.is_too_large else bytes(line.received)
+
+
+def _refusal(line: _Oversized) -> SessionMessage:
+    id = None
+    if found := _FIRST_ID.match(line.head) or _LAST_ID.search(line.tail):
+        with suppress(ValueError):
+            id = json.loads(found[1])
+    return _error(id, f"TOO_LARGE: {TOO_LARGE}")
+
+
 def _complaint(line: bytes) -> SessionMessage:
-    """It has the request's id if that can be made out, so that the client does not wait for ever."""
     id = None
     with suppress(ValueError, RecursionError, LookupError, TypeError):
-        found = json.loads(line.decode(errors="replace"))["id"]
-        id = found if type(found) is int or (type(found) is str and found.isprintable()) else None
-    message = "INVALID_REQUEST: Send one JSON-RPC message a line, in valid UTF-8, nested at most 100 levels."
+        id = json.loads(line.decode(errors="replace"))["id"]
+    return _error(id, "INVALID_REQUEST: Send one JSON-RPC message a line, in valid UTF-8, nested at most 100 levels.")
+
+
+def _error(found: Any, message: str) -> SessionMessage:
+    """It has the request's id if that could be made out, so that the client does not wait for ever."""
+    id = found if type(found) is int or (type(found) is str and found.isprintable()) else None
     return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=ErrorData(code=INVALID_REQUEST, message=message)))
