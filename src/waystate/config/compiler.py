@@ -22,6 +22,7 @@ from waystate.definition.checks import problems
 from waystate.definition.compiled import Deadline, Definition, Edge, Migration, Rule, State
 from waystate.definition.policy import Limits
 from waystate.definition.work import Work
+from waystate.values.size import check_size
 from waystate.values.strict import Json, clone, plain
 from waystate.values.suggestions import suggest
 
@@ -147,7 +148,7 @@ class Compiler:
             {"ready": State("ready", edges)},
             tasks=self._tasks,
             about={"version": "1.0.0"},
-            opening=lambda given: ({}, plain({} if given is None else given)),
+            opening=lambda given: ({}, _any_input(given)),
             survives_unknown=True,
         )
 
@@ -232,6 +233,11 @@ def _rewritten(renames: dict[str, str], values: dict[str, Json], context: dict[s
         if old in context and new in context and new not in renames:
             raise ValueError(f"renaming {old!r} would overwrite {new!r}")
     return {renames.get(key, key): value for key, value in context.items()} | dict(clone(values))
+
+
+def _any_input(given: object) -> Json:
+    check_size(given)
+    return plain({} if given is None else given)
 
 
 def _about(spec: Json, *keys: str) -> dict[str, Json]:

@@ -98,8 +98,10 @@ def amended(context: Codec, stored: Json, changes: Mapping[str, Any]) -> Json:
     for key, value in changes.items():
         path = (plain_key(key, ()),)
         try:
-            given[key] = context.part(key).encode(value, path, lenient=True)
+            given[key] = context.part(key).encode(value, path, lenient=True, over=[stored.get(key)])
         except WorkError as error:
+            if error.code == "TOO_LARGE":
+                raise
             try:
                 given[key] = plain(value, path)
             except WorkError:

@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 MAX_BYTES = 16 * 1024 * 1024
 SCALARS = frozenset({str, int, float, bool, type(None)})
 _JSON = SCALARS | {list, dict}
+_ALWAYS_STORABLE = frozenset({int, bool, type(None)})
 
 
 def spell(path: Path) -> str:
@@ -54,7 +55,10 @@ def plain(
 
     `convert` may turn such a part into something that has. `flattens` hears of each that loses its subclass.
     """
-    if flattens is not None and type(value) not in _JSON and isinstance(value, str | int | float | list | dict):
+    kind = type(value)
+    if (kind is dict or kind is list) and len(path) < MAX_DEPTH:
+        return _plain_parts(value, path, convert, flattens)
+    if flattens is not None and kind not in _JSON and isinstance(value, str | int | float | list | dict):
         flattens(value, path)
     if isinstance(value, str):
         if not value.isascii():
@@ -62,7 +66,7 @@ def plain(
                 value.encode()
             except UnicodeEncodeError:
                 raise invalid(path, "it holds a lone surrogate. Decode the text with errors='replace'.") from None
-        return value if type(value) is str else str.__str__(value)
+        return value if kind is str else str.__str__(value)
     if value is None or value is True or value is False:
         return value
     if isinstance(value, int):
@@ -73,15 +77,30 @@ def plain(
         return float(value)
     if len(path) >= MAX_DEPTH:
         raise too_deep(path)
-    if isinstance(value, list):
-        return [plain(item, (*path, index), convert, flattens) for index, item in enumerate(value)]
-    if isinstance(value, dict):
-        return {
-            plain_key(key, path, flattens): plain(item, (*path, key), convert, flattens) for key, item in value.items()
-        }
+    if isinstance(value, list | dict):
+        return _plain_parts(value, path, convert, flattens)
     if convert is not None:
         return plain(convert(value, path), path, convert)
     raise invalid(path, f"JSON has no {type(value).__name__}. Use a list, a dict or text, or declare its type.")
+
+
+def _plain_parts(
+    value: Any, path: Path, convert: Callable[[Any, Path], Any] | None, flattens: Callable[[Any, Path], None] | None
+) -> Json:
+    """`plain` for a list or a dict. Most parts are ASCII text or whole numbers, which need no call and no path."""
+    if isinstance(value, list):
+        return [
+            item
+            if type(item) in _ALWAYS_STORABLE or (type(item) is str and item.isascii())
+            else plain(item, (*path, index), convert, flattens)
+            for index, item in enumerate(value)
+        ]
+    copy = {}
+    for key, item in value.items():
+        text = key if type(key) is str and key.isascii() else plain_key(key, path, flattens)
+        is_ready = type(item) in _ALWAYS_STORABLE or (type(item) is str and item.isascii())
+        copy[text] = item if is_ready else plain(item, (*path, key), convert, flattens)
+    return copy
 
 
 def plain_key(key: object, path: Path, flattens: Callable[[Any, Path], None] | None = None) -> str:

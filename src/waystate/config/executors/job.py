@@ -24,6 +24,7 @@ from waystate.definition.work import ONCE, Work
 from waystate.engine.extension import Extension
 from waystate.values.errors import WorkError
 from waystate.values.patch import Patch, diff
+from waystate.values.size import check_size
 from waystate.values.strict import MAX_BYTES, Json, dumps
 from waystate.values.suggestions import suggest
 
@@ -266,6 +267,7 @@ class Job:
 
 def _check_size(stored: Json) -> None:
     """The journal refuses what is too large only after the attempt, as a failure that a fallback would follow."""
+    check_size(stored)
     if (size := len(dumps(stored).encode())) > MAX_BYTES - _REST_OF_ENTRY:
         message = f"It would take {size / 2**20:.1f} MB, and an entry holds at most {MAX_BYTES // 2**20} MB."
         raise WorkError("TOO_LARGE", f"{message} Store large data elsewhere, and its name here.")

@@ -9,6 +9,7 @@ from waystate.config.expressions.paths import MISSING, PATH_WITHIN, Scope, Site,
 from waystate.config.failures import failure
 from waystate.config.findings import Findings, Place, leaves, where
 from waystate.config.outcomes import Outcome
+from waystate.values.size import check_size
 from waystate.values.strict import Json, plain
 
 Value: TypeAlias = Callable[[Scope], Json]
@@ -19,7 +20,14 @@ _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operat
 def mapping(spec: Mapping[str, Json], site: Site, output: bool) -> Value:
     """Computes every key of `spec` from one scope. What is missing is null."""
     values = {key: _value(value, where(spec, key), site, output) for key, value in spec.items()}
-    return lambda scope: {key: plain(value(scope), (key,)) for key, value in values.items()}
+
+    def compute(scope: Scope) -> Json:
+        computed = {key: value(scope) for key, value in values.items()}
+        if output:
+            check_size([*computed.values()], ("output",), over=[scope.context])
+        return {key: plain(value, (key,)) for key, value in computed.items()}
+
+    return compute
 
 
 def prefill(spec: Mapping[str, Json], context: Json, input: Json) -> dict[str, Json]:

@@ -6,18 +6,20 @@ pydantic is imported only once a type needs it, so a workflow on plain dicts nev
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union, get_args, get_origin
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, get_origin
 
+from waystate.definition.codec.declarations import judges_field, stands_in_parts, unwrapped
 from waystate.definition.codec.records import AsJson, fields_of, is_model, unset_fields
 from waystate.definition.codec.refusals import find_unstorable, reasons, refusing, spelled
 from waystate.definition.codec.round_trip import RoundTrip, is_same
 from waystate.definition.codec.tidying import Versions, covers, tidied
-from waystate.definition.codec.writer import WRITER, warn
+from waystate.definition.codec.writer import WRITER, stored_before, warn
 from waystate.values.cautions import flattened
 from waystate.values.errors import WorkError
 from waystate.values.merge import Adds
 from waystate.values.patch import alike, diff
+from waystate.values.size import check_size, is_too_large, too_large
 from waystate.values.strict import Json, Path, clone, invalid, plain, printable
 
 if TYPE_CHECKING:
@@ -32,8 +34,16 @@ Excuse: TypeAlias = "Callable[[Complaint], bool]"
 
 
 def jsonable(value: object, path: Path = ()) -> Json:
-    """`value` as JSON, one way: models, dates and the like are spelled as pydantic spells them."""
-    return plain(value, path, spelled)
+    """`value` as JSON, one way: models, dates and the like are spelled as pydantic spells them.
+
+    With a `path` it is that part of an entry, and must fit in one. A whole context, which has none, need not.
+    """
+    if not path:
+        return plain(value, path, spelled)
+    check_size(value, path)
+    stored = plain(value, path, spelled)
+    check_size(stored, path)  # What a serialiser makes of a part is known only now. Its texts are still shared.
+    return stored
 
 
 def warn_of_subclass(value: object, path: Path) -> None:
@@ -46,11 +56,13 @@ class Codec:
 
     Where a list, a dict or a model is valid if its parts are, `opens` says so and `part` gives their codecs. That
     is how the cost of validating follows the change, not the whole.
+
+    A part is `judged` if the validators of a model around it see it after it is encoded. They may shorten it.
     """
 
-    def __init__(self, annotation: Any = Any, config: Any = None, loose: bool = False) -> None:
-        self.annotation, self._config = annotation, config
-        bare, marks = _unwrap(annotation)
+    def __init__(self, annotation: Any = Any, config: Any = None, loose: bool = False, judged: bool = False) -> None:
+        self.annotation, self._config, self._is_judged = annotation, config, judged
+        bare, marks = unwrapped(annotation)
         self.adds = Adds in marks
         self.loose = loose or AsJson in marks
         self.constrained = any(mark is not Adds and mark is not AsJson for mark in marks)
@@ -64,8 +76,8 @@ class Codec:
         self.is_set = origin in (set, frozenset)
         if self.constrained:
             return
-        key = (get_args(bare) or (Any,))[0]
-        if origin is list or (origin is dict and key in (str, Any) and simple) or (is_model(bare) and _opens(bare)):
+        has_text_keys = origin is dict and (get_args(bare) or (Any,))[0] in (str, Any) and simple
+        if origin is list or has_text_keys or (is_model(bare) and stands_in_parts(bare)):
             self.container = origin
 
     def opens(self, value: object) -> bool:
@@ -85,7 +97,7 @@ class Codec:
         if self.model is None:
             item = (get_args(self.bare) or (Any,))[-1]
             known = (get_origin(self.bare) or self.bare) in (list, dict)
-            return Codec(item if known else Any, self._config, self.loose)
+            return Codec(item if known else Any, self._config, self.loose, self._is_judged)
         field = self.model.model_fields.get(str(key))
         if field is None:
             return ANY
@@ -95,7 +107,7 @@ class Codec:
 
             marks.append(Field(discriminator=field.discriminator))
         annotation = Annotated[(field.annotation, *marks)] if marks else field.annotation
-        return Codec(annotation, self.model.model_config, self.loose)
+        return Codec(annotation, self.model.model_config, self.loose, self._is_judged or judges_field(self.model, key))
 
     @cached_property
     def model(self) -> "type[BaseModel] | None":
@@ -131,12 +143,17 @@ class Codec:
         """The names of the validators in it. One whose code changes gets another name."""
         return frozenset() if self.is_plain else self.storage.validators
 
-    def encode(self, value: Any, path: Path = (), lenient: bool = False) -> Json:
-        """The JSON of `value`: valid, and as its validators give it. `lenient` takes a dict for a model."""
+    def encode(self, value: Any, path: Path = (), lenient: bool = False, over: Iterable[Json] = ()) -> Json:
+        """The JSON of `value`: valid, and as its validators give it. `lenient` takes a dict for a model.
+
+        It must fit in an entry, but for what it may share with the JSON in `over` or with what the writer was given.
+        """
         if self._is_json(value):
-            return jsonable(value, path) if self.loose else plain(value, path, None, warn_of_subclass)
+            if is_too_large(value):
+                self._refuse_growth(value, path, over)
+            return plain(value, path, spelled) if self.loose else plain(value, path, None, warn_of_subclass)
         value = self.storage.readable(value)
-        stored = given = self.dump(value, path)
+        stored = given = plain(self._dump_within_limit(value, path, over), path)
         converted: Collection[Path] = ()
         try:
             back = self._parse(given, path, _excuse(path, None, None) if self.validators else None)
@@ -155,12 +172,32 @@ class Codec:
 
     def dump(self, value: Any, path: Path = ()) -> Json:
         """The JSON of `value`, unchecked."""
+        return plain(self._dump(value, path), path)
+
+    def _dump(self, value: Any, path: Path) -> Any:
         try:
-            dumped = self.storage.dump(value)
+            return self.storage.dump(value)
         except Exception as error:
             find_unstorable(value, path)
             raise invalid(path, printable(f"{error}.")) from None
-        return plain(dumped, path)
+
+    def _dump_within_limit(self, value: Any, path: Path, over: Iterable[Json]) -> Any:
+        """Where serialisers or validators may shorten it, they go first. They copy its containers, not its texts."""
+        if not (self.storage.respells or self.validators):
+            if is_too_large(value):
+                self._refuse_growth(value, path, over)
+            return self._dump(value, path)
+        dumped = self._dump(value, path)
+        if is_too_large(dumped) and not self._is_judged:
+            tidy = dumped
+            with suppress(Exception):  # Validators that refuse it have not shortened it.
+                tidy = self.storage.dump(self.storage.parse_uncopied(self.storage.dump(value)))
+            self._refuse_growth(tidy, path, over)
+        return dumped
+
+    def _refuse_growth(self, value: Any, path: Path, over: Iterable[Json]) -> None:
+        if not self._is_judged:
+            check_size(value, path, [*over, *stored_before()])
 
     def validated(
         self,
@@ -254,10 +291,20 @@ class Codec:
     def receive(self, given: Any) -> tuple[Json, Json]:
         """As `accept`, with the paths of the fields that the caller left unset."""
         if self.model is None:
-            return self.encode(jsonable(given) if is_model(type(given)) else given), []
+            if is_model(type(given)):
+                check_size(given)
+                given = jsonable(given)
+            return self.encode(given), []
         if isinstance(given, self.model):
             return self.encode(given), unset_fields(given)
-        value = self._coerced(given)
+        if isinstance(given, dict) and is_too_large([*map(given.get, self._whole_fields)], only_parts=True):
+            raise too_large(())
+        value = self._coerced(given)  # That copies containers, and may drop keys or shorten values.
+        measured = value
+        if self.storage.respells:
+            with suppress(Exception):  # `restored` says what cannot be stored.
+                measured = self.storage.dump(value)
+        check_size(measured)
         try:
             return self.restored(value), unset_fields(value)
         except WorkError:
@@ -266,6 +313,14 @@ class Codec:
                     raise WorkError("INVALID_VALUE", problem) from None
             find_unstorable(value, ())
             raise
+
+    @cached_property
+    def _whole_fields(self) -> list[str]:
+        """The model's fields that keep every part of what a caller gives under their name."""
+        if self.model is None or self.container is None or self.validators or self.storage.respells:
+            return []
+        fields = self.model.model_fields
+        return [name for name in fields if not fields[name].validation_alias and _keeps_parts(self.part(name))]
 
     def restored(self, value: Any) -> Json:
         """The JSON of a value that has just been validated or decoded, so that no validator need see it again."""
@@ -292,6 +347,8 @@ class Codec:
             try:
                 return self.storage.take(given)
             except ValidationError as error:
+                if isinstance(given, dict) and is_too_large([*map(given.get, self._whole_fields)]):
+                    raise
                 try:  # A strict model takes dates and the like as text only from JSON.
                     return self.storage.parse(plain(given), by_alias=None)
                 except (ValidationError, WorkError):
@@ -312,34 +369,9 @@ class Codec:
             return {"type": "object", "properties": {name: {} for name in self.model.model_fields}}
 
 
-def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
-    """The type inside `Annotated` and `Optional`, and its marks."""
-    marks: list[Any] = []
-    while True:
-        origin, arguments = get_origin(annotation), get_args(annotation)
-        if origin is Annotated:
-            annotation, marks = arguments[0], [*marks, *arguments[1:]]
-        elif origin in (Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
-            annotation = arguments[1] if arguments[0] is NoneType else arguments[0]
-        else:
-            return NoneType if annotation is None else annotation, marks
-
-
-def _opens(model: "type[BaseModel]") -> bool:
-    found = model.__pydantic_decorators__
-    checks = [*found.field_validators.values(), *found.model_validators.values()]
-    return not (
-        model.__pydantic_root_model__
-        or model.__pydantic_post_init__
-        or model.__pydantic_custom_init__
-        or model.model_config.get("extra") == "allow"
-        or found.validators
-        or found.root_validators
-        or found.field_serializers
-        or found.model_serializers
-        or any(check.info.mode != "after" for check in checks)  # type: ignore[attr-defined]
-        or any(field.exclude or getattr(field, "exclude_if", None) for field in model.model_fields.values())
-    )
+def _keeps_parts(codec: Codec) -> bool:
+    """Whether the type is made of lists, dicts and scalars alone."""
+    return bool(codec.untyped or codec.exact or (codec.container in (list, dict) and _keeps_parts(codec.part(0))))
 
 
 def _excuse(path: Path, earlier: Iterable[tuple[Codec, Json]] | None, excusable: Collection[str] | None) -> Excuse:

@@ -13,6 +13,7 @@ from waystate.definition.codec import messages, validators
 from waystate.definition.codec.records import with_lists
 from waystate.definition.codec.schemas import Schema, all_in, definitions_of, rewritten
 from waystate.definition.codec.validators import EXCUSE, Complaint
+from waystate.values.size import respells
 from waystate.values.strict import Json, clone, dumps
 
 # The one key of the object that stands for bytes which are not text.
@@ -31,6 +32,7 @@ class Storage:
         adapter.rebuild()
         declared: Schema = dict(adapter.core_schema)
         self._loose, self._definitions = loose, definitions_of(declared)
+        self.respells = respells(declared)
         self._is_changed = self._may_hold_iterators = False
         self.schema = rewritten(declared, self._lossless)
         self._has_replies = any(map(messages.is_reply, (each.get("cls") for each in all_in(self.schema))))
@@ -127,6 +129,10 @@ class Storage:
             return _parsed(self._excusing, stored)
         finally:
             EXCUSE.reset(outer)
+
+    def parse_uncopied(self, dumped: Json) -> Any:
+        """Much as `parse`, without the text of the JSON. The validators may change `dumped`."""
+        return self.validator.validate_python([dumped], strict=False, by_alias=False, by_name=True)[0]
 
     def unused_keys(self, given: dict[Any, Any]) -> list[Any]:
         """The keys that neither a field of the model, an alias nor a validator takes."""

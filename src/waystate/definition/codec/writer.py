@@ -31,6 +31,12 @@ def writing(writer: Writer) -> Iterator[None]:
         WRITER.reset(outer)
 
 
+def stored_before() -> Iterator[Json]:
+    """The JSON that the writer was given, if there is one. It is looked up only when it is read."""
+    if (writer := WRITER.get()) is not None:
+        yield from (stored for _, stored in writer.stored())
+
+
 def warn(path: Path, problem: str) -> None:
     """Tell the writer, if there is one. There is none when a definition is checked or a run is read."""
     if (writer := WRITER.get()) is not None:

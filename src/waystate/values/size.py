@@ -1,0 +1,130 @@
+"""Seeing that a value is too large for an entry, before it is copied.
+
+The measure never exceeds the bytes of the value's JSON, so what it refuses could not have been stored. The journal has
+the exact count, for what lies close to the limit.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import fields, is_dataclass
+from functools import lru_cache
+from typing import Any
+
+from waystate.values.errors import WorkError
+from waystate.values.strict import MAX_BYTES, MAX_DEPTH, Json, Path, dumps, spell
+
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+# A smaller part is measured again wherever it recurs.
+_WORTH_REMEMBERING = 256
+# Spelling a float is slow, so it counts as one byte until the value has reached this size.
+_SPELL_FLOATS_FROM = 2**19
+_RESPELLING = frozenset({"serialization", "serialization_exclude", "serialization_exclude_if"})
+
+
+def check_size(value: object, path: Path = (), over: Iterable[Json] = ()) -> None:
+    """Raise `TOO_LARGE` if no entry can hold `value`.
+
+    If it is stored as its difference from some of the JSON in `over`, it may be larger by that much.
+    """
+    if is_too_large(value):
+        room = sum(len(dumps(stored).encode()) for stored in over)
+        if not room or is_too_large(value, MAX_BYTES + room):
+            raise too_large(path)
+
+
+def too_large(path: Path) -> WorkError:
+    """The error for a value past the limit."""
+    place = f"'{spell(path)}'" if path else "The value"
+    size = f"more than the {MAX_BYTES // 2**20} MB that an entry holds"
+    return WorkError("TOO_LARGE", f"{place} would take {size}. Store large data elsewhere, and its name here.")
+
+
+def is_too_large(value: object, limit: int = MAX_BYTES, *, only_parts: bool = False) -> bool:
+    """Whether its JSON is surely longer. With `only_parts`, that holds whatever its texts and numbers become.
+
+    A value that nests too deeply or contains itself is not: whatever copies it finds that out, and says where.
+    """
+    if type(value) is str:
+        return len(value) > limit and not only_parts
+    try:
+        _Measure(limit, only_parts).add((value,), 0, 0)
+    except _PastLimit:
+        return True
+    except _TooDeep:
+        pass
+    return False
+
+
+def respells(schema: object) -> bool:
+    """Whether one of pydantic's core schemas leaves a part out, or spells one with a function, which may shorten it."""
+    if isinstance(schema, dict):
+        return any(schema.get(key) for key in _RESPELLING) or any(map(respells, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(respells, schema))
+
+
+class _PastLimit(Exception):
+    pass
+
+
+class _TooDeep(Exception):
+    pass
+
+
+class _Measure:
+    """One walk over a value. It remembers the size of large parts, so one that is shared is walked once."""
+
+    __slots__ = ("_known", "_limit", "_only_parts")
+
+    def __init__(self, limit: int, only_parts: bool) -> None:
+        self._limit, self._only_parts = limit, only_parts
+        # Each size with its part, which keeps that id from being used again.
+        self._known: dict[int, tuple[int, object]] = {}
+
+    def add(self, items: Collection[Any], size: int, depth: int) -> int:
+        """`size`, with the items and a comma between each two."""
+        limit, only_parts = self._limit, self._only_parts
+        size += 2 * len(items) - 1  # One byte of each item is counted here, so a long list is refused unread.
+        for item in items:
+            if size > limit:
+                break
+            kind = type(item)
+            if kind is str:
+                size += 0 if only_parts else len(item) + 1
+            elif kind is int:
+                size += 0 if only_parts else item.bit_length() >> 3
+            elif kind is float:
+                size += 0 if only_parts or size < _SPELL_FLOATS_FROM else len(repr(item)) - 3
+            elif item is not None and kind is not bool:
+                size = self._add_part(item, size, depth)
+        if size > limit:
+            raise _PastLimit
+        return size
+
+    def _add_part(self, part: Any, start: int, depth: int) -> int:
+        if self._known and id(part) in self._known:
+            return start + self._known[id(part)][0]
+        if depth > MAX_DEPTH:
+            raise _TooDeep
+        if isinstance(part, dict):
+            size = self.add(part.values(), self.add(part, start + 2, depth + 1), depth + 1) if part else start + 1
+        elif isinstance(part, _SEQUENCES):
+            size = self.add(part, start + 1, depth + 1) if part else start + 1
+        elif isinstance(part, str | bytes | bytearray):
+            return start if self._only_parts else start + len(part)
+        elif names := _stored_fields(part.__class__):
+            size = self.add([getattr(part, name, None) for name in names], start - 1, depth + 1)
+        else:
+            return start
+        if size - start >= _WORTH_REMEMBERING:
+            self._known[id(part)] = size - start, part
+        return size
+
+
+@lru_cache(maxsize=1024)
+def _stored_fields(kind: Any) -> tuple[str, ...]:
+    """The fields of a model or a dataclass, if they are stored as they are."""
+    if respells(getattr(kind, "__pydantic_core_schema__", None)):
+        return ()
+    if is_dataclass(kind):
+        return tuple(field.name for field in fields(kind))
+    return tuple(getattr(kind, "__pydantic_fields__", ()))
