@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from waystate.engine.arguments import wrong
 from waystate.engine.services import Services
+from waystate.values.arguments import wrong
 from waystate.values.errors import WaystateError
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """The calls that change a run, each as turns of its family."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -9,11 +9,10 @@ from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
 from waystate.engine.call import Call, Shell
 from waystate.engine.engine import Engine
-from waystate.engine.log import log
 from waystate.engine.source import StoredRuns, descendants
 from waystate.engine.waiting import Waiting
 from waystate.journal.chain import verified
-from waystate.journal.hazards import cancel_warning, plan_fork, retry_warning
+from waystate.journal.hazards import cancel_warning, fork_past, plan_fork, retry_warning
 from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Query, Store
 from waystate.machine.callers import obstruction
@@ -38,6 +37,7 @@ from waystate.machine.members import Family, Member
 from waystate.machine.migration import refit
 from waystate.machine.run import Explanation, Migrated, Run
 from waystate.values.errors import Refused, StoreError, WorkError, refusal_of
+from waystate.values.log import log
 
 OPEN = ("running", "waiting", "failed")
 # How long a submit lets a notification that is under way go on, before it takes its place.
@@ -180,7 +180,7 @@ def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
     id, plan = new_id(engine), plan_fork(engine.store, source, version)
 
     def request() -> None:
-        past = _past(engine.store, source, plan.seq, id)
+        past = fork_past(plan, (unseal(id, sealed) for sealed in verified(engine.store, source)))
         call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats))
 
     with Call(shell, engine.runner(id), id) as call:
@@ -188,16 +188,6 @@ def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
         if plan.warning:
             log().warning("Run %s is a fork of version %d of %s. %s", id, version, source, plan.warning)
         return (yield from call.finish())
-
-
-def _past(store: Store, source: str, last: int, fork: str) -> Iterator[Entry]:
-    for sealed in verified(store, source):
-        entry = unseal(fork, sealed)
-        if entry.seq == last:
-            entry.data.pop("began", None)  # The fork's step has not.
-            yield entry
-            return
-        yield entry
 
 
 def delete(shell: Shell, id: str) -> None:

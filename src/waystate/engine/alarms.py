@@ -6,8 +6,8 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from threading import Lock as Mutex
 
-from waystate.engine.log import log
 from waystate.engine.system import System
+from waystate.values.log import log
 
 _LINGER = 1.0
 

@@ -8,15 +8,10 @@ from waystate.definition.builder import Workflow
 from waystate.definition.policy import Limits
 from waystate.journal.store import Query
 from waystate.machine.commands import Submit
-from waystate.values.errors import Refused
-from waystate.values.strict import fingerprint, printable
+from waystate.values.arguments import wrong
+from waystate.values.strict import fingerprint
 
 STATUSES = ("running", "waiting", "completed", "failed", "cancelled")
-
-
-def wrong(name: str, expected: str, value: object) -> Refused:
-    """The error for a bad argument."""
-    return Refused("INVALID_ARGUMENT", printable(f"{name} must be {expected}, not {value!r:.200}."))
 
 
 def checked_name(what: str, value: Any) -> str:

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self, TypeVar
 from waystate.engine.callers import Caller
 from waystate.engine.engine import Engine
 from waystate.engine.lease import Where
-from waystate.engine.log import log
 from waystate.engine.lookout import Watch
 from waystate.engine.loops import on_a_loop
 from waystate.engine.reading import view
@@ -21,6 +20,7 @@ from waystate.machine.members import Decision, Member
 from waystate.machine.run import Run
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, WorkError
+from waystate.values.log import log
 
 Result = TypeVar("Result")
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock as Mutex
 
-from waystate.engine.log import log
 from waystate.engine.system import Lock, System
+from waystate.values.log import log
 
 _IDLE_SECONDS = 5
 

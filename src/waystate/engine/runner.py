@@ -11,7 +11,6 @@ from waystate.engine.alarms import Alarm
 from waystate.engine.callers import Caller, Callers
 from waystate.engine.launch import launch
 from waystate.engine.lease import Event, Where
-from waystate.engine.log import log
 from waystate.engine.services import Landed, Services
 from waystate.engine.step.attempt import Attempt, Emit, Message
 from waystate.engine.system import Lock
@@ -21,6 +20,7 @@ from waystate.machine.commands import Fail, Finish, Place
 from waystate.machine.entries import Entry
 from waystate.machine.members import Decision
 from waystate.values.errors import StoreError
+from waystate.values.log import log
 
 # How soon a turn that failed is tried again, and a stored time that has come but could not be acted on.
 _RETRY, _OVERDUE = 0.2, 0.1

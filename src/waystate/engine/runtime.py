@@ -18,7 +18,6 @@ from waystate.engine.arguments import (
     positive,
     query,
     submitted,
-    wrong,
 )
 from waystate.engine.call import Shell
 from waystate.engine.catalog import definitions
@@ -32,6 +31,7 @@ from waystate.journal.opening import open_store
 from waystate.machine.commands import Resolve, Revive
 from waystate.machine.entries import Entry
 from waystate.machine.run import Explanation, Migrated, Run
+from waystate.values.arguments import wrong
 from waystate.values.errors import WaystateError
 from waystate.values.patch import differences
 from waystate.values.strict import clone

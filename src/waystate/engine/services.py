@@ -10,7 +10,6 @@ from waystate.engine.alarms import Alarms
 from waystate.engine.batches import Batches
 from waystate.engine.catalog import Catalog
 from waystate.engine.heartbeat import Heartbeat
-from waystate.engine.log import log
 from waystate.engine.lookout import Lookout
 from waystate.engine.loops import Loop
 from waystate.engine.pool import Pool
@@ -23,6 +22,7 @@ from waystate.machine.entries import Entry
 from waystate.machine.state import RunState
 from waystate.values.cautions import Cautions
 from waystate.values.errors import Refused
+from waystate.values.log import log
 from waystate.values.strict import printable
 
 

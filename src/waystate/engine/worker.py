@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from waystate.engine.call import Call, Shell
 from waystate.engine.engine import Engine
-from waystate.engine.log import log
 from waystate.engine.runner import Runner
 from waystate.engine.services import Landed
 from waystate.engine.signals import on_sigterm
@@ -14,6 +13,7 @@ from waystate.engine.takeover import DEAD, LOOK_EVERY, Findings
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.journal.store import Commit, Conflict, Lease
 from waystate.values.errors import StoreError, WaystateError
+from waystate.values.log import log
 
 CONCURRENCY = 10_000
 # A worker is woken by new work. It also looks this often, for dead holders and in case a wake-up was lost.

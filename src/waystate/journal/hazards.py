@@ -6,7 +6,7 @@ from typing import NamedTuple
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Store
 from waystate.machine.apply import apply
-from waystate.machine.entries import VERSIONED
+from waystate.machine.entries import VERSIONED, Entry
 from waystate.machine.state import RunState
 from waystate.machine.unknown import begins_unrepeatable, unknown_outcomes
 
@@ -44,6 +44,16 @@ def plan_fork(store: Store, id: str, version: int) -> ForkPlan:
             return ForkPlan(last.seq, [task.name for task in unknown], [])
     seq = next(entry.seq for entry in history(store, id, 0, ("started", *VERSIONED)) if entry.version == version)
     return ForkPlan(seq, [], list(dict.fromkeys(_unrepeatable(store, id, seq))))
+
+
+def fork_past(plan: ForkPlan, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Those of the source's entries that a fork starts with. It begins anew the step that the last of them began."""
+    for entry in entries:
+        if entry.seq == plan.seq:
+            entry.data.pop("began", None)
+            yield entry
+            return
+        yield entry
 
 
 def _before_cancel(store: Store, id: str) -> RunState:

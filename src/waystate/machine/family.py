@@ -172,7 +172,7 @@ def revive_ancestors(family: Family, member: Member, command: Revive | Resolve) 
     while member.parent is not None:
         child, parent = member.run, _parent(family, member)
         task = reports.awaiting(parent.run, child)
-        if task is None or (task.status == "failed" and not task.fails):
+        if task is None or not task.is_wanted:
             raise Refused("RUN_ENDED", f"Run {parent.run.id} has gone on without its child. Fork the child instead.")
         if task.fails:
             reopening = Revive(parent.run.id, command.actor, task=task.id, resolved=resolved)

@@ -63,6 +63,11 @@ class Node:
         return self.status == "failed" and (not self.optional or is_fatal(self.error))
 
     @property
+    def is_wanted(self) -> bool:
+        """Whether the run has not gone on without it."""
+        return self.fails or self.status not in ("failed", "cancelled")
+
+    @property
     def satisfies(self) -> bool:
         """Whether it ended in a way that lets its dependents run."""
         return self.status == "completed" or (self.optional and self.status in ("failed", "skipped") and not self.fails)

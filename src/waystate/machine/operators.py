@@ -50,7 +50,7 @@ def revive(member: Member, command: Revive) -> list[Entry]:
     run, now = member.run, member.now
     if run.ended or not (run.error or run.stalled or command.limits or command.task):
         raise Refused("NOT_FAILED", f"Run {run.id} is {run.status}, so there is nothing to retry.")
-    if command.task is None and run.failing and rank(run.fatal) is Rank.UNKNOWN:
+    if command.task is None and _is_about_to_fail_unknown(run):
         raise Refused("BUSY", f"Run {run.id} is about to fail on an unknown outcome. Wait for that, or resume the run.")
     data: Revived = {} if command.task is None else {"task": command.task}
     if command.limits is not None:
@@ -127,7 +127,11 @@ def _to_resolve(run: RunState, id: str) -> Node:
 
 def may_retry(run: RunState) -> bool:
     """Whether `retry` has something to run again."""
-    return not run.ended and bool(run.error or run.stalled)
+    return not run.ended and bool(run.error or run.stalled) and not _is_about_to_fail_unknown(run)
+
+
+def _is_about_to_fail_unknown(run: RunState) -> bool:
+    return run.failing and rank(run.fatal) is Rank.UNKNOWN
 
 
 def fork(member: Member, command: Fork) -> list[Entry]:

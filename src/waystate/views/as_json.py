@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from waystate.definition.actor import actor_json
 from waystate.journal.store import Row, Store
-from waystate.machine.entry import Entry
+from waystate.machine.entries import Entry
 from waystate.machine.run import Failure, Offer, Run, Task, facts, stored_context, stored_memory, stored_values
 from waystate.values.strict import Json
 from waystate.views.detail import Detail

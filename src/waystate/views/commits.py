@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from waystate.definition.compiled import Definition
 from waystate.engine.host import Host
-from waystate.machine.entry import Entry
+from waystate.machine.entries import Entry
 from waystate.machine.state import RunState
 
 

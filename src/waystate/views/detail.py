@@ -8,14 +8,12 @@ from waystate.engine.host import Host, Reading
 from waystate.journal.replay import Journal
 from waystate.machine.operators import may_retry, resolvable
 from waystate.machine.run import Run, facts
-from waystate.machine.state import RunState
 from waystate.views.timers import Timer, timers_of
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _KEPT = 64
-_GIVEN_UP = ("failed", "cancelled")
 
 
 class Detail(NamedTuple):
@@ -86,16 +84,7 @@ def _detail(reading: Reading, *, now: bool) -> Detail:
         step=state.work.id if state.work else None,
         timers=timers_of(state, definition),
         stored_error=error["code"] if error else None,
-        retriable=may_retry(state) and not _is_about_to_fail_unknown(state),
+        retriable=may_retry(state),
         resolvable={task.id: task.name for task in resolvable(state)},
-        wanted_children=_wanted_children(state),
+        wanted_children=frozenset(task.child for task in state.graph.tasks.values() if task.child and task.is_wanted),
     )
-
-
-def _is_about_to_fail_unknown(state: RunState) -> bool:
-    return state.failing and state.fatal["code"] == "OUTCOME_UNKNOWN"
-
-
-def _wanted_children(state: RunState) -> frozenset[str]:
-    tasks = state.graph.tasks.values()
-    return frozenset(task.child for task in tasks if task.child and (task.fails or task.status not in _GIVEN_UP))

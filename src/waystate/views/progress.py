@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from waystate.definition.compiled import Definition
-from waystate.machine.entry import Entry
-from waystate.machine.graph import ENDED, Node
+from waystate.machine.entries import Entry
+from waystate.machine.node import ENDED, Node
 from waystate.machine.state import RunState
 
 # Counting every task at every commit would take quadratic time, so a commit pays for counting this many.

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from waystate.engine.host import Host
-from waystate.journal.hazards import plan_fork
+from waystate.journal.hazards import fork_past, plan_fork
 from waystate.journal.replay import Journal, history
+from waystate.machine.apply import apply
 from waystate.machine.operators import has_open_tasks
 from waystate.machine.run import Run
 from waystate.views.detail import Detail, Reader
@@ -45,13 +46,9 @@ def _is_abandoned(reader: Reader, detail: Detail) -> bool:
 def fork_obstacle(host: Host, id: str, version: int) -> str | None:
     """Why a version that exists cannot be forked, if it cannot."""
     # A fork starts in the middle of the version's entries, where other tasks are open than after the last of them.
-    start, journal = plan_fork(host.store, id, version).seq, Journal(host.store, id).load(version - 1)
-    for entry in history(host.store, id, journal.run.seq):
-        if entry.seq == start:
-            entry.data.pop("began", None)  # The fork begins that step anew.
-        journal.record(entry)
-        if entry.seq == start:
-            break
+    plan, journal = plan_fork(host.store, id, version), Journal(host.store, id).load(version - 1)
+    for entry in fork_past(plan, history(host.store, id, journal.run.seq)):
+        apply(journal.run, entry)
     _, state, definition = host.read_journal(journal)
     if not definition.forkable:
         return "A run that owns files cannot be forked."

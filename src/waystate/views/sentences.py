@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from string import Formatter
 
 from waystate.definition.actor import SYSTEM, Actor
-from waystate.machine.entry import Entry
+from waystate.machine.entries import Entry
 from waystate.values.strict import Json
 
 Part = tuple[str, Json]

@@ -7,9 +7,8 @@ from waystate.definition.actor import SYSTEM
 from waystate.definition.prover import Move
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Store
-from waystate.machine.apply import KINDS
-from waystate.machine.entry import MOVING, VERSIONED, Entry
-from waystate.machine.fit import moves
+from waystate.machine.entries import KINDS, MOVING, VERSIONED, Entry
+from waystate.machine.migration import moves
 from waystate.machine.run import Run
 
 BOOKKEEPING = frozenset({"began", "claimed", "emitted", "spent", "reported"})

@@ -13,7 +13,7 @@ from waystate.definition.compiled import Edge
 from waystate.engine.async_runtime import AsyncRuntime
 from waystate.engine.host import Host
 from waystate.engine.runtime import Runtime
-from waystate.machine.calls import may_take
+from waystate.machine.callers import may_take
 from waystate.machine.run import Run, facts
 from waystate.values.arguments import wrong
 from waystate.values.errors import Refused

@@ -17,11 +17,11 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from waystate.engine.engine import Engine
-from waystate.engine.log import log
 from waystate.engine.loops import Loop
 from waystate.engine.services import Landed
 from waystate.engine.temporal.workflow import SIGNAL, WORKFLOW
 from waystate.values.errors import Refused, WaystateError
+from waystate.values.log import log
 from waystate.values.strict import printable
 
 PATIENCE = 10.0
