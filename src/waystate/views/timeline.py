@@ -14,7 +14,7 @@ from waystate.machine.run import Run
 BOOKKEEPING = frozenset({"began", "claimed", "emitted", "spent", "reported"})
 """The kinds that record work in progress, whose outcome a later entry tells."""
 
-_SOMETIMES_TOLD = tuple(sorted(KINDS - BOOKKEEPING | {"began", "claimed"}))
+_SOMETIMES_TOLD = tuple(sorted(frozenset(KINDS) - BOOKKEEPING | {"began", "claimed"}))
 # A page looks no further back than this for the entries that it wants.
 _REACH = 3000
 _LATEST_MOVES = 200
