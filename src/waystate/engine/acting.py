@@ -1,6 +1,7 @@
 """The calls that change a run, each as turns of its family."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -72,7 +73,7 @@ def start(
     row = engine.store.row(name) if id else None
     with Call(shell, engine.runner(row.root if row else name), name) as call:
         command = Start(name, code, given, actor, engine.system.token(12), labels, limits, call.trace, is_new=not id)
-        call.turn(lambda: call.decide(command), drive=wait)
+        yield from call.turn(partial(call.decide, command), drive=wait)
         return (yield from call.finish())
 
 
@@ -146,7 +147,7 @@ def explain(engine: Engine, command: Submit) -> Explanation:
 def resume(shell: Shell, id: str) -> Waiting[Run]:
     """Drive it from where it is."""
     with call_on(shell, id) as call:
-        call.turn(lambda: call.decide(Resume(id)), drive=True)
+        yield from call.turn(partial(call.decide, Resume(id)), drive=True)
         return (yield from call.finish())
 
 
@@ -161,7 +162,7 @@ def cancel(shell: Shell, id: str, actor: Actor) -> Waiting[Run]:
             parent = call.runner.family.get(id).parent
             call.caller.is_driving = parent is not None and parent.run.workflow in call.engine.catalog.workflows
 
-        call.turn(request, drive=False)
+        yield from call.turn(request, drive=False)
         return (yield from call.finish())
 
 
@@ -170,7 +171,7 @@ def revive(shell: Shell, command: Revive | Resolve, wait: bool = True) -> Waitin
     with call_on(shell, command.run) as call:
         if isinstance(command, Revive) and (warning := retry_warning(call.engine.store, command.run)):
             log().warning("Retrying run %s. %s", command.run, warning)
-        yield from call.patient_turn(lambda: call.decide(command), drive=wait)
+        yield from call.patient_turn(partial(call.decide, command), drive=wait)
         return (yield from call.finish())
 
 
@@ -184,7 +185,7 @@ def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
         call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats))
 
     with Call(shell, engine.runner(id), id) as call:
-        call.turn(request, drive=False)
+        yield from call.turn(request, drive=False)
         if plan.warning:
             log().warning("Run %s is a fork of version %d of %s. %s", id, version, source, plan.warning)
         return (yield from call.finish())
@@ -232,4 +233,4 @@ def migrate(shell: Shell, code: Definition, dry_run: bool) -> Waiting[Migrated]:
 
 def _carry_over(shell: Shell, command: Migrate) -> Waiting[None]:
     with call_on(shell, command.run) as call:
-        yield from call.patient_turn(lambda: call.decide(command), drive=False)
+        yield from call.patient_turn(partial(call.decide, command), drive=False)

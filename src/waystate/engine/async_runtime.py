@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextvars import copy_context
 from functools import partial, wraps
 from threading import Lock
 from types import GeneratorType
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from waystate.definition.builder import Workflow
 from waystate.engine.arguments import counted, positive
@@ -17,7 +17,7 @@ from waystate.engine.following import Follower
 from waystate.engine.loops import on_a_loop
 from waystate.engine.runtime import Runtime, engine_of, with_shell, worker_for
 from waystate.engine.services import Clock
-from waystate.engine.waiting import Done, Waiting
+from waystate.engine.waiting import Waiting
 from waystate.engine.worker import CONCURRENCY
 from waystate.machine.entries import Entry
 
@@ -26,11 +26,11 @@ Result = TypeVar("Result")
 
 
 def _awaited(
-    method: Callable[Concatenate[Runtime, Arguments], Result],
+    method: Callable[Concatenate[Runtime, Arguments], Result], takes_turns: bool = False
 ) -> Callable[Concatenate["AsyncRuntime", Arguments], Coroutine[Any, Any, Result]]:
     @wraps(method)
     async def call(self: "AsyncRuntime", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return await self._call(lambda runtime: method(runtime, *args, **kwargs))
+        return cast(Result, await self._call(method, args, kwargs, takes_turns))
 
     return call
 
@@ -79,20 +79,20 @@ class AsyncRuntime:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    start = _awaited(Runtime.start)
-    submit = _awaited(Runtime.submit)
+    start = _awaited(Runtime.start, takes_turns=True)
+    submit = _awaited(Runtime.submit, takes_turns=True)
     explain = _awaited(Runtime.explain)
-    resume = _awaited(Runtime.resume)
+    resume = _awaited(Runtime.resume, takes_turns=True)
     get = _awaited(Runtime.get)
     list = _awaited(Runtime.list)
     history = _awaited(Runtime.history)
     diff = _awaited(Runtime.diff)
     verify = _awaited(Runtime.verify)
     fork = _awaited(Runtime.fork)
-    cancel = _awaited(Runtime.cancel)
+    cancel = _awaited(Runtime.cancel, takes_turns=True)
     delete = _awaited(Runtime.delete)
-    retry = _awaited(Runtime.retry)
-    resolve = _awaited(Runtime.resolve)
+    retry = _awaited(Runtime.retry, takes_turns=True)
+    resolve = _awaited(Runtime.resolve, takes_turns=True)
     migrate = _awaited(Runtime.migrate)
 
     async def work(self, until_idle: bool = False, concurrency: int = CONCURRENCY) -> None:
@@ -113,7 +113,9 @@ class AsyncRuntime:
                 if entries is None:
                     entries = await self._call(lambda _: follower.read())
                 elif not entries and not follower.is_over:
-                    await _future(engine, lambda done: follower.bell.listen(partial(done, None, None)))
+                    rung = _Result(engine)
+                    follower.bell.listen(rung)
+                    await rung.future
                 for entry in entries:
                     yield entry
         finally:
@@ -123,15 +125,39 @@ class AsyncRuntime:
         """Let running work finish for up to `grace` seconds, and hand the rest back."""
         await in_thread(await self._connected(), lambda: self._open().close(grace))
 
-    async def _call(self, method: Callable[[Runtime], Result]) -> Result:
+    async def _call(
+        self, method: Callable[..., Any], args: Sequence[Any] = (), kwargs: Any = None, takes_turns: bool = False
+    ) -> Any:
         engine = await self._connected()
+        result, lane = _Result(engine), engine.pool.turns if takes_turns else engine.pool.calls
+        engine.scheduler.start(_waiting(method, self._opened, args, kwargs or {}), copy_context(), result, lane)
+        return await result.future
 
-        def waiting() -> Waiting[Any]:
-            result = method(self._opened or self._open())
-            return (yield from result) if isinstance(result, GeneratorType) else result
 
-        result: Result = await _future(engine, partial(engine.scheduler.start, waiting(), copy_context()))
-        return result
+def _waiting(method: Callable[..., Any], runtime: Runtime | None, args: Sequence[Any], kwargs: Any) -> Waiting[Any]:
+    """A method that may have to wait returns that waiting, and any other its result."""
+    result = method(runtime, *args, **kwargs)
+    return (yield from result) if isinstance(result, GeneratorType) else result
+
+
+class _Result:
+    """A future of the running loop, that any thread can settle by calling this."""
+
+    __slots__ = ("_engine", "future")
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.future = engine, asyncio.get_running_loop().create_future()
+
+    def __call__(self, result: object = None, error: BaseException | None = None) -> None:
+        self._engine.loop.post(self.future.get_loop(), partial(self._settle, result, error))
+
+    def _settle(self, result: object, error: BaseException | None) -> None:
+        if self.future.done():
+            return
+        if error is None:
+            self.future.set_result(result)
+        else:
+            self.future.set_exception(error)
 
 
 def blocking(runtime: AsyncRuntime) -> Runtime:
@@ -142,31 +168,15 @@ def blocking(runtime: AsyncRuntime) -> Runtime:
 async def in_thread(engine: Engine, function: Callable[[], Result]) -> Result:
     """Call a function that may block for long, on a thread of its own."""
     engine.loop.borrowed, variables = asyncio.get_running_loop(), copy_context()
+    done = _Result(engine)
 
-    def run(done: Done[Result]) -> None:
+    def run() -> None:
         try:
             result = variables.run(function)
         except BaseException as error:
             done(None, error)
         else:
-            done(result, None)
+            done(result)
 
-    result: Result = await _future(engine, lambda done: engine.pool.submit(engine.pool.apart, partial(run, done)))
-    return result
-
-
-def _future(engine: Engine, begin: Callable[[Done[Any]], object]) -> asyncio.Future[Any]:
-    """A future of this loop, that any thread can settle with the function that `begin` is given."""
-    loop = asyncio.get_running_loop()
-    future = loop.create_future()
-
-    def settle(result: object, error: BaseException | None) -> None:
-        if future.done():
-            return
-        if error is None:
-            future.set_result(result)
-        else:
-            future.set_exception(error)
-
-    begin(lambda result, error: engine.loop.post(loop, partial(settle, result, error)))
-    return future
+    engine.pool.submit(engine.pool.apart, run)
+    return cast(Result, await done.future)

@@ -49,8 +49,6 @@ class Batches:
                 outcomes = [error] * len(batch)
             for (_, done), outcome in zip(batch, outcomes, strict=True):
                 done(outcome)
-            if self._is_queued:
-                return
 
     def later(self, ask_for_turn: Callable[[], None]) -> None:
         """Call back in a moment, together with all who ask meanwhile."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import TracebackType
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from waystate.engine.callers import Caller
 from waystate.engine.engine import Engine
@@ -74,24 +74,29 @@ class Call:
         """Only within a turn."""
         return decide(self.runner.family, command, self.engine.now())
 
-    def turn(self, request: Callable[[], Result] | None, drive: bool) -> Result:
+    def turn(self, request: Callable[[], Result] | None, drive: bool) -> Waiting[Result]:
         """Take one, and if it is to `drive`, the lease too. After a conflict `request` is done again."""
 
-        def again() -> Result | None:
+        def again() -> "Result | None":
             self.caller.is_driving = drive
             return None if request is None else request()
 
         try:
-            result: Result = self.runner.turn(again, self.caller)
+            result: Result = yield from self._turn(again)
         except WorkError as error:
             raise Refused(error.code, error.message) from None
         return result
+
+    def _turn(self, request: Callable[[], Any] | None) -> Waiting[Any]:
+        if self._shell.blocks:
+            return self.runner.turn(request, self.caller)
+        return (yield from self.runner.batched_turn(request, self.caller))
 
     def patient_turn(self, request: Callable[[], Result], drive: bool) -> Waiting[Result]:
         """As `turn`. If the family is busy under a holder who may be gone, wait until that is known."""
         while True:
             try:
-                return self.turn(request, drive)
+                return (yield from self.turn(request, drive))
             except Refused as error:
                 if error.code != "BUSY" or self.runner.lease.where is not Where.DOUBTFUL or self.engine.closing:
                     raise
@@ -102,7 +107,10 @@ class Call:
 
     def finish(self) -> Waiting[Run]:
         """Stay while there is work, and return how the run stands."""
-        return self.stay(lambda member: view(self.engine, member))
+        return self.stay(self._view)
+
+    def _view(self, member: Member) -> Run:
+        return view(self.engine, member)
 
     def stay(
         self,
@@ -135,7 +143,7 @@ class Call:
             if caller.handed is not None:
                 continue
             if not has_looked and (not runner.lease.is_held or runner.callers.lead is None):
-                runner.turn(None, caller)
+                yield from self._turn(None)
                 poll, has_looked = min(poll * 1.5, self._longest_poll()), True
                 continue
             yield from self._wait(pause if end is None else min(pause, end - monotonic()))

@@ -153,7 +153,7 @@ class Extension:
     @property
     def is_awaited(self) -> bool:
         """Whether the caller is the attempt's coroutine, and so must not block."""
-        return self._attempt.abort is not None and on_a_loop()
+        return self._attempt.is_awaited and on_a_loop()
 
     @property
     def loop(self) -> "AbstractEventLoop":

@@ -128,7 +128,7 @@ class Host:
             return run, {edge.name for edge in judged(run) if refusal(member, edge, {"via": "caller"}, actor)}
 
         with acting.call_on(Shell(self._engine), id) as call:
-            return call.turn(request, drive=False)
+            return self._engine.scheduler.block(call.turn(request, drive=False))
 
     def latest_commit(self, id: str) -> Sequence[Entry]:
         """The entries of this runtime's latest commit to a root, if they are still in memory."""
@@ -138,7 +138,7 @@ class Host:
         """Record what a caller of that name spent on a run, outside any step."""
         data: Spent = {"task": "", "name": name, "attempt": 0, "work": "", "cost": cost, "details": details}
         with acting.call_on(Shell(self._engine), id) as call:
-            call.turn(lambda: call.decide(Note(id, SPENT, data)), drive=False)
+            self._engine.scheduler.block(call.turn(lambda: call.decide(Note(id, SPENT, data)), drive=False))
 
     def check_deletable(self, id: str) -> None:
         """Raise what `delete` would refuse that run with."""

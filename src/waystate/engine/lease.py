@@ -1,7 +1,6 @@
 """Where a family's lease is, as far as this process knows."""
 
 from enum import Enum, auto
-from threading import Lock as Mutex
 
 from waystate.engine.services import Services
 from waystate.engine.takeover import DEAD, Verdict
@@ -54,7 +53,7 @@ TRANSITIONS = {
 class FamilyLease:
     """Only `on` changes where it is."""
 
-    __slots__ = ("_holder", "_keeping", "_mutex", "_root", "_services", "crashed", "is_held", "where")
+    __slots__ = ("_holder", "_keeping", "_root", "_services", "crashed", "is_held", "where")
 
     def __init__(self, services: Services, root: str) -> None:
         self._services, self._root = services, root
@@ -63,11 +62,10 @@ class FamilyLease:
         self.crashed = False
         self._holder: str | None = None
         self._keeping: Lease | None = None
-        self._mutex = Mutex()
 
     def on(self, event: Event) -> None:
         """Any thread may call this."""
-        with self._mutex:
+        with self._services.mutex:
             where = TRANSITIONS[self.where].get(event, self.where)
             self.where, self.is_held = where, where in (Where.HELD, Where.YIELDING)
 

@@ -27,8 +27,8 @@ class Pool:
 
     def __init__(self, system: System, turns: int) -> None:
         self._system = system
-        # Heartbeats and looks at the store; turns that no caller takes; the calls of those who await; users' functions.
-        self.upkeep, self.turns, self.calls, self.work = Lane(4), Lane(turns), Lane(8), Lane(math.inf)
+        # Heartbeats and looks at the store; turns with no thread of their own; other awaited calls; users' functions.
+        self.upkeep, self.turns, self.calls, self.work = Lane(4), Lane(turns), Lane(4), Lane(math.inf)
         # What blocks for long and must not queue behind users' functions, such as closing.
         self.apart = Lane(math.inf)
         self._lanes = (self.upkeep, self.turns, self.calls, self.apart, self.work)

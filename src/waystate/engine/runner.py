@@ -5,6 +5,7 @@ turn on its own thread. Other turns are jobs of the pool, and results that arriv
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from waystate.engine.alarms import Alarm
@@ -15,6 +16,7 @@ from waystate.engine.services import Landed, Services
 from waystate.engine.step.attempt import Attempt, Emit, Message
 from waystate.engine.system import Lock
 from waystate.engine.turn import Turn
+from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.journal.store import Append, Conflict, LeaseLost
 from waystate.machine.commands import Fail, Finish, Place
 from waystate.machine.entries import Entry
@@ -24,6 +26,7 @@ from waystate.values.log import log
 
 # How soon a turn that failed is tried again, and a stored time that has come but could not be acted on.
 _RETRY, _OVERDUE = 0.2, 0.1
+_NONE: frozenset[Place] = frozenset()
 
 
 class Runner:
@@ -42,7 +45,7 @@ class Runner:
         self.due: float | None = None
         self._lock = services.system.lock()
         self._timer: Alarm | None = None
-        self._permitted: set[Place] = set()
+        self._permitted: frozenset[Place] = _NONE
         # What the next turn in the background is for, and whether that is on its way.
         self._wants_turn = self._wants_refresh = self._is_queued = self._has_emits = self._is_retrying = False
         # A lone step that a thread of the pool is to run next, having just finished the one before.
@@ -53,6 +56,9 @@ class Runner:
         services = self.services
         if self._lock.locked() and (services.pool.is_starved or not services.system.is_main_thread()):
             services.batches.flush()  # Its turn may be waiting there, for the very thread that would now block.
+            if self._lock.locked():
+                with services.pool.aside(), self._lock:  # It may be in a slow guard.
+                    pass
         return self._lock
 
     def unlocked(self) -> None:
@@ -68,6 +74,20 @@ class Runner:
                 return self._take_turn(request, caller, refresh=True)
         finally:
             self.unlocked()
+
+    def batched_turn(self, request: Callable[[], Any] | None, caller: Caller) -> Waiting[Any]:
+        """As `turn`, for a caller with no thread of its own."""
+        while True:
+            bell = Bell()
+            errors: list[BaseException | None] = []
+            self.locked().acquire()
+            result = self._begin_batched(request, caller, True, partial(_note_and_ring, errors, bell))
+            if not bell.has_rung:
+                yield Wait(bell)
+            if (error := errors.pop()) is None:
+                return result
+            if not isinstance(error, Conflict):
+                raise error
 
     def bring(self, caller: Caller, attempt: Attempt, result: Message) -> None:
         """The lead returns with the result of the step that it ran."""
@@ -220,33 +240,47 @@ class Runner:
             self._take_batched_turn()
 
     def _take_batched_turn(self) -> None:
-        """The lock stays taken until `_committed`. If another has it, that one sees to the turn afterwards."""
-        if not self._lock.acquire(False):
-            return
-        try:
-            self._prepare(None, None, refresh=not self.lease.is_held)
-        except Exception as error:
-            self._committed(error, is_sent=False)
-            return
-        if self._turn.commit is None:
-            self._committed(None)
-        else:
-            self.services.batches.add(self._turn.commit, self._committed)
+        """If another has the lock, that one sees to the turn afterwards."""
+        if self._lock.acquire(False):
+            self._begin_batched(None, None, not self.lease.is_held, self._report_unless_conflict)
 
-    def _committed(self, error: Exception | None, is_sent: bool = True) -> None:
+    def _report_unless_conflict(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception) and not isinstance(error, Conflict):
+            self._report(error)
+
+    def _begin_batched(
+        self,
+        request: Callable[[], Any] | None,
+        caller: Caller | None,
+        refresh: bool,
+        done: Callable[[BaseException | None], None],
+    ) -> Any:
+        """Prepare a turn, whose commit joins others. The lock is taken, and is released after `done`."""
+
+        def conclude(error: "BaseException | None", is_sent: bool = True) -> None:
+            try:
+                if error is None:
+                    self._follow_through(caller)
+            except Exception as raised:
+                error, is_sent = raised, False
+            try:
+                if error is not None:
+                    self._failed(error, is_sent)
+                done(error)
+            finally:
+                self._lock.release()
+            self.unlocked()
+
         try:
-            if error is None:
-                self._follow_through(None)
-        except Exception as raised:
-            error, is_sent = raised, False
-        try:
-            if error is not None:
-                self._failed(error, is_sent)
-                if not isinstance(error, Conflict):
-                    self._report(error)
-        finally:
-            self._lock.release()
-        self.unlocked()
+            result = self._prepare(request, caller, refresh)
+        except BaseException as error:
+            conclude(error, is_sent=False)
+            return None
+        if self._turn.commit is None:
+            conclude(None)
+        else:
+            self.services.batches.add(self._turn.commit, conclude)
+        return result
 
     def _prepare(self, request: Callable[[], Any] | None, caller: Caller | None, refresh: bool) -> Any:
         self._wants_turn = False
@@ -308,7 +342,7 @@ class Runner:
         """Do what the commit has made safe to do."""
         turn, services = self._turn, self.services
         appends = () if turn.commit is None else turn.commit.appends
-        decision, self.fault = turn.finish(), None
+        decision, self.fault, turn.commit = turn.finish(), None, None
         if turn.keeps != self.lease.is_held:
             self._hold(turn.keeps)
         if turn.drives and caller is not None and self.callers.lead is None and caller.is_driving:
@@ -341,7 +375,7 @@ class Runner:
         if is_lone and not work.is_async and self._next is not None:
             self._next.append(attempt)
         else:
-            launch(self.services, self, attempt)
+            launch(self.services, attempt)
 
     def _announce(self, decision: Decision, append: Append) -> None:
         services, member, known = self.services, decision.changed[append.id], self.runs.open[append.id]
@@ -382,8 +416,8 @@ class Runner:
     def _report_suspects(self) -> None:
         """A permit is over once a turn has been given it, and its task is not running."""
         waiting = {place: crashes for each in self.family.suspects.values() for place, crashes in each.items()}
-        self._permitted.update(self._turn.permits)
-        over = self._permitted - self.attempts.keys()
+        self._permitted = self._permitted.union(self._turn.permits)
+        over = self._permitted.difference(self.attempts)
         self._permitted -= over
         self.services.quarantine.report(self.root, waiting, over, self.poke)
 
@@ -412,5 +446,10 @@ class Runner:
             self.callers.lead.handed = None
         if self.services.quarantine.has(self.root):
             self.services.quarantine.forget(self.root)
-        self._permitted.clear()
+        self._permitted = _NONE
         self.callers.wake()
+
+
+def _note_and_ring(errors: list[BaseException | None], bell: Bell, error: BaseException | None) -> None:
+    errors.append(error)
+    bell.ring()

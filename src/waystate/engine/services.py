@@ -76,8 +76,8 @@ class Services:
         """Make all that a forked process must have anew: it has none of the threads, and none of the leases."""
         system, store = self.system, self.store
         self._holder: str | None = None
-        # A follower that was dropped stops listening when it is collected, which may be while this is taken.
-        self._mutex = RLock()
+        # It is held for a few lines at a time. A follower that is collected meanwhile takes it too, to stop listening.
+        self.mutex = RLock()
         # The runner of each family whose lease this runtime holds.
         self.held: dict[str, Any] = {}
         # Turns that are committed in batches gain nothing from more threads. Others mostly wait for a server.
@@ -92,7 +92,7 @@ class Services:
     def holder(self) -> str:
         """The name on its leases. It is made late, so that clones of a machine with an idle runtime differ in it."""
         if self._holder is None:
-            with self._mutex:
+            with self.mutex:
                 self._holder = self._holder or self.system.new_holder()
         return self._holder
 
@@ -103,12 +103,12 @@ class Services:
 
     def listen(self, listener: Listener, id: str | None = None) -> None:
         """Have it told of each commit from this runtime, to that run or to any."""
-        with self._mutex:
+        with self.mutex:
             self.listeners[id] = (*self.listeners.get(id, ()), listener)
 
     def stop_listening(self, listener: Listener, id: str | None = None) -> None:
         """Undo `listen`."""
-        with self._mutex:
+        with self.mutex:
             self.listeners[id] = tuple(each for each in self.listeners.get(id, ()) if each != listener)
             if not self.listeners[id]:
                 del self.listeners[id]

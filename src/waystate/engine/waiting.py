@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from waystate.engine.alarms import Alarm, Alarms
-from waystate.engine.pool import Pool
+from waystate.engine.pool import Lane, Pool
 from waystate.engine.system import System
 
 Result = TypeVar("Result")
@@ -84,9 +84,9 @@ class Scheduler:
             if self.pool.is_starved:
                 self.pool.lend_a_hand()
 
-    def start(self, waiting: Waiting[Result], variables: Context, done: "Done[Result]") -> None:
-        """Run it on the pool, with those context variables."""
-        Background(self, waiting, variables, done).wake()
+    def start(self, waiting: Waiting[Result], variables: Context, done: "Done[Result]", lane: Lane) -> None:
+        """Run it in a lane of the pool, with those context variables."""
+        Background(self, waiting, variables, done, lane).wake()
 
 
 Done: TypeAlias = Callable[[Result | None, BaseException | None], object]
@@ -96,16 +96,18 @@ Done: TypeAlias = Callable[[Result | None, BaseException | None], object]
 class Background(Generic[Result]):
     """Something that waits, and has no thread meanwhile."""
 
-    __slots__ = ("_alarm", "_done", "_scheduler", "_variables", "_waiting")
+    __slots__ = ("_alarm", "_done", "_lane", "_scheduler", "_variables", "_waiting")
 
-    def __init__(self, scheduler: Scheduler, waiting: Waiting[Result], variables: Context, done: Done[Result]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, waiting: Waiting[Result], variables: Context, done: Done[Result], lane: Lane
+    ) -> None:
         self._scheduler, self._waiting, self._variables, self._done = scheduler, waiting, variables, done
+        self._lane = lane
         self._alarm: Alarm | None = None
 
     def wake(self) -> None:
         """Have its next piece run."""
-        pool = self._scheduler.pool
-        pool.submit(pool.calls, self._go_on)
+        self._scheduler.pool.submit(self._lane, self._go_on)
 
     def _go_on(self) -> None:
         if self._alarm is not None:

@@ -165,7 +165,9 @@ class Worker:
             if gone or crashed:
                 ids = engine.store.claim(engine.holder, engine.lease, engine.now(), self._versions(), room, gone, skip)
                 for id in ids:
-                    engine.scheduler.start(self._drive(self._take_on(id, crashed)), Context(), lambda *_: None)
+                    engine.scheduler.start(
+                        self._drive(self._take_on(id, crashed)), Context(), lambda *_: None, engine.pool.turns
+                    )
                 if ids:
                     return True
         return False
@@ -191,7 +193,7 @@ class Worker:
         try:
             with Call(Shell(engine, blocks=False), runner, runner.root, patient=False) as call:
                 call.caller.may_begin, call.caller.saw_crash = not self._stopped, claim.crashed
-                call.turn(lambda: runner.family.get(runner.root), drive=True)
+                yield from call.turn(lambda: runner.family.get(runner.root), drive=True)
                 self._opened(claim)
                 yield from call.stay(bool)
             if runner.family.problem is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor, actor_from
 from waystate.definition.codec import OBJECT, Codec, jsonable
@@ -29,6 +29,9 @@ from waystate.values.errors import WorkError
 from waystate.values.patch import Patch
 from waystate.values.strict import MAX_BYTES, Json, Path, dumps
 
+if TYPE_CHECKING:
+    import asyncio
+
 
 class Emit(NamedTuple):
     """One call of `emit`, until it is batched."""
@@ -50,6 +53,10 @@ class Mailbox(Protocol):
 
     def post(self, attempt: "Attempt", message: Message) -> None: ...
 
+    def bring_back(self, attempt: "Attempt", result: Message) -> "Attempt | None": ...
+
+    def deliver(self, attempt: "Attempt", message: Message) -> None: ...
+
     def flush(self, then: Callable[[], object] = ...) -> None: ...
 
 
@@ -63,8 +70,9 @@ class Attempt:
     variables: Context | None = None
     is_beside_a_loop = False
     timeout: Alarm | None = None
-    # Cancels its coroutine.
-    abort: Callable[[], object] | None = None
+    # The task of its coroutine while that runs, and whether it ever had one.
+    coroutine: "asyncio.Task[Any] | None" = None
+    is_awaited = False
     has_returned = False
     inputs: list[Json] = []
     spawned: Spawner | None = None
@@ -80,8 +88,8 @@ class Attempt:
         self.state = member.definition.states[run.state]
         self.caught, self.actor, self._seq = run.caught, run.actor, run.seq
         self.input, self.evidence = run.input, run.evidence
-        # The state and name of the transition whose arguments it has, and the facts of that move.
-        self._given: tuple[Any, Json] = (run.entered_by, {"arguments": run.arguments, "unset": run.unset})
+        # The state and name of the transition whose arguments it has, those arguments, and their unset fields.
+        self._way, self._arguments, self._unset = run.entered_by, run.arguments, run.unset
         self.document = run.context.freeze()
         self._drafts = drafts(member, None)
         self._mark = self._drafts.latest
@@ -104,7 +112,7 @@ class Attempt:
         if task.moving and run.move is not None:
             claim = run.move.claim
             self.actor = asker(run, claim["via"], actor_from(claim["actor"]))
-            self._given = ((run.state, claim["name"]), claim)
+            self._take_arguments(claim["name"], claim)
         elif task is run.work and self.state.memory is not None:
             self._keep_memory(drafts(member, run.state))
         return self
@@ -122,13 +130,21 @@ class Attempt:
     ) -> "Attempt":
         """What a guard sees: the run as it would be after `result`."""
         self = cls(services, member, drafts, edge.name)
-        self.actor, self._given = actor, ((member.run.state, edge.name), facts)
+        self.actor = actor
+        self._take_arguments(edge.name, facts)
         if edge.by == "step" and self.state.memory is not None:
             self._keep_memory(drafts(member, member.run.state))
         if result is not None:
             self._previews = (result.patch, result.memory)
             self.evidence = [*self.evidence, *(result.extra or {}).get("evidence", ())]
         return self
+
+    def _take_arguments(self, transition: str, facts: Json) -> None:
+        self._way, self._arguments, self._unset = (
+            (self.run.state, transition),
+            facts.get("arguments"),
+            facts.get("unset", ()),
+        )
 
     def _keep_memory(self, drafts: Drafts) -> None:
         kept = self.run.memory.get(self.state.name)
@@ -159,12 +175,12 @@ class Attempt:
     def arguments(self) -> Any:
         """As the transition's `input` has them."""
         codec, stored = self._stored_arguments()
-        return mark_unset(codec.decode(stored), self._given[1].get("unset"))
+        return mark_unset(codec.decode(stored), self._unset)
 
     def _stored_arguments(self) -> tuple[Arguments, Json]:
-        way, facts = self._given
+        way, stored = self._way, self._arguments
         state = self.definition.states.get(way[0]) if way else None
-        edge, stored = state.edges.get(way[1]) if state is not None else None, facts.get("arguments")
+        edge = state.edges.get(way[1]) if state is not None else None
         return OBJECT if edge is None else edge.input, {} if stored is None else stored
 
     def stored(self) -> Iterator[tuple[Codec, Json]]:
@@ -239,16 +255,16 @@ class Attempt:
         if details:
             data["details"] = details
         self.mailbox.post(self, Note(self.run.id, SPENT, data, self.nonce))
-        if self.abort is None:
+        if not self.is_awaited:
             self.mailbox.flush()
 
     def cancel(self) -> None:
         """Its result is no longer wanted. A coroutine is cancelled; a `def` can only be told."""
         self.cancelled = True
         self.stop_timeout()
-        if self.abort is not None:
+        if (task := self.coroutine) is not None:
             with suppress(RuntimeError):  # Its loop is closed.
-                self.abort()
+                task.get_loop().call_soon_threadsafe(task.cancel)
 
     def stop_timeout(self) -> None:
         """It has ended in time."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from inspect import isawaitable
 from typing import Any
 
@@ -10,7 +11,7 @@ from waystate.definition.actor import Actor
 from waystate.definition.codec.writer import WRITER, writing
 from waystate.definition.compiled import Edge, Guard
 from waystate.engine.services import Services
-from waystate.engine.step.attempt import Attempt, DraftsOf
+from waystate.engine.step.attempt import Attempt, DraftsOf, Message
 from waystate.engine.step.step import Step
 from waystate.machine.commands import Fail, Finish, Interrupt
 from waystate.machine.members import Member
@@ -83,36 +84,55 @@ def _call(attempt: Attempt) -> Finish:
     return attempt.finish(output)
 
 
-async def run_async(attempt: Attempt, hand_in: Callable[[Callable[[], Finish | Fail | Interrupt]], None]) -> None:
-    """Run an `async def`. What is left to do then goes to `hand_in`, to be done off the loop."""
+async def run_async(attempt: Attempt) -> None:
+    """Run an `async def`. What is left to do then is done off the loop."""
     import asyncio
 
-    INSIDE.set(attempt)
-    WRITER.set(attempt)
+    outer, writer = INSIDE.set(attempt), WRITER.set(attempt)
+    outcome: Callable[[], Message]
     try:
         with _traced(attempt):
-            output = await _awaited(attempt, attempt.work.function(Step(attempt), *attempt.typed_inputs()))
+            output = await _begun(attempt, attempt.work.function(Step(attempt), *attempt.typed_inputs()))
+        outcome = partial(copy_context().run, _finish_or_fail, attempt, output)
     except BaseException as error:
-        current, failed = asyncio.current_task(), _failure(attempt, error)
+        current = asyncio.current_task()
         # Cancelled, and not by us: the program is shutting its loop down, which is no fault of the step's.
-        shut_down = current is not None and current.cancelling() and not attempt.cancelled
-        hand_in(lambda: Interrupt(failed.task, crash=False) if shut_down else failed)
-    else:
-        attempt.stop_timeout()
-        hand_in(lambda: _finish_or_fail(attempt, output))
+        is_shut_down = current is not None and current.cancelling() and not attempt.cancelled
+        outcome = partial(
+            _as_is, Interrupt(attempt.place[1], crash=False) if is_shut_down else _failure(attempt, error)
+        )
+    WRITER.reset(writer)
+    INSIDE.reset(outer)
+    attempt.coroutine = None
+    attempt.stop_timeout()
+    pool = attempt.services.pool
+    pool.submit(pool.turns, partial(_deliver, attempt, outcome))
+
+
+def _as_is(message: Message) -> Message:
+    return message
+
+
+def _deliver(attempt: Attempt, outcome: Callable[[], Message]) -> None:
+    attempt.mailbox.deliver(attempt, outcome())
 
 
 async def _awaited(attempt: Attempt, pending: Awaitable[Any]) -> Any:
+    return await _begun(attempt, pending)
+
+
+def _begun(attempt: Attempt, pending: Awaitable[Any]) -> Awaitable[Any]:
+    """From now on, cancelling the attempt cancels the current task."""
     import asyncio
 
-    current: asyncio.Task[Any] | None = asyncio.current_task()
+    current = attempt.coroutine = asyncio.current_task()
     assert current is not None
+    attempt.is_awaited = True
     attempt.services.loop.keep(current)
-    attempt.abort = lambda: current.get_loop().call_soon_threadsafe(current.cancel)
     if attempt.cancelled and isinstance(pending, Coroutine):
         pending.close()
         raise asyncio.CancelledError
-    return await pending
+    return pending
 
 
 def _traced(attempt: Attempt) -> AbstractContextManager[object]:

@@ -133,7 +133,7 @@ class TemporalWorker(Worker):
 
         outcome = self._advances[root] = asyncio.wrap_future(result)
         outcome.add_done_callback(lambda _: self._advances.pop(root).exception())
-        self.engine.scheduler.start(self._advance(root), Context(), done)
+        self.engine.scheduler.start(self._advance(root), Context(), done, self.engine.pool.turns)
         return outcome
 
     def _advance(self, root: str) -> Waiting[float | None]:
