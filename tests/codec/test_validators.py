@@ -143,7 +143,7 @@ def test_a_private_attribute_that_is_derived_follows_the_fields():
             self._count = len(self.words)
             return self
 
-    assert finished(Cached, lambda it: it.words.append("b"), given={"words": ["a"]}).context._count == 2  # noqa: SLF001
+    assert finished(Cached, lambda it: it.words.append("b"), given={"words": ["a"]}).context._count == 2
 
 
 def test_tasks_in_parallel_do_not_conflict_on_what_is_derived():
@@ -404,7 +404,7 @@ def test_a_private_attribute_that_a_step_changed_is_warned_of(warnings):
     class Logged(ByModel):
         _log: list[int] = PrivateAttr(default_factory=list)
 
-    assert finished(Logged, lambda it: it._log.append(1), given={"due": 1}).error is None  # noqa: SLF001
+    assert finished(Logged, lambda it: it._log.append(1), given={"due": 1}).error is None
     assert ["'_log'" in each for each in warnings()] == [True]
 
 

@@ -10,6 +10,7 @@ import typer
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import Misuse
 from waystate.definition.builder import compiled
+from waystate.definition.checks import traps
 from waystate.definition.compiled import Definition
 from waystate.definition.inputs import describe_settable, settable
 from waystate.definition.model_checks import model_findings
@@ -55,6 +56,7 @@ def check(cli: Invocation, file: File = None) -> int:
         checked.append(_proved(cli, definition, [door for door in doors if door.workflow == definition.name]))
         findings = list(dict.fromkeys(model_findings(definition, thorough=True)))
         problems += [f"{definition.name}: {each.message}" for each in findings if each.severity == "error"]
+        problems += [f"{definition.name}: {trap}" for trap in traps(definition)]
         doubts = [message for _, message in (() if config else endless(definition))]
         doubts += [each.message for each in findings if each.severity == "warning"]
         for message in doubts:

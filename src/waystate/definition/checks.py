@@ -27,6 +27,17 @@ def problems(workflow: Definition, proved: bool = True) -> list[str]:
     return found
 
 
+def traps(workflow: Definition) -> Iterator[str]:
+    """The states in which a run is sure to be left with no way on. It runs all the same, and fails there."""
+    has_deadline = workflow.deadline is not None and workflow.deadline.target is not None
+    for state in () if has_deadline or workflow.survives_unknown else workflow.states.values():
+        if state.terminal or state.takes_callers or state.exits:
+            continue
+        advice = "Give it a target, or add a transition for a caller or a timer."
+        if staying := [name for name in state.own or state.edges if state.edges[name].target is None]:
+            yield f"After {staying[0]!r}, which stays put, nothing can leave {state.name!r}. {advice}"
+
+
 def _settings(workflow: Definition) -> Iterator[str]:
     if not is_name(workflow.name):
         yield f"A workflow's name is a short line of text, not {workflow.name!r}."

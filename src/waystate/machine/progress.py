@@ -48,7 +48,11 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
 def _at_rest(member: Member, state: State) -> list[Entry]:
     """A run that nothing could ever move again fails, so that somebody hears of it."""
     workflow, run = member.definition, member.run
-    if run.terminal or state.takes_callers or workflow.survives_unknown or run.expires is not None:
+    if run.terminal or workflow.survives_unknown or run.expires is not None:
+        return []
+    # Transitions that stay put are a life of their own, unless one of them has ended the step that was to lead on.
+    was_cut_short = state.own and state.exits and state.timers.keys() >= set(state.exits)
+    if state.takes_callers and not was_cut_short:
         return []
     if timers.next_timer(workflow, run) is not None:
         return []

@@ -110,6 +110,20 @@ class SqliteStore(SqlStore):
         _hang_up(self._lines)
         self._finalizer.detach()
 
+    def before_fork(self, taken: "list[threading.RLock]") -> None:
+        """Take the lock of each connection, noting it in `taken`, and close the file."""
+        for line in list(self._lines):
+            taken.append(line.lock)
+            line.lock.acquire()
+            if self._path != MEMORY:
+                line.hang_up()
+
+    def after_fork_in_child(self) -> None:
+        """Begin anew, but for a store in memory, which lives in its connection."""
+        cursor = self._writer.cursor
+        self._start()
+        self._writer.cursor = cursor
+
     def _connect(self, line: _Line, create: bool) -> sqlite3.Cursor | None:
         if self._stop.is_set():
             raise self._closed()
@@ -258,11 +272,7 @@ def _before_fork() -> None:
     # it opens afresh. The only safe fork is one with the file closed.
     _forking.locks = []
     for store in sorted(_stores, key=id):
-        for line in list(store._lines):
-            _forking.locks.append(line.lock)
-            line.lock.acquire()
-            if store._path != MEMORY:
-                line.hang_up()
+        store.before_fork(_forking.locks)
     _forking.locks.append(registry.lock)
     registry.lock.acquire()
 
@@ -276,9 +286,7 @@ def _after_fork_in_parent() -> None:
 def _after_fork_in_child() -> None:
     registry.forget_in_child()
     for store in _stores:
-        cursor = store._writer.cursor
-        store._start()
-        store._writer.cursor = cursor
+        store.after_fork_in_child()
 
 
 if hasattr(os, "register_at_fork"):
