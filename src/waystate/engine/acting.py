@@ -103,7 +103,8 @@ def _answer(call: Call, command: Submit, wait: bool) -> Waiting[Answer | None]:
         if isinstance(answer, Obstructed):
             caller.is_driving = True
         elif isinstance(answer, Declined):
-            caller.is_driving = wait and (answer.stirred or has_waited)
+            is_notifying = call.runner.family.get(command.run).run.notifying  # That holds up no refusal either.
+            caller.is_driving = wait and (answer.stirred or has_waited) and not is_notifying
         return answer
 
     def in_the_way(member: Member) -> Obstructed | None:

@@ -43,6 +43,12 @@ class Alarms:
         self._mutex, self._gate = Mutex(), system.lock()
         self._gate.acquire()
         self.has_thread = self._closed = False
+        self.on_starved: Callable[[], object] = bool
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether one is set that no thread of its own will ring."""
+        return not (self.has_thread or self._closed) and bool(self._delays or self._times)
 
     def after(self, seconds: float, callback: Callable[[], object]) -> Alarm:
         """Call back after a while, whatever becomes of the clock."""
@@ -81,9 +87,11 @@ class Alarms:
                 self._tidy_at = 64 + 2 * max(len(self._delays), len(self._times))
             heappush(heap, (time, next(self._numbers), alarm))
             if not self.has_thread:
-                with suppress(RuntimeError):  # No thread can be had. Callers who wait ring the alarms meanwhile.
+                try:
                     self._system.start_thread(self._serve, "waystate-alarms")
                     self.has_thread = True
+                except RuntimeError:  # No thread can be had. Callers who wait ring the alarms meanwhile.
+                    self.on_starved()
             elif heap[0][2] is alarm:
                 self._nudge()
         return alarm

@@ -12,19 +12,13 @@ from waystate.machine.commands import Fail
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_TRY_AGAIN = 0.1
-
 
 def launch(services: Services, attempt: Attempt) -> None:
     """Start it soon."""
     if not attempt.work.is_async:
         services.pool.submit(services.pool.work, partial(_run, services, attempt))
         return
-    try:
-        loop = services.loop.get()
-    except RuntimeError:  # No thread can be had for a loop just now.
-        services.alarms.after(_TRY_AGAIN, partial(launch, services, attempt))
-        return
+    loop = services.loop.get()
     _set_timeout(services, attempt)
     services.loop.post(loop, partial(_create_task, loop, attempt))
 

@@ -9,13 +9,15 @@ from threading import Lock as Mutex
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from waystate.engine.system import System
+from waystate.engine.waiting import Scheduler
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
 
 _CLEAN_UP_SECONDS = 2
 _CALLBACKS_AT_ONCE = 256
+# While no thread can be had: how long a loop runs on a borrowed one, and the pause after that.
+_SLICE = 0.005
 # A loop keeps only weak references to its tasks.
 _TASKS: "set[Task[Any]]" = set()
 
@@ -50,8 +52,9 @@ class _Post:
 class Loop:
     """The caller's event loop under `AsyncRuntime`, and otherwise one on a thread of its own."""
 
-    def __init__(self, system: System) -> None:
-        self._system = system
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._system, self._pool, self._alarms = scheduler.system, scheduler.pool, scheduler.alarms
+        self._standing_in: AbstractEventLoop | None = None
         self.borrowed: AbstractEventLoop | None = None
         self._own: AbstractEventLoop | None = None
         self._thread: int | None = None
@@ -59,19 +62,51 @@ class Loop:
         self._mutex = Mutex()
 
     def get(self) -> "AbstractEventLoop":
-        """A loop that is running. Raises `RuntimeError` if it needs a thread and none can be had."""
+        """A loop that runs what it is given."""
         if self.borrowed is not None and self.borrowed.is_running():
             return self.borrowed
         with self._mutex:
             if self._own is None:
-                loop = self._system.new_loop()
-                try:
-                    self._system.start_thread(partial(self._serve, loop), "waystate-loop")
-                except RuntimeError:
-                    loop.close()
-                    raise
-                self._own = loop
+                self._own = self._system.new_loop()
+                self._find_thread(self._own)
             return self._own
+
+    def _find_thread(self, loop: "AbstractEventLoop") -> None:
+        """Until it can have one of its own, it runs in slices, as jobs of the pool."""
+        try:
+            self._system.start_thread(partial(self._serve, loop), "waystate-loop")
+        except RuntimeError:
+            self._alarms.after(_SLICE, partial(self._pool.submit, self._pool.apart, partial(self._run_slice, loop)))
+
+    def _run_slice(self, loop: "AbstractEventLoop") -> None:
+        try:
+            if not on_a_loop():
+                self._thread = self._system.thread_id()
+                loop.call_later(_SLICE, loop.stop)
+                loop.run_forever()
+        finally:
+            self._thread = None
+            if self._own is loop:
+                self._find_thread(loop)
+            else:
+                loop.close()
+
+    def ask_to_stand_in(self) -> None:
+        """A thread was wanted, and could not be had."""
+        loop = self.borrowed
+        if loop is not None and self._standing_in is not loop:
+            self._standing_in = loop
+            self.post(loop, partial(self._stand_in, loop))
+
+    def _stand_in(self, loop: "AbstractEventLoop") -> None:
+        """Those who await have no thread to lend, so their loop does what no other thread is there for."""
+        self._standing_in = None
+        if self._alarms.is_starved:
+            self._alarms.ring()
+        if self._pool.is_stranded:
+            self._pool.lend_a_hand()
+        if self._alarms.is_starved or self._pool.is_stranded:
+            loop.call_later(_SLICE, self.ask_to_stand_in)
 
     def _serve(self, loop: "AbstractEventLoop") -> None:
         self._thread = self._system.thread_id()

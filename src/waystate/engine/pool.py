@@ -34,11 +34,17 @@ class Pool:
         self._lanes = (self.upkeep, self.turns, self.calls, self.apart, self.work)
         # Whether the last thread that was asked for could not be had.
         self.is_starved = False
+        self.on_starved: Callable[[], object] = bool
         self._threads = 0
         self._busy: dict[int, Lane] = {}
         self._idle: list[Lock] = []
         self._mutex = Mutex()
         self._waking = False
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it has jobs, and no thread at all."""
+        return not self._threads and any(lane.jobs for lane in self._lanes)
 
     def submit(self, lane: Lane, job: Callable[[], object]) -> None:
         """Run it soon."""
@@ -92,6 +98,7 @@ class Pool:
             self._system.start_thread(self._serve, "waystate")
         except RuntimeError:
             self.is_starved = True
+            self.on_starved()
             return False
         self._threads += 1
         self.is_starved = False

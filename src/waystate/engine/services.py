@@ -83,7 +83,9 @@ class Services:
         # Turns that are committed in batches gain nothing from more threads. Others mostly wait for a server.
         self.pool = Pool(system, turns=2 if store.batch > 1 else 8)
         self.alarms = Alarms(system, self.now, glance=0.25 if self.clock is None else 0.02)
-        self.scheduler, self.loop = Scheduler(system, self.pool, self.alarms), Loop(system)
+        self.scheduler = Scheduler(system, self.pool, self.alarms)
+        self.loop = Loop(self.scheduler)
+        self.pool.on_starved = self.alarms.on_starved = self.loop.ask_to_stand_in
         self.batches, self.quarantine = Batches(self.scheduler, store), Quarantine(self.scheduler)
         self.heartbeat = Heartbeat(self.scheduler, store, lambda: self.holder, self.lease, self.held)
         self.lookout, self.takeovers = Lookout(self.scheduler, store, self.held), Takeovers(system, store, self.lease)

@@ -8,6 +8,7 @@ from waystate.definition.compiled import Definition, Edge, Guard
 from waystate.engine.draft.lending import Drafts
 from waystate.engine.services import Services
 from waystate.engine.step.running import judge
+from waystate.journal.holder import is_of_layout_1
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Append, Identity, Query, Store, Summary
 from waystate.journal.summary import summary_of
@@ -143,6 +144,10 @@ class StoredRuns:
 
     def driven(self) -> Driven:
         return self._driven()
+
+    def is_held_by_layout_1(self, root: str) -> bool:
+        row = self._services.store.row(root)
+        return row is not None and row.holder is not None and is_of_layout_1(row.holder)
 
     def judge(
         self, member: Member, guard: Guard, edge: Edge, facts: Json, actor: Actor, result: Finish | None

@@ -77,7 +77,8 @@ class Scheduler:
         wait.bell.listen(gate.release)
         end = float("inf") if wait.seconds is None else monotonic() + wait.seconds
         while (left := end - monotonic()) > 0:
-            if gate.acquire(timeout=min(left, _LOOK_UP_STARVED if self.pool.is_starved else _LOOK_UP)):
+            is_starved = self.pool.is_starved or self.alarms.is_starved
+            if gate.acquire(timeout=min(left, _LOOK_UP_STARVED if is_starved else _LOOK_UP)):
                 return
             if not self.alarms.has_thread:
                 self.alarms.ring()

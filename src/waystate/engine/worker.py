@@ -75,7 +75,8 @@ class Worker:
         engine, self._until_idle = self.engine, until_idle
         engine.listen(self._hear)
         if not until_idle:
-            engine.store.watch(self.wake)
+            with suppress(RuntimeError):  # No thread can be had for that. The worker looks for itself too.
+                engine.store.watch(self.wake)
         try:
             engine.guests[self] = None
             yield from self._loop()

@@ -24,7 +24,12 @@ class Liveness(Enum):
 
 def new_holder() -> str:
     """A name that no other runtime has or had."""
-    return f"{_machine()}:{os.getpid()}:{_status(os.getpid())[1] or ''}:{os.urandom(6).hex()}"
+    return f"{_machine()}:{os.getpid()}:{_status(os.getpid())[1] or ''}:{os.urandom(7).hex()}"
+
+
+def is_of_layout_1(holder: str) -> bool:
+    """Whether it runs the release that knows only layout 1, whose names end in 12 digits."""
+    return holder.count(":") == 3 and len(holder.rpartition(":")[2]) == 12
 
 
 def liveness(holder: str) -> Liveness:

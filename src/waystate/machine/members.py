@@ -68,6 +68,9 @@ class Source(Protocol):
     def driven(self) -> Driven:
         """Who has the family's lease."""
 
+    def is_held_by_layout_1(self, root: str) -> bool:
+        """Whether that is a process which would take a newer kind of entry for damage."""
+
     def judge(
         self, member: "Member", guard: Guard, edge: Edge, facts: Json, actor: Actor, result: Finish | None
     ) -> str | None:

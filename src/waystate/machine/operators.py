@@ -66,6 +66,9 @@ def revive(member: Member, command: Revive) -> list[Entry]:
 def _reopened(member: Member, data: Revived, actor: Actor) -> Entry:
     """A child's time begins again, or its timeout would throw away what the operator has found out."""
     run = member.run
+    if member.source.is_held_by_layout_1(run.root):  # It must read on, to store what it is running.
+        data.pop("run", None)
+        return RETRIED.entry(run, member.now, data, actor)
     task = None if member.parent is None else member.parent.run.graph.find(run.parent_task)
     if run.expires is not None and task is not None and task.timeout is not None:
         data["expires"] = member.now + task.timeout

@@ -13,6 +13,7 @@ from waystate.definition.compiled import Edge, Guard
 from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt, DraftsOf, Message
 from waystate.engine.step.step import Step
+from waystate.engine.waiting import Bell, Wait
 from waystate.machine.commands import Fail, Finish, Interrupt
 from waystate.machine.members import Member
 from waystate.machine.verdicts import objection
@@ -80,7 +81,10 @@ def _call(attempt: Attempt) -> Finish:
     if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
         import asyncio
 
-        output = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), attempt.services.loop.get()).result()
+        future, bell = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), attempt.services.loop.get()), Bell()
+        future.add_done_callback(lambda _: bell.ring())
+        attempt.services.scheduler.wait(Wait(bell))
+        output = future.result()
     return attempt.finish(output)
 
 

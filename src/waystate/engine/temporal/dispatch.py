@@ -55,7 +55,7 @@ class Dispatch:
         self._room = asyncio.Semaphore(8)
         self._failing = False
         self._pid = os.getpid()
-        self._thread = Loop(engine.system)
+        self._thread = Loop(engine.scheduler)
         self.loop = self._thread.get()
         try:
             self._client: Client = self.spawn(self.connect()).result()
