@@ -130,6 +130,9 @@ class Postgres(Server):
     stop_signal = signal.SIGINT
     refuses_root = True
 
+    def __init__(self, max_connections=200):
+        self.max_connections = max_connections
+
     def prepare(self):
         initdb = Path(program("initdb")).resolve()
         self.postgres = initdb.with_name("postgres")
@@ -138,7 +141,7 @@ class Postgres(Server):
         subprocess.run([initdb, "-D", "data", "-U", USER, *flags], check=True, stdout=subprocess.PIPE, **self.options)
 
     def command(self):
-        return [self.postgres, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 200]
+        return [self.postgres, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", self.max_connections]
 
     def ready(self):
         import psycopg
@@ -155,10 +158,12 @@ class Postgres(Server):
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def execute(self, statement):
+        """The rows of a statement in the database `postgres`, if it gives any."""
         import psycopg
 
         with psycopg.connect(self.url(), autocommit=True, connect_timeout=10) as connection:
-            connection.execute(statement)
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     @contextmanager
     def database(self):
@@ -171,6 +176,27 @@ class Postgres(Server):
         finally:
             self.start()
             self.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class Standby(Postgres):
+    """A streaming replica of a `Postgres`, which can be read until it is promoted, and then written too."""
+
+    def __init__(self, primary):
+        super().__init__(primary.max_connections)
+        self.primary = primary
+
+    def prepare(self):
+        self.postgres = self.primary.postgres
+        copy = [self.postgres.with_name("pg_basebackup"), "-d", self.primary.url(), "-D", "data"]
+        subprocess.run([*copy, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"], check=True, **self.options)
+
+    def catch_up(self):
+        """Wait until it has all that the primary has committed."""
+        [(written,)] = self.primary.execute("SELECT pg_current_wal_flush_lsn()")
+        wait_until(lambda: self.execute(f"SELECT 1 WHERE pg_last_wal_replay_lsn() >= '{written}'"), "the standby")
+
+    def promote(self):
+        assert self.execute("SELECT pg_promote()") == [(True,)]
 
 
 class PgBouncer(Server):

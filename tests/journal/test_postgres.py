@@ -14,6 +14,7 @@ import pytest
 
 from tests.journal.proxy import proxied
 from tests.journal.records import READY, following, new, put, refused, seqs
+from tests.journal.sessions import sql
 from tests.services import PASSWORD, USER, free_port, wait_until
 from waystate.journal.opening import open_store
 from waystate.journal.postgres import store as postgres
@@ -25,12 +26,6 @@ from waystate.journal.store import Conflict, Lease, Query
 def proxy(postgres_server, postgres_url):
     with proxied(postgres_url, postgres_server.port) as proxy:
         yield proxy
-
-
-def sql(url, statement):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
 
 
 def shown(caught):
@@ -78,8 +73,9 @@ def test_a_server_that_cannot_be_used_is_named_with_the_cause_but_not_the_passwo
         assert PASSWORD not in shown(caught)
 
 
-def test_a_missing_driver_says_what_to_install(monkeypatch, postgres_server):
-    monkeypatch.setitem(sys.modules, "psycopg", None)
+@pytest.mark.parametrize("module", ["psycopg", "psycopg_pool"])
+def test_a_missing_driver_says_what_to_install(monkeypatch, postgres_server, module):
+    monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, "waystate.journal.postgres.store")
     with refused("MISSING_EXTRA") as caught:
         open_store(postgres_server.url())
@@ -249,14 +245,3 @@ def test_a_process_paused_inside_a_commit_loses_its_run_and_writes_nothing(postg
             child.send_signal(signal.SIGCONT)
         assert child.stdout.read() == "lost\n"
     assert store.heads("a") == {"a": (1, "new")}
-
-
-def test_a_renewal_that_waits_for_a_connection_is_not_overtaken(postgres_url, opened, monkeypatch):
-    monkeypatch.setattr(postgres, "CONNECTIONS", 1)
-    store = opened(postgres_url)
-    put(store, new("a", READY), lease=Lease("a", None, "me", -1))
-    with ThreadPoolExecutor(1) as thread:
-        with store._room:
-            thread.submit(store.renew, "me", 600, ["a"])
-            wait_until(lambda: store._room._waiting)
-        assert not store.row("a").expired

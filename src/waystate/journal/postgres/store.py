@@ -3,35 +3,29 @@
 import itertools
 import os
 import re
-import threading
-import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from functools import cache, lru_cache
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg_pool import PoolClosed
 
-from waystate.journal.postgres.server import LOCK_TIMEOUT, Cursor, Server
-from waystate.journal.postgres.turns import Turns
+from waystate.journal.postgres.connection import Connection
+from waystate.journal.postgres.listener import keep_listening
+from waystate.journal.postgres.pool import Pool
+from waystate.journal.postgres.server import Server
+from waystate.journal.postgres.stand_in import StandIn
 from waystate.journal.sql.commit import Execute, as_statement, insert_after, write
 from waystate.journal.sql.layout import upgrades
 from waystate.journal.sql.store import SqlStore, dialect, listed
 from waystate.journal.store import Commit, Conflict
-from waystate.values.errors import StoreError
 
 T = TypeVar("T")
 
 PATIENCE = 30.0
-"""Seconds to wait for a server that has gone away."""
+"""Seconds to wait for a server that has gone away, has no connection to spare, or is failing over."""
 
-CONNECTIONS = 8
-
-# The server ends the transaction of a process that was paused in it, which would keep its runs locked for ever.
-_BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'; "
-    f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
-)
 _WORDS = {
     "CLOCK": "date_part('epoch', clock_timestamp())",
     "LISTED": "(SELECT json_array_elements_text(?::json))",
@@ -48,6 +42,11 @@ _WORDS = {
 _NOTIFY = (
     "SELECT pg_notify(?, '') FROM @runs WHERE id IN LISTED AND holder IS NULL AND (ready OR due IS NOT NULL) LIMIT 1"
 )
+_RENEW = "UPDATE @runs SET expires = CLOCK + ? WHERE holder = ? AND id IN LISTED"
+_RENEW_UNLOCKED = (
+    "UPDATE @runs SET expires = CLOCK + ? "
+    "WHERE n = ANY (ARRAY (SELECT n FROM @runs WHERE holder = ? AND id = ANY (ARRAY LISTED) SKIPPING)) RETURNING id"
+)
 
 
 class PostgresStore(SqlStore):
@@ -58,24 +57,33 @@ class PostgresStore(SqlStore):
         self.name = self._server.name
         self._spell = spell = lru_cache(1024)(_numbered(dialect({"@": f'"{self._server.schema}".', **_WORDS})))
         self._statement = cache(lambda count, fence: spell(insert_after(count, fence)))
-        self._stop = threading.Event()
-        self._created = self._reached = False
+        self._created = self._shut = False
         self._start()
         try:
+            self._pool.reach(PATIENCE)
             self.exists()
         except BaseException:
             self.close()
             raise
 
     def _start(self) -> None:
+        """Make what belongs to one process."""
         self._watchers = []
+        self._pool = Pool(self._server)
+        self._stand_in = StandIn(self._server)
+        # A store that is dropped without being closed must leave no thread or process behind.
+        weakref.finalize(self, self._pool.dismiss).atexit = False
+        weakref.finalize(self, self._stand_in.dismiss).atexit = False
         self._pid = os.getpid()
-        self._idle: list[Cursor] = []
-        self._room = Turns(CONNECTIONS)
+
+    def _notice_fork(self) -> None:
+        """The connections and the stand-in of a forked child are its parent's, to be neither used nor closed."""
+        if self._pid != os.getpid() and not self._shut:
+            self._start()
 
     def exists(self) -> bool:
         if not self._created:
-            version = self._call(lambda cursor: self._version(self._on(cursor)))
+            version = self._call(lambda connection: self._version(self._spelling(connection.rows_alone)))
             if upgrades(self.name, version) and version:
                 self._upgrade()
             self._created = version > 0
@@ -84,6 +92,8 @@ class PostgresStore(SqlStore):
     def commit(self, commit: Commit) -> None:
         if not self._created:
             self._upgrade()
+        if commit.lease and commit.lease.holder and commit.lease.seconds:
+            self._cover(commit.lease.holder, commit.lease.seconds)
         statement = as_statement(commit, self._statement)
         tries = 0
 
@@ -96,11 +106,11 @@ class PostgresStore(SqlStore):
             if ids:
                 execute(_NOTIFY, (self._server.schema, listed(ids)))
 
-        def attempt(cursor: Cursor) -> None:
+        def attempt(connection: Connection) -> None:
             nonlocal tries
             tries += 1
-            if not (statement and cursor.inserted(*statement)):
-                self._transact(cursor, work)
+            if not (statement and connection.inserted(*statement)):
+                self._transact(connection, work)
 
         try:
             self._call(attempt)
@@ -109,41 +119,57 @@ class PostgresStore(SqlStore):
             if tries == 1 or not self._landed(commit):
                 raise
 
+    def claim(
+        self,
+        holder: str,
+        seconds: float,
+        now: float,
+        workflows: Mapping[str, int],
+        limit: int,
+        dead: Collection[str] = (),
+        skip: Collection[str] = (),
+    ) -> list[str]:
+        ids = super().claim(holder, seconds, now, workflows, limit, dead, skip)
+        if ids and limit:
+            self._cover(holder, seconds)
+        return ids
+
+    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
+        def work(execute: Execute) -> None:
+            # A run that is locked is waited for only after the others are renewed and unlocked.
+            renewed = {id for (id,) in execute(_RENEW_UNLOCKED, (seconds, holder, listed(ids)))}
+            if rest := [id for id in ids if id not in renewed]:
+                execute(_RENEW, (seconds, holder, listed(rest)))
+
+        def attempt(connection: Connection) -> None:
+            try:
+                # With no transaction open, a step that takes the GIL now leaves no lock in the stand-in's way.
+                work(self._spelling(connection.rows_alone))
+            except psycopg.errors.SerializationFailure:  # The server's default is stricter than READ COMMITTED.
+                self._transact(connection, work)
+
+        if ids and self.exists():
+            self._call(attempt, apart=True)
+
     def watch(self, changed: Callable[[], None]) -> None:
-        self._call(lambda cursor: None)  # Notices a fork, which leaves the watching thread behind.
+        self._notice_fork()
+        if self._shut:
+            raise self._closed()
         super().watch(changed)
 
     def _watcher(self) -> Callable[[], None]:
-        def listen() -> None:
-            with closing((cursor := self._server.connect()).connection) as connection:
-                if cursor.pooled:
-                    connection.close()
-                    while not self._stop.wait(0.5):
-                        self._changed()
-                    return
-                cursor.execute(f'LISTEN "{self._server.schema}"')
-                while not self._stop.is_set():
-                    self._changed()
-                    list(connection.notifies(timeout=1, stop_after=1))
-
-        def keep_listening() -> None:
-            while True:
-                with suppress(psycopg.Error, StoreError):
-                    listen()
-                if self._stop.wait(0.5):
-                    return
-                self._changed()
-
-        return keep_listening
+        return partial(keep_listening, self._server, self._pool, self._changed)
 
     def close(self) -> None:
-        self._stop.set()
-        self._hang_up()
+        self._shut = True
+        if self._pid == os.getpid():
+            self._stand_in.close()
+            self._pool.close()
 
-    def _hang_up(self) -> None:
-        with suppress(IndexError):
-            while self._pid == os.getpid():
-                self._idle.pop().connection.close()
+    def _cover(self, holder: str, seconds: float) -> None:
+        self._notice_fork()
+        if seconds > 0 and not self._shut:
+            self._stand_in.cover(holder, seconds)
 
     def _landed(self, commit: Commit) -> bool:
         marks = [(append.id, append.entries[-1]) for append in commit.appends if append.entries]
@@ -185,71 +211,35 @@ class PostgresStore(SqlStore):
         self._created = True
 
     def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        def query(cursor: Cursor) -> list[Any]:
+        def query(connection: Connection) -> list[Any]:
             try:
-                return self._on(cursor)(sql, values)
+                return connection.rows_alone(self._spell(sql), values)
             except (psycopg.DataError, UnicodeEncodeError):
                 return []  # Nothing can be stored under a name that is not text.
 
         return self._call(query) if self.exists() else []
 
     def _write(self, work: Callable[[Execute], T]) -> T:
-        return self._call(lambda cursor: self._transact(cursor, work))
+        return self._call(lambda connection: self._transact(connection, work))
 
-    def _on(self, cursor: Cursor) -> Execute:
-        def execute(sql: str, values: Sequence[Any]) -> list[Any]:
-            cursor.execute(self._spell(sql), values)
-            return [] if cursor.rownumber is None else cursor.fetchall()
+    def _spelling(self, execute: Execute) -> Execute:
+        return lambda sql, values: execute(self._spell(sql), values)
 
-        return execute
-
-    def _transact(self, cursor: Cursor, work: Callable[[Execute], T]) -> T:
-        cursor.execute(_BEGIN, prepare=False)
-        try:
-            result = work(self._on(cursor))
-        except Conflict:
-            cursor.roll_back()
-            raise
-        cursor.execute("COMMIT", prepare=False)
+    def _transact(self, connection: Connection, work: Callable[[Execute], T]) -> T:
+        """Do `work` in a transaction. If it raises, the pool rolls that back."""
+        connection.begin()
+        result = work(self._spelling(connection.rows))
+        connection.end()
         return result
 
-    def _call(self, use: Callable[[Cursor], T]) -> T:
-        """Lend `use` a connection; and another, for a while, if that one is lost or in a deadlock."""
-        if self._pid != os.getpid():
-            self._start()  # The connections of a forked child are its parent's, to be neither used nor closed.
-        deadline, pause = None, 0.0
-        while not self._stop.wait(pause) if pause else not self._stop.is_set():
-            cursor = None
-            with self._room:
-                try:
-                    try:
-                        cursor = self._idle.pop()
-                    except IndexError:
-                        cursor = self._server.connect()
-                        self._reached = True
-                    return use(cursor)
-                except psycopg.Error as error:
-                    lost = cursor is None or cursor.connection.closed
-                    deadline = deadline or time.monotonic() + PATIENCE
-                    passing = self._reached if lost else error.sqlstate in ("40001", "40P01")
-                    if not passing or time.monotonic() > deadline:
-                        # The driver's error holds the connection's settings, password and all.
-                        raise self._server.explain(error) from None
-                    if lost:
-                        self._hang_up()
-                finally:
-                    if cursor:
-                        self._give_back(cursor)
-            pause = min(pause * 2 + 0.005, 0.5)
-        raise self._closed()
-
-    def _give_back(self, cursor: Cursor) -> None:
-        if cursor.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-            self._idle.append(cursor)
-        else:
-            cursor.connection.close()
-        if self._stop.is_set():
-            self._hang_up()
+    def _call(self, use: Callable[[Connection], T], *, apart: bool = False) -> T:
+        self._notice_fork()
+        if self._shut:
+            raise self._closed()
+        try:
+            return self._pool.call(use, PATIENCE, apart=apart)
+        except PoolClosed:
+            raise self._closed() from None
 
 
 def _numbered(spell: Callable[[str], str]) -> Callable[[str], str]:

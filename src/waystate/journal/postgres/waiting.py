@@ -1,0 +1,62 @@
+"""psycopg's pool, as the queue in which calls wait for a connection."""
+
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from psycopg_pool import ConnectionPool
+
+from waystate.journal.postgres.connection import Connection
+
+_NAME = "waystate-pool"
+
+
+class Queue(ConnectionPool[Connection]):
+    """Lends up to `size` connections, in order of arrival. Its own thread calls `supply` for each one.
+
+    `supply` does not return until it has connected, so the pool's back-off, which doubles without bound, never begins.
+    """
+
+    def __init__(self, supply: Callable[[], Connection], size: int) -> None:
+        self._pid = os.getpid()
+        super().__init__(
+            connection_class=_Supplied,
+            kwargs={"supply": supply},
+            name=_NAME,
+            min_size=0,
+            max_size=size,
+            num_workers=1,
+            # At the server's limit, a connection that was given up might not be had again.
+            max_lifetime=math.inf,
+            max_idle=24 * 60 * 60,
+            open=True,
+        )
+
+    def __del__(self) -> None:
+        # It waits for its threads, and would wait in vain at exit, in a forked child, or on one of those threads.
+        if not sys.is_finalizing() and self._pid == os.getpid():
+            with suppress(RuntimeError):
+                super().__del__()
+
+
+class _Supplied(Connection):
+    """The way to give psycopg's pool a function that connects."""
+
+    @classmethod
+    def connect(cls, conninfo: str = "", **kwargs: Any) -> Any:
+        return kwargs["supply"]()
+
+
+def _is_of_another_pool(record: logging.LogRecord) -> bool:
+    """Keeps psycopg's pool from logging each loan, and warning of what a call either gets over or raises."""
+    subjects = record.args if isinstance(record.args, tuple) else ()
+    return not any(
+        isinstance(each, Connection) or (isinstance(each, str) and each.startswith(_NAME)) for each in subjects
+    )
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_of_another_pool)
