@@ -8,6 +8,7 @@ import threading
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -131,7 +132,7 @@ def test_a_commit_that_is_cut_off_is_written_exactly_once(proxy, opened, lands):
     put(store, new("first"))
     for words, appends, lease, head in (
         (b"COMMIT\0", [new("a", READY)], Lease("a", None, "me", 60), (1, "me")),
-        (b"INSERT" if lands else b"append_", [following("a", 1, 2)], Lease("a", "me", "me"), (3, "me")),
+        (b"INSERT", [following("a", 1, 2)], Lease("a", "me", "me"), (3, "me")),
         (b"COMMIT\0", [following("a", 3)], Lease("a", "me", None), (4, None)),
         (b"COMMIT\0", [], Lease("a", None, "me", 60), (4, "me")),
         (b"COMMIT\0", [following("a", 4, 0, snapshot="s")], Lease("a", "me", None), (4, None)),
@@ -142,6 +143,17 @@ def test_a_commit_that_is_cut_off_is_written_exactly_once(proxy, opened, lands):
     proxy.cut(b"COMMIT\0", lands)
     assert store.claim("me", 60, 0, {"blog": 1}, 1) == ["a"]
     assert proxy.cuts == 6
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_an_append_or_a_read_that_is_cut_off_behind_a_pooler_is_done_again(pgbouncer, opened, lands):
+    with proxied(pgbouncer, urlsplit(pgbouncer).port) as proxy:
+        store = opened(proxy.url)
+        put(store, new("a"))
+        proxy.cut(b"INSERT", lands)
+        put(store, following("a", 1))
+        proxy.cut(b"SELECT", lands)
+        assert (seqs(store, "a"), proxy.cuts) == ([1, 2], 2)
 
 
 def test_a_cut_off_commit_that_lost_a_race_is_still_a_conflict(proxy, opened):

@@ -21,7 +21,7 @@ from waystate import Runtime, Workflow
 from waystate.journal.opening import open_store
 from waystate.journal.postgres import connection, pool
 from waystate.journal.postgres import store as postgres
-from waystate.journal.store import Lease
+from waystate.journal.store import Lease, Query
 
 NO_ENTRIES = "LOCK waystate.entries"
 
@@ -199,6 +199,15 @@ def test_the_lock_timeout_is_not_left_to_a_poolers_other_clients(pgbouncer, open
     put(store, following("a", 1))
     assert seqs(store, "a") == [1, 2]
     assert sql(pgbouncer, "SHOW lock_timeout") == [("0",)]
+
+
+def test_a_connection_goes_on_after_more_kinds_of_statement_than_it_keeps_prepared(postgres_url, opened):
+    store = opened(postgres_url)
+    put(store, new("a"))
+    for count in range(1, 250):
+        assert [store.count(Query(statuses=["waiting"] * count)) for _ in range(2)] == [1, 1]
+        put(store, following("a", count))
+    assert seqs(store, "a") == list(range(1, 251))
 
 
 def test_a_statement_that_was_cancelled_is_not_called_a_timeout(postgres_url, opened):

@@ -1,4 +1,7 @@
-"""One connection, and the ways to run a statement on it, directly or behind a pooler."""
+"""One connection, and the ways to run a statement on it, directly or behind a pooler.
+
+Statements go straight to libpq, with psycopg's adapters for their values. That spares half the work of a cursor.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,11 +9,18 @@ from typing import Any
 
 import psycopg
 from psycopg import errors, generators
+from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus, PipelineStatus, TransactionStatus
-from psycopg.pq.abc import PGresult
+from psycopg.pq import ConnStatus, ExecStatus, PipelineStatus, TransactionStatus
+from psycopg.pq.abc import PGconn, PGresult
 
 LOCK_TIMEOUT = "10s"
+
+_REMEMBERED = 200
+"""How many different statements a connection keeps prepared before it starts afresh."""
+
+_Types = tuple[int, ...] | None
+_Formats = Sequence[int] | None
 
 
 class Connection(psycopg.Connection[Any]):
@@ -21,57 +31,50 @@ class Connection(psycopg.Connection[Any]):
 
     def set_up(self) -> None:
         """Find out what is at the other end, and make the session's settings if they would last."""
-        self._cursor = psycopg.RawCursor(self)
-        self._names: dict[str, bytes] = {}
+        self._adapter = Transformer(self)
+        # The name that a statement is prepared under, or None while it has been run only once.
+        self._names: dict[tuple[str, _Types], bytes | None] = {}
+        self._named = 0
         # A pooler makes up the process id that it announces, and keeps nothing between transactions.
-        self.pooled = self.rows("SELECT pg_backend_pid()", ()) != [(self.info.backend_pid,)]
+        self.pooled = self.execute("SELECT pg_backend_pid()").fetchall() != [(self.info.backend_pid,)]
         if not self.pooled:
             # A plan that was prepared while a table was small would otherwise go on scanning it.
-            self.execute(f"SET enable_seqscan = off; SET jit = off; SET lock_timeout = '{LOCK_TIMEOUT}'")
-            self.prepare_threshold = 1
+            self._command(f"SET enable_seqscan = off; SET jit = off; SET lock_timeout = '{LOCK_TIMEOUT}'")
 
     def begin(self) -> None:
         """Start a transaction. The server ends it if the process is paused, or its runs would stay locked for ever."""
-        self._cursor.execute(
+        self._command(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'; "
-            f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'",
-            prepare=False,
+            f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
         )
-
-    def rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """The rows of a statement inside a transaction."""
-        self._cursor.execute(sql, values)
-        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
 
     def end(self) -> None:
         """Commit the transaction."""
-        self._cursor.execute("COMMIT", prepare=False)
+        self._command("COMMIT")
 
-    def rows_alone(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """The rows of a statement that is a transaction of its own, in one round trip."""
-        if not self.pooled:
-            return self.rows(sql, values)
-        adapter = Transformer(self)
+    def rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """The rows of a statement."""
+        adapter = self._adapter
         raw = adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
-        result = self._with_lock_timeout(sql, raw, adapter.types, adapter.formats)
-        if result.status == ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)
+        result = self._run(sql, raw, adapter.types, adapter.formats)
+        if not result.ntuples:
+            return []
         adapter.set_pgresult(result)
         return adapter.load_rows(0, result.ntuples, tuple)
 
     def inserted(self, sql: str, values: list[Any]) -> bool:
-        """Whether the statement that every step runs added rows. Going straight to libpq spares half the work.
+        """Whether the statement that every step runs added rows.
 
-        A failure counts as no, unless it is a timeout, which a second try would only wait for again.
+        A failure counts as no, unless the connection is lost, or it is a timeout that a second try would meet again.
         """
         formats = [not isinstance(value, (int, float)) for value in values]
         raw = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
-        result = self._with_lock_timeout(sql, raw, None, formats) if self.pooled else self._by_name(sql, raw, formats)
-        if result.status == ExecStatus.FATAL_ERROR:
-            error = errors.error_from_result(result)
-            if isinstance(error, (errors.LockNotAvailable, errors.QueryCanceled)):
-                raise error
-        return bool(result.command_tuples)
+        try:
+            return bool(self._run(sql, raw, None, formats).command_tuples)
+        except psycopg.Error as error:
+            if self.closed or isinstance(error, (errors.LockNotAvailable, errors.QueryCanceled)):
+                raise
+            return False
 
     def tidy(self) -> None:
         """Roll back what was left open, or close the connection if it cannot be used again."""
@@ -79,43 +82,68 @@ class Connection(psycopg.Connection[Any]):
         if pgconn.pipeline_status != PipelineStatus.OFF:
             self.close()
         elif pgconn.transaction_status != TransactionStatus.IDLE:
-            # Unseen by psycopg, which would drop every prepared statement.
             with suppress(psycopg.Error):
-                pgconn.send_query(b"ROLLBACK")
-                self._result()
+                self._command("ROLLBACK")
             if pgconn.transaction_status != TransactionStatus.IDLE:
                 self.close()
 
-    def _by_name(self, sql: str, raw: Sequence[Any], formats: Sequence[int]) -> PGresult:
-        name = self._names.get(sql)
-        if name is None:
-            name = b"append_%d" % len(self._names)
-            self.pgconn.send_prepare(name, sql.encode())
-            if (result := self._result()).status == ExecStatus.FATAL_ERROR:
-                return result
-            self._names[sql] = name
-        self.pgconn.send_query_prepared(name, raw, formats)
-        return self._result()
+    def _command(self, sql: str) -> None:
+        self.pgconn.send_query(sql.encode())
+        self._answer()
 
-    def _result(self) -> PGresult:
-        """The answer to what was sent. An error that comes after it, from the commit, takes its place."""
-        results: list[PGresult] = self.wait(generators.execute(self.pgconn))
-        return results[-1]
-
-    def _with_lock_timeout(
-        self, sql: str, raw: Sequence[Any], types: Sequence[int] | None, formats: Sequence[int] | None
-    ) -> PGresult:
-        """Send the setting and the statement as one pipeline, which is one transaction, and so stays on one server."""
+    def _run(self, sql: str, raw: Sequence[Any], types: _Types, formats: _Formats) -> PGresult:
         pgconn = self.pgconn
+        if self.pooled and pgconn.transaction_status == TransactionStatus.IDLE:
+            return self._with_lock_timeout(sql, raw, types, formats)
+        if name := None if self.pooled else self._name(sql, types):
+            pgconn.send_query_prepared(name, raw, formats)
+        else:
+            pgconn.send_query_params(sql.encode(), raw, types, formats)
+        return self._answer()
+
+    def _name(self, sql: str, types: _Types) -> bytes | None:
+        """The name of a statement that is prepared. That is done when it comes for the second time."""
+        key = (sql, types)
+        if name := self._names.get(key):
+            return name
+        if key in self._names:
+            self._named += 1
+            name = b"statement_%d" % self._named
+            self.pgconn.send_prepare(name, sql.encode(), types)
+            self._answer()
+        elif len(self._names) >= _REMEMBERED:
+            self._names.clear()
+            self._command("DEALLOCATE ALL")
+        self._names[key] = name
+        return name
+
+    def _answer(self) -> PGresult:
+        return _checked(self.wait(generators.execute(self.pgconn)))[-1]
+
+    def _with_lock_timeout(self, sql: str, raw: Sequence[Any], types: _Types, formats: _Formats) -> PGresult:
+        """Send the setting and the statement as one pipeline: one round trip, and one transaction on one server."""
+        pgconn, statement = self.pgconn, sql.encode()
         pgconn.enter_pipeline_mode()
-        pgconn.send_query_params(b"SELECT set_config('lock_timeout', $1, true)", [LOCK_TIMEOUT.encode()])
-        pgconn.send_query_params(sql.encode(), raw, types, formats)
+        pgconn.send_query_params(f"SELECT set_config('lock_timeout', '{LOCK_TIMEOUT}', true)".encode(), None)
+        pgconn.send_query_params(statement, raw, types, formats)
         pgconn.pipeline_sync()
-        results: list[PGresult] = self.wait(generators.execute(pgconn))
-        # The statement's answer comes before its commit. Only the end of the pipeline says that it has landed.
-        while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
-            if self.closed:
-                raise psycopg.OperationalError("the connection was lost")
-            results += self.wait(generators.fetch_many(pgconn))
+        results = self.wait(_pipeline_results(pgconn))
         pgconn.exit_pipeline_mode()
-        return next((result for result in results if result.status == ExecStatus.FATAL_ERROR), results[1])
+        return _checked(results)[1]
+
+
+def _pipeline_results(pgconn: PGconn) -> PQGen[list[PGresult]]:
+    """A statement's answer comes before its commit, so only the end of the pipeline says that it has landed."""
+    results: list[PGresult] = yield from generators.execute(pgconn)
+    while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
+        if pgconn.status == ConnStatus.BAD:
+            raise psycopg.OperationalError("the connection was lost")
+        results += yield from generators.fetch_many(pgconn)
+    return results
+
+
+def _checked(results: list[PGresult]) -> list[PGresult]:
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result)
+    return results

@@ -98,7 +98,7 @@ class Pool:
     def close(self) -> None:
         """End its threads and connections. One that is in use is closed when its call ends."""
         self.closing.set()
-        self._queue.close(timeout=1)
+        self._queue.close()
         self._spare.close()
         if first := self._first:
             first.close()
@@ -107,7 +107,7 @@ class Pool:
         connection = None
         while connection is None:
             try:
-                connection = self._queue.getconn(timeout=patience)
+                connection = self._queue.borrow(patience)
             except PoolTimeout as timeout:
                 # Waiting for one's turn is no failure, however long it takes.
                 if not self._is_connected():
@@ -116,7 +116,7 @@ class Pool:
         try:
             return self._on(connection, use)
         finally:
-            self._queue.putconn(connection)
+            self._queue.give_back(connection)
 
     def _on_spare(self, use: Callable[[Connection], T], patience: float) -> T:
         connection = None

@@ -83,7 +83,7 @@ class PostgresStore(SqlStore):
 
     def exists(self) -> bool:
         if not self._created:
-            version = self._call(lambda connection: self._version(self._spelling(connection.rows_alone)))
+            version = self._call(lambda connection: self._version(self._spelling(connection.rows)))
             if upgrades(self.name, version) and version:
                 self._upgrade()
             self._created = version > 0
@@ -144,7 +144,7 @@ class PostgresStore(SqlStore):
         def attempt(connection: Connection) -> None:
             try:
                 # With no transaction open, a step that takes the GIL now leaves no lock in the stand-in's way.
-                work(self._spelling(connection.rows_alone))
+                work(self._spelling(connection.rows))
             except psycopg.errors.SerializationFailure:  # The server's default is stricter than READ COMMITTED.
                 self._transact(connection, work)
 
@@ -213,7 +213,7 @@ class PostgresStore(SqlStore):
     def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         def query(connection: Connection) -> list[Any]:
             try:
-                return connection.rows_alone(self._spell(sql), values)
+                return connection.rows(self._spell(sql), values)
             except (psycopg.DataError, UnicodeEncodeError):
                 return []  # Nothing can be stored under a name that is not text.
 

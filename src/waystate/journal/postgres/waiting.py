@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 from psycopg_pool import ConnectionPool
@@ -23,6 +24,9 @@ class Queue(ConnectionPool[Connection]):
 
     def __init__(self, supply: Callable[[], Connection], size: int) -> None:
         self._pid = os.getpid()
+        self._at_hand: Connection | None = None
+        self._asking = 0
+        self._hand_lock = Lock()
         super().__init__(
             connection_class=_Supplied,
             kwargs={"supply": supply},
@@ -35,6 +39,34 @@ class Queue(ConnectionPool[Connection]):
             max_idle=24 * 60 * 60,
             open=True,
         )
+
+    def borrow(self, seconds: float) -> Connection:
+        """A connection for `give_back`, or `PoolTimeout`."""
+        with self._hand_lock:
+            if connection := self._at_hand:
+                self._at_hand = None
+                return connection
+            self._asking += 1
+        try:
+            return self.getconn(seconds)
+        finally:
+            with self._hand_lock:
+                self._asking -= 1
+
+    def give_back(self, connection: Connection) -> None:
+        """While nobody waits, one connection stays at hand: a trip through the pool would add a tenth to a step."""
+        with self._hand_lock:
+            if not (self._asking or self._at_hand or connection.closed or self.closed):
+                self._at_hand = connection
+                return
+        self.putconn(connection)
+
+    def close(self, timeout: float = 1.0) -> None:
+        super().close(timeout)
+        with self._hand_lock:
+            connection, self._at_hand = self._at_hand, None
+        if connection:
+            self.putconn(connection)
 
     def __del__(self) -> None:
         # It waits for its threads, and would wait in vain at exit, in a forked child, or on one of those threads.
