@@ -96,7 +96,7 @@ class Crew(ExitStack):
 
 def busy(store, worker):
     """Whether that process holds a lease."""
-    return any(holder.split(":")[1] == str(worker.pid) for holder in store.holders())
+    return any(each.holder.split(":")[1] == str(worker.pid) for each in store.holdings())
 
 
 def in_a_step(store, worker):

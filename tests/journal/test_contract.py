@@ -11,9 +11,14 @@ from tests import services
 from tests.conftest import needed
 from tests.journal.records import READY, WAITING, entry, following, new, put, refused, seqs, together
 from waystate.journal.sql import layout
-from waystate.journal.store import Append, Conflict, Lease, LeaseLost, Query, Row, Sealed
+from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Query, Row, Sealed
 
 BLOG = {"blog": 1}
+ANY_TIME = 1e300
+
+
+def holders(store):
+    return [each.holder for each in store.holdings()]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +55,7 @@ def ids(store, **query):
 
 def test_a_store_that_was_never_written_reads_as_empty_and_is_not_created(store):
     assert (store.row("a"), store.snapshot("a"), store.shape("d"), store.next_due(0)) == (None,) * 4
-    assert store.rows(Query()) == store.counts() == store.entries("a") == store.holders() == store.keys("a") == []
+    assert store.rows(Query()) == store.counts() == store.entries("a") == holders(store) == store.keys("a") == []
     assert store.shapes() == store.heads(["a"]) == store.labels("a") == {}
     assert store.claim("me", 5, 0, BLOG, 1) == []
     assert not store.has_key("a", "k")
@@ -213,7 +218,7 @@ def test_a_deleted_run_leaves_nothing_to_one_that_takes_its_id(store):
 def test_a_holder_that_was_replaced_commits_nothing(store, id, more):
     put(store, new("root", READY), new("child", parent="root"), lease=Lease("root", None, "old", -1))
     put(store, following(id, 1, **more), lease=Lease("root", "old", "old"))
-    assert store.claim("new", 60, 0, BLOG, 1) == ["root"]
+    assert store.claim("new", 60, 0, BLOG, 1, {"old": ANY_TIME}) == ["root"]
     for lease in (Lease("root", "old", "old"), Lease("root", "old", None), Lease("root", None, "old", 5)):
         with pytest.raises(LeaseLost):
             put(store, following(id, 2, **more), lease=lease)
@@ -235,12 +240,34 @@ def test_a_lease_is_taken_renewed_and_released(store):
     put(store, lease=Lease("a", None, "me", -1))
     put(store, lease=Lease("b", None, "me", -1))
     store.renew("me", 60, ["a"])
-    assert ([row.expired for row in store.rows(Query())], store.holders()) == ([False, True], ["me"])
+    assert ([row.expired for row in store.rows(Query())], holders(store)) == ([False, True], ["me"])
     put(store, lease=Lease("a", "me", None))
     put(store, lease=Lease("b", "me", None))
-    assert store.holders() == []
+    assert holders(store) == []
     with pytest.raises(LeaseLost):
         put(store, lease=Lease("unknown", None, "me", 5))
+
+
+def test_holdings_have_the_first_and_the_last_end_of_each_holders_leases_and_a_touch_changes_neither(store):
+    for id, seconds in (("a", -10), ("b", 50)):
+        put(store, new(id), lease=Lease(id, None, "me", seconds))
+    store.touch("me")
+    ((holder, earliest, latest, clock),) = store.holdings()
+    assert (holder, earliest, latest) == ("me", store.row("a").expires, store.row("b").expires)
+    assert earliest < clock <= store.renew("me", 60, ["a"]) < latest
+
+
+def test_changed_names_only_the_runs_that_are_not_where_they_were_thought_to_be(store):
+    put(store, new("same"), new('grown "é"'))
+    put(store, following('grown "é"', 1))
+    assert store.changed({"same": 1, 'grown "é"': 1, "gone": 3, "never": 0}) == {'grown "é"': 2, "gone": 0}
+
+
+def test_commits_that_are_given_together_land_or_conflict_each_by_itself(store):
+    put(store, new("a"))
+    commits = [Commit([new("b"), new("a")]), Commit([following("a", 1)]), Commit([new("c")], Lease("c", None, "me", 5))]
+    assert [type(outcome) for outcome in store.commit_all(commits)] == [Conflict, type(None), type(None)]
+    assert store.heads("abc") == {"a": (2, None), "c": (1, "me")}
 
 
 def test_a_claim_takes_only_what_is_due_known_and_free(store):
@@ -251,10 +278,13 @@ def test_a_claim_takes_only_what_is_due_known_and_free(store):
         put(store, new(holder, READY), lease=Lease(holder, None, holder, seconds))
     assert store.claim("me", 60, 100, BLOG, 0) == ["both"]
     assert store.claim("me", 60, 100, {}, 9) == []
-    assert store.claimable(100, BLOG, 3, ["dead"], ["skipped"]) == ["both", "due", "dead"]
-    assert store.claim("me", 60, 100, BLOG, 9, ["dead"], ["skipped"]) == ["both", "due", "dead", "expired"]
+    clock = store.holdings()[0].clock
+    gone = {"alive": clock, "dead": ANY_TIME, "expired": clock}
+    assert store.claimable(100, BLOG, 9, {}, ["skipped"]) == ["both", "due"], "that a lease has ended is not enough"
+    assert store.claimable(100, BLOG, 3, gone, ["skipped"]) == ["both", "due", "dead"]
+    assert store.claim("me", 60, 100, BLOG, 9, gone, ["skipped"]) == ["both", "due", "dead", "expired"]
     assert store.claim("you", 60, 100, {"blog": 2, "shop": 1}, 9) == ["foreign", "newer", "skipped"]
-    assert store.holders() == ["alive", "me", "you"]
+    assert holders(store) == ["alive", "me", "you"]
     assert (store.next_due(90), store.next_due(101)) == (101, None)
 
 

@@ -251,8 +251,8 @@ def test_a_process_paused_inside_a_commit_loses_its_run_and_writes_nothing(postg
     with subprocess.Popen([sys.executable, "-c", PAUSED, postgres_url], stdout=subprocess.PIPE, text=True) as child:
         try:
             assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
-            assert store.claim("new", 60, 0, {"blog": 1}, 1) == []
-            wait_until(lambda: store.claim("new", 60, 0, {"blog": 1}, 1))
+            assert store.claim("new", 60, 0, {"blog": 1}, 1, {"old": 1e300}) == []
+            wait_until(lambda: store.claim("new", 60, 0, {"blog": 1}, 1, {"old": 1e300}))
         finally:
             child.send_signal(signal.SIGCONT)
         assert child.stdout.read() == "lost\n"

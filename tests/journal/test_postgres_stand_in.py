@@ -143,7 +143,10 @@ def test_a_run_is_kept_when_the_gil_is_taken_in_the_middle_of_its_commit(postgre
         first = lease_of(postgres_url)[0]
 
         def renewed():
-            assert rival.claim("rival", 60, 0, {"blog": 1}, 1) == []
+            assert (
+                rival.claim("rival", 60, 0, {"blog": 1}, 1, {each.holder: each.clock for each in rival.holdings()})
+                == []
+            )
             return lease_of(postgres_url)[0] > first
 
         wait_until(renewed)

@@ -296,8 +296,11 @@ def test_finding_runs_takes_no_more_work_among_many_than_among_few():
         ):
             store.rows(Query(**query, limit=20))
             store.rows(Query(**query, limit=20, newest_first=True))
-        assert (store.holders(), store.next_due(0), store.heads(["last"])) == (["me"], 500, {"last": (1, "me")})
-        assert store.claim("you", 5, 0, {"blog": 1, "shop": 1}, 5) == ["last"]
+        assert (len(store.holdings()), store.next_due(0), store.heads(["last"])) == (1, 500, {"last": (1, "me")})
+        assert store.changed({"last": 0}) == {"last": 1}
+        store.renew("me", -1, ["last"])
+        store.touch("me")
+        assert store.claim("you", 5, 0, {"blog": 1, "shop": 1}, 5, {"me": 1e300}) == ["last"]
         assert len(store.claim("you", 5, 501, {"blog": 1, "shop": 1}, 5)) == 5
         store.close()
         return len(ticks)

@@ -14,6 +14,7 @@ from waystate.journal.copy import copy
 from waystate.journal.opening import open_store
 from waystate.journal.replay import Journal
 from waystate.journal.store import Append
+from waystate.machine.snapshot import snapshot
 
 flow = Workflow("flow")
 
@@ -33,7 +34,7 @@ def add_limit(store, id):
 def add_snapshot(change):
     def add(store, id):
         journal = Journal(store, id).load()
-        stored = journal.run.snapshot()
+        stored = json.loads(snapshot(journal.run))
         change(stored)
         text = json.dumps(stored)
         put(store, Append(id, journal.head, (), snapshot=checksum(id, text) + text))

@@ -126,30 +126,30 @@ class PostgresStore(SqlStore):
         now: float,
         workflows: Mapping[str, int],
         limit: int,
-        dead: Collection[str] = (),
+        gone: Mapping[str, float] | None = None,
         skip: Collection[str] = (),
     ) -> list[str]:
-        ids = super().claim(holder, seconds, now, workflows, limit, dead, skip)
+        ids = super().claim(holder, seconds, now, workflows, limit, gone, skip)
         if ids and limit:
             self._cover(holder, seconds)
         return ids
 
-    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> None:
-        def work(execute: Execute) -> None:
+    def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
+        def work(execute: Execute) -> float:
             # A run that is locked is waited for only after the others are renewed and unlocked.
             renewed = {id for (id,) in execute(_RENEW_UNLOCKED, (seconds, holder, listed(ids)))}
             if rest := [id for id in ids if id not in renewed]:
                 execute(_RENEW, (seconds, holder, listed(rest)))
+            return float(execute("SELECT CLOCK", ())[0][0])
 
-        def attempt(connection: Connection) -> None:
+        def attempt(connection: Connection) -> float:
             try:
                 # With no transaction open, a step that takes the GIL now leaves no lock in the stand-in's way.
-                work(self._spelling(connection.rows))
+                return work(self._spelling(connection.rows))
             except psycopg.errors.SerializationFailure:  # The server's default is stricter than READ COMMITTED.
-                self._transact(connection, work)
+                return self._transact(connection, work)
 
-        if ids and self.exists():
-            self._call(attempt, apart=True)
+        return self._call(attempt, apart=True) if self.exists() else 0.0
 
     def watch(self, changed: Callable[[], None]) -> None:
         self._notice_fork()

@@ -230,7 +230,13 @@ class SqlStore(ABC):
         return sorted(map(Holding._make, self._read(sql)))
 
     def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
-        return self._write(partial(renew, holder, seconds, ids)) if self.exists() else 0.0
+        def work(execute: Execute) -> float:
+            # The empty text keeps the holder's index, with all its leases, out of it.
+            sql = "UPDATE @runs SET expires = CLOCK + ? WHERE id IN LISTED AND holder || '' = ?"
+            execute(sql, (seconds, listed(ids), holder))
+            return float(execute("SELECT CLOCK", ())[0][0])
+
+        return self._write(work) if self.exists() else 0.0
 
     def touch(self, holder: str) -> None:
         sql = "UPDATE @runs SET queued = CLOCK WHERE n IN (SELECT n FROM @runs WHERE holder = ? LIMIT 1 SKIPPING)"
@@ -246,13 +252,6 @@ class SqlStore(ABC):
             f"WHERE coalesce({_LAST}, 0) <> CAST(known.value AS INT64)"
         )
         return dict(self._read(sql, (json.dumps(seqs, ensure_ascii=False),)))
-
-
-def renew(holder: str, seconds: float, ids: Collection[str], execute: Execute) -> float:
-    """The statements of `Store.renew`. The empty text keeps the holder's index, with all its leases, out of it."""
-    sql = "UPDATE @runs SET expires = CLOCK + ? WHERE id IN LISTED AND holder || '' = ?"
-    execute(sql, (seconds, listed(ids), holder))
-    return float(execute("SELECT CLOCK", ())[0][0])
 
 
 def _claimable(
