@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, field_va
 
 from tests.codec.trips import finished, steps
 from waystate import AsJson, Migration, Runtime, StateBag, Transition, WaystateError, Workflow
+from waystate.definition.codec import Codec
 from waystate.values.size import is_too_large
 from waystate.values.strict import dumps
 
@@ -197,3 +198,9 @@ def test_a_bag_has_no_such_limit(tmp_path):
     bag = StateBag({"texts": [MEGABYTE] * 20})
     bag.save(tmp_path / "bag.json")
     assert len(StateBag.load(tmp_path / "bag.json")["texts"]) == 20
+
+
+def test_values_that_each_fit_are_refused_together_unless_their_type_may_shorten_them():
+    Codec(CutByType).check_together([CutByType.model_construct(text=MEGABYTE)] * 300, ("texts",))
+    with pytest.raises(WaystateError, match=f"'pages' {EARLY}"):
+        Codec(Page).check_together([Page(MEGABYTE)] * 300, ("pages",))

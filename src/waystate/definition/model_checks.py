@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 from waystate.definition.codec import Codec
 from waystate.definition.compiled import Definition
-from waystate.definition.misfits import misfits
 from waystate.definition.work import Work
 from waystate.values.strict import spell
 
@@ -34,6 +33,8 @@ def model_findings(workflow: Definition, thorough: bool) -> Iterator[Finding]:
         if thorough and all(each.severity == "warning" for each in found):
             yield from _default_findings(codec)
     if thorough and workflow.input is not None and workflow.input.model and workflow.context.model:
+        from waystate.definition.misfits import misfits
+
         wanted = workflow.context.model.model_fields
         for name, field in workflow.input.model.model_fields.items():
             for why in misfits(field.annotation, wanted[name].annotation, name) if name in wanted else ():

@@ -14,6 +14,8 @@ from waystate.values.errors import WorkError
 from waystate.values.strict import MAX_BYTES, MAX_DEPTH, Json, Path, dumps, spell
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
+_NOT_TEXT = frozenset({int, float, bool, type(None)})
+_SMALL_ITEMS, _SMALL_TEXT = 64, 2**16
 # A smaller part is measured again wherever it recurs.
 _WORTH_REMEMBERING = 256
 # Spelling a float is slow, so it counts as one byte until the value has reached this size.
@@ -46,6 +48,8 @@ def is_too_large(value: object, limit: int = MAX_BYTES, *, only_parts: bool = Fa
     """
     if type(value) is str:
         return len(value) > limit and not only_parts
+    if type(value) in _NOT_TEXT or (type(value) is dict and _is_small_and_flat(value)):
+        return False
     try:
         _Measure(limit, only_parts).add((value,), 0, 0)
     except _PastLimit:
@@ -53,6 +57,18 @@ def is_too_large(value: object, limit: int = MAX_BYTES, *, only_parts: bool = Fa
     except _TooDeep:
         pass
     return False
+
+
+def _is_small_and_flat(value: dict[Any, Any]) -> bool:
+    """Most values are, and this is several times quicker than a measure."""
+    if len(value) > _SMALL_ITEMS:
+        return False
+    for key, item in value.items():
+        if type(key) is not str or len(key) > _SMALL_TEXT:
+            return False
+        if type(item) not in _NOT_TEXT and (type(item) is not str or len(item) > _SMALL_TEXT):
+            return False
+    return True
 
 
 def respells(schema: object) -> bool:
@@ -94,7 +110,7 @@ class _Measure:
                 size += 0 if only_parts else item.bit_length() >> 3
             elif kind is float:
                 size += 0 if only_parts or size < _SPELL_FLOATS_FROM else len(repr(item)) - 3
-            elif item is not None and kind is not bool:
+            elif kind not in _NOT_TEXT:
                 size = self._add_part(item, size, depth)
         if size > limit:
             raise _PastLimit

@@ -5,14 +5,14 @@ pydantic is imported only once a type needs it, so a workflow on plain dicts nev
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 from waystate.definition.codec.declarations import judges_field, stands_in_parts, unwrapped
-from waystate.definition.codec.records import AsJson, fields_of, is_model, unset_fields
+from waystate.definition.codec.records import AsJson, fields_of, is_model, is_same, unset_fields
 from waystate.definition.codec.refusals import find_unstorable, reasons, refusing, spelled
-from waystate.definition.codec.round_trip import RoundTrip, is_same
 from waystate.definition.codec.tidying import Versions, covers, tidied
 from waystate.definition.codec.writer import WRITER, stored_before, warn
 from waystate.values.cautions import flattened
@@ -25,6 +25,7 @@ from waystate.values.strict import Json, Path, clone, invalid, plain, printable
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from waystate.definition.codec.round_trip import RoundTrip
     from waystate.definition.codec.storage import Storage
     from waystate.definition.codec.validators import Complaint
 
@@ -167,7 +168,8 @@ class Codec:
         except WorkError:
             find_unstorable(value, path)
             raise
-        RoundTrip("content" if self.loose else "equal", lenient, converted).check(value, back, tuple(path))
+        trip = _round_trip("content" if self.loose else "equal", lenient)
+        (replace(trip, converted=converted) if converted else trip).check(value, back, tuple(path))
         return stored
 
     def dump(self, value: Any, path: Path = ()) -> Json:
@@ -194,6 +196,11 @@ class Codec:
                 tidy = self.storage.dump(self.storage.parse_uncopied(self.storage.dump(value)))
             self._refuse_growth(tidy, path, over)
         return dumped
+
+    def check_together(self, values: list[Any], path: Path) -> None:
+        """Raise `TOO_LARGE` if these values of its type, each of which is to be encoded, cannot share an entry."""
+        if not self._is_judged and (self.is_plain or not (self.storage.respells or self.validators)):
+            check_size(values, path)
 
     def _refuse_growth(self, value: Any, path: Path, over: Iterable[Json]) -> None:
         if not self._is_judged:
@@ -327,7 +334,7 @@ class Codec:
         if self._is_json(value):
             return plain(value)
         stored = self.dump(value)
-        RoundTrip().check(value, self.decode(stored), ())
+        _round_trip().check(value, self.decode(stored), ())
         return stored
 
     def default_problem(self, name: str, default: Any) -> str | None:
@@ -335,7 +342,7 @@ class Codec:
         assert self.model is not None
         part = self.part(name)
         try:
-            RoundTrip().check(default, part.decode(part.dump(default, (name,)), (name,)), (name,))
+            _round_trip().check(default, part.decode(part.dump(default, (name,)), (name,)), (name,))
         except WorkError as error:
             return f"The default of {self.model.__name__}.{name} does not fit its type. {error.message}"
         return None
@@ -367,6 +374,14 @@ class Codec:
             return jsonable(self.model.model_json_schema())
         except Exception:  # Some valid types have no schema; their fields can still be named.
             return {"type": "object", "properties": {name: {} for name in self.model.model_fields}}
+
+
+@cache
+def _round_trip(demand: Literal["equal", "content"] = "equal", lenient: bool = False) -> "RoundTrip":
+    """Imported on first use, since plain JSON makes none."""
+    from waystate.definition.codec.round_trip import RoundTrip
+
+    return RoundTrip(demand, lenient)
 
 
 def _keeps_parts(codec: Codec) -> bool:

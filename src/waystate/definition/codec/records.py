@@ -45,6 +45,11 @@ def fields_of(record: Any) -> dict[str, Any]:
     return values | extra if (extra := getattr(record, "__pydantic_extra__", None)) else values
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Whether they are plainly the same. Equality is not enough: 1.5 equals 1.50, and a time itself in every zone."""
+    return one is other or (type(one) is type(other) and type(one) in SCALARS and one == other)
+
+
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
     """The key and value of each part that is no scalar."""
     pairs: Any = ()
@@ -79,7 +84,8 @@ def unset_fields(value: Any, path: Path = ()) -> list[Json]:
     """The path of each field of a model in `value` that was left to its default. JSON cannot tell."""
     found: list[Json] = []
     if is_model(type(value)):
-        found += ([*path, name] for name in type(value).model_fields if name not in value.model_fields_set)
+        given = value.__pydantic_fields_set__
+        found += [[*path, name] for name in _field_names(value.__class__) or () if name not in given]
     for key, part in _parts(value):
         if type(key) in (str, int):
             found += unset_fields(part, (*path, key))

@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from waystate.definition.codec.messages import is_from_sdk
-from waystate.definition.codec.records import AsJson, fields_of, is_model, is_record
+from waystate.definition.codec.records import AsJson, fields_of, is_model, is_record, is_same
 from waystate.definition.codec.writer import warn
 from waystate.values.patch import alike
-from waystate.values.strict import SCALARS, Path, invalid, plain
+from waystate.values.strict import Path, invalid, plain
 
 # A declared type may make more of these, as when 1 becomes a float or a dict a Counter.
 _PLAIN = (str, int, float, dict, list, tuple)
@@ -35,7 +35,11 @@ class RoundTrip:
         """Raise or warn for the innermost parts of `value` that differ in `back`."""
         if value is back or (self.converted and path in self.converted):
             return
-        if is_record(value):
+        if type(value) is list and type(back) is list and len(value) == len(back):
+            self._items(value, back, path)
+        elif type(value) is type(back) and _has_only_fields(value, back):
+            self.check_keys(value.__dict__, back.__dict__, path)
+        elif is_record(value):
             is_message = self.demand == "equal" and _traits(value.__class__).is_from_sdk
             (replace(self, demand="alike") if is_message else self).check_record(value, back, path)
         elif isinstance(value, dict) and is_record(back) and (self.lenient or self.demand != "equal"):
@@ -53,12 +57,15 @@ class RoundTrip:
                 self._differs(path, f"this {type(value).__name__} would come back with more keys.")
             self._behaviour(value, back, path)
         elif self._are_sequences(value, back):
-            for index, (item, returned) in enumerate(zip(value, back, strict=True)):
-                if not is_same(item, returned):
-                    self.check(item, returned, (*path, index))
+            self._items(value, back, path)
             self._behaviour(value, back, path)
         else:
             self._whole(value, back, path)
+
+    def _items(self, value: Any, back: Any, path: Path) -> None:
+        for index, (item, returned) in enumerate(zip(value, back, strict=True)):
+            if not is_same(item, returned):
+                self.check(item, returned, (*path, index))
 
     def _are_sequences(self, value: Any, back: Any) -> bool:
         kinds = (list, tuple, deque)
@@ -165,9 +172,22 @@ def _traits(kind: Any) -> _Traits:
     return _Traits(is_from_sdk(kind), as_json, {each.alias for each in fields.values() if each.alias} - fields.keys())
 
 
-def is_same(one: Any, other: Any) -> bool:
-    """Whether they are plainly the same. Equality is not enough: 1.5 equals 1.50, and a time itself in every zone."""
-    return one is other or (type(one) is type(other) and type(one) in SCALARS and one == other)
+@lru_cache(maxsize=1024)
+def _ordinary_fields(kind: Any) -> frozenset[str] | None:
+    """The names of a model's fields, unless it is an SDK's or has one that is marked `AsJson`."""
+    if not is_model(kind) or _traits(kind).is_from_sdk or _traits(kind).as_json:
+        return None
+    return frozenset(kind.model_fields)
+
+
+def _has_only_fields(value: Any, back: Any) -> bool:
+    """Whether two values of one class are ordinary models, with nothing to compare but their fields."""
+    names = _ordinary_fields(value.__class__)
+    return (
+        names is not None
+        and value.__dict__.keys() == names == back.__dict__.keys()
+        and not (value.__pydantic_private__ or value.__pydantic_extra__)
+    )
 
 
 def _moment(value: Any) -> Any:

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError, create_model
-from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
+from pydantic_core import SchemaSerializer, SchemaValidator, core_schema, to_json
 
 from waystate.definition.codec import messages, validators
 from waystate.definition.codec.records import with_lists
 from waystate.definition.codec.schemas import Schema, all_in, definitions_of, rewritten
 from waystate.definition.codec.validators import EXCUSE, Complaint
 from waystate.values.size import respells
-from waystate.values.strict import Json, clone, dumps
+from waystate.values.strict import Json, clone
 
 # The one key of the object that stands for bytes which are not text.
 _BINARY = "$base64"
@@ -168,7 +168,7 @@ class Storage:
 
 def _parsed(validator: SchemaValidator, stored: Json, by_alias: bool | None = False) -> Any:
     try:
-        return validator.validate_json(dumps([stored]), by_alias=by_alias, by_name=True)[0]
+        return validator.validate_json(to_json([stored]), by_alias=by_alias, by_name=True)[0]
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
