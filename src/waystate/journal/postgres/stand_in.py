@@ -6,6 +6,7 @@ This side starts the child process of `stand_in_program.py`, and tells it severa
 import json
 import logging
 import os
+import selectors
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,6 +15,8 @@ from threading import Event, Lock, Thread
 
 from waystate.journal.postgres import stand_in_program
 from waystate.journal.postgres.server import Server
+
+_READY_WITHIN = 10.0
 
 
 class StandIn:
@@ -29,8 +32,12 @@ class StandIn:
         self._told: stand_in_program.Orders | None = None
         self._unsent = b""
 
+    def covers(self, holder: str) -> bool:
+        """Whether `cover` has been called for that holder."""
+        return holder in self._leases
+
     def cover(self, holder: str, seconds: float) -> None:
-        """Look after that holder's leases. The first call starts the process, before any step can take the GIL."""
+        """Look after that holder's leases. The first call starts the process, so make it before the lease begins."""
         with self._lock:
             if self._leases.get(holder) == seconds or self._closing.is_set():
                 return
@@ -64,11 +71,16 @@ class StandIn:
             stack.callback(os.close, writing)
             os.set_blocking(writing, False)
             self._tell(writing)
-            quiet = subprocess.DEVNULL
             # In a session of its own, the terminal's Ctrl-C does not reach it.
-            process = subprocess.Popen(command, stdin=reading, stdout=quiet, stderr=quiet, start_new_session=True)
-            stack.callback(process.wait)
+            process = subprocess.Popen(
+                command, stdin=reading, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+            )
+            stack.enter_context(process)
             stack.callback(process.kill)
+            if process.stdout and min(self._leases.values()) < stand_in_program.SHORT_LEASE:
+                with selectors.DefaultSelector() as ready:
+                    ready.register(process.stdout, selectors.EVENT_READ)
+                    ready.select(_READY_WITHIN)
             ending = ExitStack()
             thread = Thread(target=self._beat, args=(process, writing, ending), name="waystate-stand-in", daemon=True)
             thread.start()

@@ -1,7 +1,7 @@
 """The child process that renews its parent's leases while the parent's threads cannot run.
 
-Each line on its input is a sign of life, and one that is not empty holds new `Orders`. To stay small, it imports
-nothing of waystate, and psycopg only when that is needed.
+Each line on its input is a sign of life, and one that is not empty holds new `Orders`. It closes its output when it is
+ready. To stay small, it imports nothing of waystate, and psycopg only when that is needed.
 """
 
 import json
@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 _LEASES_COVERED = 20
 """For how many leases one silence is covered. After that the parent counts as hung, and its leases run out."""
 
-_SHORT_LEASE = 10
+SHORT_LEASE = 10
 """A lease of fewer seconds may leave a busy machine no time to import psycopg once the silence has begun."""
 
 # The parent renews when a third of a lease has gone, so one with more left is not yet overdue.
@@ -60,8 +60,9 @@ def main() -> None:
             orders = json.loads(line)
         if orders:
             sys.path[:] = orders["path"]
-            if min(orders["leases"].values()) < _SHORT_LEASE:
+            if min(orders["leases"].values()) < SHORT_LEASE:
                 import_module("psycopg")
+            os.dup2(2, 1)  # Closes the pipe that the parent may be waiting on.
             if not _is_heard_within(longest_silence(orders["leases"])):
                 _stand_in(orders)
 

@@ -129,6 +129,9 @@ class PostgresStore(SqlStore):
         gone: Mapping[str, float] | None = None,
         skip: Collection[str] = (),
     ) -> list[str]:
+        # Starting the stand-in takes time, which must not come out of the first lease.
+        if limit and not self._stand_in.covers(holder) and self.claimable(now, workflows, 1, gone or {}, skip):
+            self._cover(holder, seconds)
         ids = super().claim(holder, seconds, now, workflows, limit, gone, skip)
         if ids and limit:
             self._cover(holder, seconds)
