@@ -7,7 +7,7 @@ from waystate import WaystateError
 from waystate.journal.store import Query
 
 _EXPECTED_REFUSALS = {
-    *("STORE_FULL", "STORE_LOCKED", "STORE_UNAVAILABLE"),
+    *("STORE_FULL", "STORE_LOCKED", "STORE_TIMEOUT", "STORE_UNAVAILABLE"),
     *("BUSY", "INVALID_TRANSITION", "STALE_WORKFLOW_VERSION", "NOT_FAILED"),
     "CRASH_LOOP",  # Of an action, which refuses its submit.
     "RUN_ENDED",  # Another operator revived the child first, and its parent has since gone on.

@@ -118,7 +118,7 @@ class Harness:
             ended, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED)
             if ended and os.WIFSTOPPED(status):
                 self.tally["pauses"] += 1
-                fate.wakes = now + 4 * LEASE
+                fate.wakes = now + 4 * LEASE + 1
                 fate.lines, fate.dies = 40, fate.wakes + 3
             elif ended:
                 del self.fates[pid]

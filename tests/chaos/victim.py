@@ -110,7 +110,7 @@ class Victim(logging.Handler):
         return wrapped
 
     def _watch(self, store, me):
-        commit, claim, claiming = store.commit, store.claim, threading.Lock()
+        commit, commit_all, claim, claiming = store.commit, store.commit_all, store.claim, threading.Lock()
 
         def claimed(*arguments):
             self.reach("before claim")
@@ -119,6 +119,11 @@ class Victim(logging.Handler):
             if ids:
                 self.reach("after claim")
             return ids
+
+        def tell_of(change):
+            for id, _, entries, *_ in change.appends:
+                if entries:
+                    self.tell("committed", run=id, seq=entries[-1].seq, hash=entries[-1].hash.hex())
 
         def committed(change):
             kinds = {entry.kind for append in change.appends for entry in append.entries}
@@ -136,17 +141,27 @@ class Victim(logging.Handler):
                         self.tell("unfenced", run=change.lease.root)
             else:
                 commit(change)
-            for id, _, entries, *_ in change.appends:
-                if entries:
-                    self.tell("committed", run=id, seq=entries[-1].seq, hash=entries[-1].hash.hex())
+            tell_of(change)
             self.reach(*(f"after {kind}" for kind in kinds))
 
-        store.commit, store.claim = committed, claimed
+        def committed_together(changes):
+            if len(changes) < 2 or store.batch < 2:
+                return commit_all(changes)  # That goes through `committed`.
+            kinds = {entry.kind for change in changes for append in change.appends for entry in append.entries}
+            self.reach(*(f"before {kind}" for kind in kinds))
+            outcomes = commit_all(changes)
+            for change, outcome in zip(changes, outcomes, strict=True):
+                if outcome is None:
+                    tell_of(change)
+            self.reach(*(f"after {kind}" for kind in kinds))
+            return outcomes
+
+        store.commit, store.commit_all, store.claim = committed, committed_together, claimed
 
 
 def _remove_fencing(store):
     """Whoever holds a lease, a commit now finds the holder that it expects."""
-    commit = store.commit
+    commit, store.batch = store.commit, 1
 
     def unfenced(change):
         row = change.lease and store.row(change.lease.root)

@@ -91,7 +91,7 @@ def test_commits_renewals_and_the_listener_move_to_a_promoted_standby(primary, s
         calls = [threads.submit(put, store, following("a", 1)), threads.submit(store.renew, "me", 600, ["a"])]
         wait_until_turned_down(standby)
         standby.promote()
-        assert [call.result() for call in calls] == [None, None]
+        assert [call.exception() for call in calls] == [None, None]
     assert (seqs(store, "a"), store.row("a").expired) == ([1, 2], False)
     wait_until(lambda: sessions(standby.url(), "query LIKE 'LISTEN%'"))
 

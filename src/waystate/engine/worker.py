@@ -24,7 +24,7 @@ _TURN = 1.0
 _SHUN, _SHUN_BRIEFLY = 60.0, 0.8
 # It claims a few at a time, so that workers which wake together share what there is; more once it has many.
 _FEWEST, _MOST = 16, 128
-_PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_FULL")
+_PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_TIMEOUT", "STORE_FULL")
 
 
 @dataclass(slots=True, eq=False)

@@ -218,6 +218,7 @@ class Store(Protocol):
 
         Only of `workflows`, at no newer a revision, not in `skip`, and free or held by one who is `gone`, with a
         lease that ends no later than the time given there. That a lease has ended is not enough.
+        What one who is `gone` holds is leased even if it has nothing to do, so that it can be released.
         A `limit` of 0 leases nothing, and returns the first that it would.
         """
 

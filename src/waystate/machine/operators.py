@@ -156,8 +156,12 @@ def fork(member: Member, command: Fork) -> list[Entry]:
 
 def has_open_tasks(run: RunState) -> bool:
     """Whether it cannot be forked as it stands. Tasks that an unknown outcome holds up go with it, but no child can."""
-    if run.graph.children or unknown_outcomes(run):
-        return bool(run.graph.children)
+    # A reopened task hears that its child has completed only as it begins again.
+    unheard = (each for each in run.graph.tasks.values() if each.status == "pending" and each.report is not None)
+    if run.graph.children or any(each.report["status"] == "completed" for each in unheard):
+        return True
+    if unknown_outcomes(run):
+        return False
     begun = (each for each in run.graph.tasks.values() if each.parent or each.attempts)
     return run.move is not None or any(each.status not in ENDED for each in begun)
 

@@ -219,6 +219,8 @@ class Draft:
                         self._compare(part, old[index], old[index], codec, (*path, index), above)
             if len(new) == length:
                 return False
+            if len(new) > length + 1:
+                codec.check_together(new[length:], path)
             added = [self._encode(codec, new[index], (*path, index)) for index in range(length, len(new))]
             self._patch.append(["append", list(path), added])
             return True
@@ -234,6 +236,7 @@ class Draft:
         for start, count, fresh in edits:
             for part in parts[start : start + count]:
                 self._forget(part, above)
+            codec.check_together(new[fresh], path)
             added = [self._encode(codec, new[index], (*path, index)) for index in range(fresh.start, fresh.stop)]
             self._patch.append(splice(path, length, start, count, added))
         return True

@@ -14,7 +14,8 @@ from waystate.definition.work import Work
 from waystate.engine.catalog import Catalog
 from waystate.machine.run import Task, run_of
 from waystate.values.errors import Refused, WorkError
-from waystate.values.strict import MAX_DEPTH, Json, Path, plain, plain_key
+from waystate.values.size import check_size
+from waystate.values.strict import MAX_DEPTH, SCALARS, Json, Path, plain, plain_key
 from waystate.values.suggestions import suggest
 
 
@@ -92,6 +93,7 @@ class Spawner:
         if description is not None:
             if not isinstance(description, str):
                 raise _wrong(f"description must be text, not {description!r}.")
+            check_size(description, ("description",))
             spawn["description"] = plain(description, ("description",))
         if priority:
             spawn["priority"] = priority
@@ -175,12 +177,16 @@ class Spawner:
         return id
 
 
-def _has_handle(value: Any, depth: int) -> bool:
+def _has_handle(value: Any, depth: int, seen: set[int] | None = None) -> bool:
+    """A part that recurs is searched once."""
     if isinstance(value, Handle):
         return True
-    if not isinstance(value, list | tuple | dict) or depth >= MAX_DEPTH:
+    seen = set() if seen is None else seen
+    if not isinstance(value, list | tuple | dict) or depth >= MAX_DEPTH or id(value) in seen:
         return False
-    return any(_has_handle(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value))
+    seen.add(id(value))
+    items = value.values() if isinstance(value, dict) else value
+    return any(_has_handle(item, depth + 1, seen) for item in items if type(item) not in SCALARS)
 
 
 _LOOSE = Codec(ANY.annotation, loose=True)

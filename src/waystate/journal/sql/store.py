@@ -276,6 +276,9 @@ def _claimable(
         ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {rest.format('queued')}"
         due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {rest.format('due')}"
         found += execute(ready, [*values, *given, limit]) + execute(due, [now, now, *values, *given, limit])
+        if given and len(found) < limit:  # Another process may have ended its work, and nobody else would release it.
+            idle = f"SELECT 0, id FROM @runs WHERE NOT ready AND {wanted} AND {lease} LIMIT ? {lock}"
+            found += execute(idle, [*values, *given, limit])
     return list(dict.fromkeys(id for _, id in sorted(found, key=lambda row: row[0])))[:limit]
 
 
