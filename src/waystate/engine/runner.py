@@ -13,7 +13,7 @@ from waystate.engine.callers import Caller, Callers
 from waystate.engine.launch import launch
 from waystate.engine.lease import Event, Where
 from waystate.engine.services import Landed, Services
-from waystate.engine.step.attempt import Attempt, Emit, Message
+from waystate.engine.step.attempt import Attempt, Emits, Message
 from waystate.engine.system import Lock
 from waystate.engine.turn import Turn
 from waystate.engine.waiting import Bell, Wait, Waiting
@@ -138,7 +138,7 @@ class Runner:
     def post(self, attempt: Attempt, message: Message) -> None:
         """Leave it for a turn in the background. This never blocks."""
         self._turn.inbox.messages.append((attempt, message))
-        if not isinstance(message, Emit):
+        if not isinstance(message, Emits):
             self.ask_for_turn()
         elif not self._has_emits:
             self._has_emits = True

@@ -47,7 +47,7 @@ class Turn:
         if self.inbox.messages:
             self._read_inbox()
         self.drives = lease.is_held or (caller is not None and caller.is_driving and lease.look(self._is_new()))
-        if self.drives:
+        if self.drives and (family.agenda or self.is_fresh or family.suspects):
             decide(family, self._advance(caller), self._services.now())
         self._make_commit()
         return result

@@ -7,7 +7,7 @@ from waystate.definition.actor import SYSTEM
 from waystate.definition.codec.writer import writing
 from waystate.machine import callers, operators, reports, results
 from waystate.machine.commands import Fail, Note, Outcome, Resolve, Revive, Start
-from waystate.machine.entries import HELD, RELEASED, SPENT, Entry, Spent
+from waystate.machine.entries import EMITTED, HELD, RELEASED, SPENT, Entry, Spent
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
 from waystate.values.errors import Refused, WorkError
@@ -69,6 +69,11 @@ def take_note(family: Family, note: Note) -> None:
     """Record it. What a child spends counts for its ancestors, even those that have gone on without it."""
     member = family.find(note.run)
     if not member.run.seq or note.nonce not in (None, member.run.nonce):
+        return
+    if note.kind is EMITTED:  # Nothing follows from that, for any run.
+        for entry in results.note(member, note):
+            family.decision.changed[note.run] = member
+            member.add(entry)
         return
     before = member.run.spent
     record(family, member, results.note(member, note))

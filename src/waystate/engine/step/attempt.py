@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor, actor_from
 from waystate.definition.codec import OBJECT, Codec, jsonable
@@ -33,14 +33,28 @@ if TYPE_CHECKING:
     import asyncio
 
 
-class Emit(NamedTuple):
-    """One call of `emit`, until it is batched."""
-
-    data: Json
-    size: int
+_BATCH_BYTES = 2**19
+_SHORT_TEXT = 2**12
 
 
-Message: TypeAlias = Finish | Fail | Interrupt | Note | Emit
+class Emits:
+    """What an attempt has emitted. It is posted once, and goes on filling until a turn takes what it holds."""
+
+    __slots__ = ("is_posted", "items", "size")
+
+    def __init__(self) -> None:
+        self.items: list[Json] = []
+        self.size, self.is_posted = 0, False
+
+    def take(self) -> list[Json]:
+        """Empty it. The attempt may be adding to it meanwhile."""
+        self.is_posted, self.size = False, 0
+        taken = self.items[:]
+        del self.items[: len(taken)]
+        return taken
+
+
+Message: TypeAlias = Finish | Fail | Interrupt | Note | Emits
 
 DraftsOf: TypeAlias = Callable[[Member, str | None], Drafts]
 """Gives the drafts of a run's context, or of a state's memory."""
@@ -77,6 +91,7 @@ class Attempt:
     inputs: list[Json] = []
     spawned: Spawner | None = None
     _previews: tuple[Patch | None, Patch | None] = (None, None)
+    _emits: Emits | None = None
     _written: Patch | None = None
     _extra: dict[str, Json] | None = None
 
@@ -232,12 +247,23 @@ class Attempt:
     def emit(self, data: Any) -> None:
         """Leave it for the family's next turn."""
         self.working("emit")
-        stored = jsonable(data, ("emitted",))
-        size = len(dumps(stored).encode())
+        if type(data) is str and len(data) < _SHORT_TEXT and data.isascii():  # A token, whose size needs only a bound.
+            stored, size = data, 6 * len(data) + 3
+        else:
+            stored = jsonable(data, ("emitted",))
+            size = len(dumps(stored).encode())
         if size > MAX_BYTES - 2**20:
             raise WorkError("TOO_LARGE", f"One emit holds at most {MAX_BYTES // 2**20 - 1} MB. Emit it in parts.")
-        if not self.cancelled:
-            self.mailbox.post(self, Emit(stored, size))
+        if self.cancelled:
+            return
+        emits = self._emits
+        if emits is None or emits.size > _BATCH_BYTES:
+            emits = self._emits = Emits()
+        emits.items.append(stored)
+        emits.size += size
+        if not emits.is_posted:
+            emits.is_posted = True
+            self.mailbox.post(self, emits)
 
     def spend(self, cost: float, details: Json = None) -> None:
         """Record a cost: before this returns, or as soon as can be if it must not block the event loop."""
@@ -254,6 +280,7 @@ class Attempt:
         }
         if details:
             data["details"] = details
+        self._emits = None  # What it emits next comes after this.
         self.mailbox.post(self, Note(self.run.id, SPENT, data, self.nonce))
         if not self.is_awaited:
             self.mailbox.flush()

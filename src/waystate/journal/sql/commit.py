@@ -20,7 +20,7 @@ INSERT_ENTRY = "INSERT INTO @entries (version, kind, time, actor, data, hash, pl
 # that is still running during an upgrade away from entries that it cannot read.
 HIDDEN = 2**32
 
-_OWN_LEASE = "AND r.holder = ?"
+OWN_LEASE = "AND r.holder = ?"
 _ROOTS_LEASE = "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"
 
 
@@ -46,7 +46,7 @@ def as_statement(commit: Commit, statement: Callable[[int, str], str]) -> tuple[
         return None
     if root == id:
         values.append(holder)
-        return statement(count, _OWN_LEASE), values
+        return statement(count, OWN_LEASE), values
     values += (root, holder)
     return statement(count, _ROOTS_LEASE), values
 
@@ -72,14 +72,12 @@ def head(fence: str) -> str:
 def write(execute: Execute, commit: Commit) -> None:
     """Write a commit inside a transaction, which the caller rolls back on `Conflict`."""
     appends, lease = commit
-    # The lease goes first where it can, so that a holder that was replaced is told just that.
-    first = lease is not None and not any(append.identity and append.id == lease.root for append in appends)
-    if lease and first:
+    is_new = lease is not None and any(append.identity and append.id == lease.root for append in appends)
+    # The lease goes first, so that a holder that was replaced is told just that. A new root is created with it.
+    if lease and not is_new:
         _lease(execute, lease)
     for append in appends:
-        _append(execute, append)
-    if lease and not first:
-        _lease(execute, lease)
+        _append(execute, append, lease if lease and is_new and append.id == lease.root else None)
 
 
 def _lease(execute: Execute, lease: Lease) -> None:
@@ -96,8 +94,8 @@ def _lease(execute: Execute, lease: Lease) -> None:
         execute("UPDATE @runs SET holder = ?, expires = coalesce(expires, CLOCK) WHERE id = ?", (holder, root))
 
 
-def _append(execute: Execute, append: Append) -> None:
-    n, seq = _create(execute, append) if append.identity else _extend(execute, append)
+def _append(execute: Execute, append: Append, lease: Lease | None) -> None:
+    n, seq = _create(execute, append, lease) if append.identity else _extend(execute, append)
     rows = [((n << 32) + e.seq, e.hash, e.version, e.kind, e.time, e.actor, e.data) for e in append.entries]
     _insert(execute, "@entries", rows)
     _insert(execute, "@submits", [(n, key) for key in append.keys], "ON CONFLICT DO NOTHING")
@@ -112,17 +110,21 @@ def _append(execute: Execute, append: Append) -> None:
             _insert(execute, "@shapes", [(digest, workflow, stored + 1, text)], promote)
 
 
-def _create(execute: Execute, append: Append) -> tuple[int, int]:
+def _create(execute: Execute, append: Append, lease: Lease | None) -> tuple[int, int]:
     id, _, entries, summary, identity, *_ = append
     if identity is None or summary is None or not entries or entries[0].seq != 1:
         raise ValueError("A new run needs a summary and its first entry.")
+    holder = lease and lease.holder
+    seconds = (lease.seconds or 0.0) if lease and holder else None
     found = execute(
-        f"INSERT INTO @runs (id, workflow, parent, root, {SUMMARY}, created, updated, seq, queued) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n",
-        (id, *identity[:3], *_hidden(summary), entries[0].time, entries[-1].time, entries[-1].seq),
+        f"INSERT INTO @runs (id, workflow, parent, root, {SUMMARY}, created, updated, seq, holder, expires, queued) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CLOCK + ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n",
+        (id, *identity[:3], *_hidden(summary), entries[0].time, entries[-1].time, entries[-1].seq, holder, seconds),
     )
     if not found:
         raise Conflict(id)
+    if lease and lease.expect is not None:
+        raise LeaseLost(id)
     _insert(execute, "@labels", [(found[0][0], *label) for label in identity.labels.items()])
     return found[0][0], 0
 

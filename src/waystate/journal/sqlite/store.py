@@ -5,12 +5,12 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from waystate.journal.sql.commit import INSERT_ENTRY, Execute, as_statement, head, insert_after, write
+from waystate.journal.sql.commit import INSERT_ENTRY, OWN_LEASE, Execute, as_statement, head, insert_after, write
 from waystate.journal.sql.store import SqlStore
 from waystate.journal.sqlite.file import MEMORY, connect, explain, spell, writable
 from waystate.journal.sqlite.group import Group
@@ -233,12 +233,44 @@ def _quickly(cursor: sqlite3.Cursor, job: Job) -> bool:
         return False
 
 
+@cache
+def _statement_for_many(count: int) -> str:
+    rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * count)
+    return spell(
+        f"{INSERT_ENTRY} SELECT column1, column2, column3, column4, column5, column6, e.place + 1 FROM (VALUES {rows}) "
+        "CROSS JOIN @runs r ON r.id = column8 AND r.holder = column10 "
+        "CROSS JOIN @entries e ON e.place = (r.n << 32) + column7 AND e.hash = column9"
+    )
+
+
+def _append_together(cursor: sqlite3.Cursor, commits: list[Commit]) -> Container[int]:
+    """Write those that each add one entry to a root that is held, and give their indexes: all of them, or none.
+
+    One statement lets go of the GIL once, where each of many would wait its turn to get it back.
+    """
+    statements = (as_statement(commit, _statement) for commit in commits)
+    rows = {index: each[1] for index, each in enumerate(statements) if each and each[0] == _statement(1, OWN_LEASE)}
+    if len(rows) < 2:
+        return ()
+    cursor.execute("SAVEPOINT together")
+    try:
+        values = [value for row in rows.values() for value in row]
+        is_whole = cursor.execute(_statement_for_many(len(rows)), values).rowcount == len(rows)
+    except (sqlite3.IntegrityError, ValueError):
+        is_whole = False
+    if not is_whole:
+        cursor.execute("ROLLBACK TO together")
+    cursor.execute("RELEASE together")
+    return rows if is_whole else ()
+
+
 def _transact(cursor: sqlite3.Cursor, jobs: list[Job]) -> list[Any]:
     execute = partial(_fetch, cursor)
 
     def do(job: Job) -> Any:
         if isinstance(job, list):
-            return [do_among_others(commit) for commit in job]
+            done = _append_together(cursor, job)
+            return [None if index in done else do_among_others(commit) for index, commit in enumerate(job)]
         return write(execute, job) if isinstance(job, Commit) else job(execute)
 
     def do_among_others(job: Job) -> Any:
