@@ -1,6 +1,7 @@
 """Workflows for tests with real processes, and the programs that run them: PROGRAM STORE LEDGER [ARGUMENT...]."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import sys
@@ -145,6 +146,26 @@ async def tidy(step):
         step.deps.mark("tidied")
 
 
+async def onlooker(step):
+    """Dies with the assassin twice. After that it takes a moment, so that it is seen who runs beside it."""
+    step.deps.mark(f"in {os.getpid()}" if step.attempt > 2 else f"onlooker {step.attempt}")
+    await asyncio.sleep(0.1 if step.attempt > 2 else 60)
+    step.deps.mark(f"out {os.getpid()}")
+
+
+def assassin(step):
+    if step.attempt < 3:
+        step.deps.reached(f"onlooker {step.attempt}", step.context["onlookers"])
+    die()
+
+
+def hog(step):
+    """Keeps the GIL, as a long call into C does."""
+    step.deps.hold("about to hog")
+    step.deps.mark("hogging")
+    ctypes.PyDLL(None).sleep(3)
+
+
 WORKFLOWS = [
     three_steps("steps"),
     three_steps("fragile", repeatable=False, retry=Retry(attempts=5)),
@@ -165,6 +186,9 @@ WORKFLOWS = [
     triage,
     spendthrift,
     one_step(tidy, name="tidy"),
+    one_step(onlooker, name="onlooker"),
+    one_step(assassin, name="assassin"),
+    one_step(hog, name="hog"),
 ]
 
 
