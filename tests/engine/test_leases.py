@@ -62,8 +62,11 @@ def jump(store, monkeypatch):
 def test_a_holder_keeps_its_runs_when_the_stores_clock_jumps(jump, stored, background, ledger):
     holder, rival = stored(payment, lease=600), stored(payment, lease=600)
     paying(holder, background, ledger)
+    store = engine_of(rival).store
+    (before,) = store.holdings()
+    soon(lambda: store.holdings()[0].latest > before.latest + 0.5, "beats that renew only a few leases")
     jump(3600)
-    assert engine_of(rival).store.holdings()[0].clock > time.time() + 3000
+    assert store.holdings()[0].clock > before.clock + 3600
     rival.work(until_idle=True)
     assert_undisturbed(rival, ledger)
 
