@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from waystate.engine.runtime import Runtime as Runtime
     from waystate.engine.step.spawning import Handle as Handle
     from waystate.engine.step.step import Step as Step
+    from waystate.machine.answers import Explanation as Explanation
+    from waystate.machine.answers import Migrated as Migrated
     from waystate.machine.entries import Entry as Entry
-    from waystate.machine.run import Explanation as Explanation
     from waystate.machine.run import Failure as Failure
-    from waystate.machine.run import Migrated as Migrated
     from waystate.machine.run import Offer as Offer
     from waystate.machine.run import Run as Run
     from waystate.machine.run import Task as Task
@@ -51,13 +51,13 @@ _HOMES = {
     "DefinitionError": "values.errors",
     "Deny": "values.errors",
     "Entry": "machine.entries",
-    "Explanation": "machine.run",
+    "Explanation": "machine.answers",
     "Failure": "machine.run",
     "Handle": "engine.step.spawning",
     "Item": "agents.workspace.state",
     "Limits": "definition.policy",
     "Message": "agents.workspace.state",
-    "Migrated": "machine.run",
+    "Migrated": "machine.answers",
     "Migration": "definition.compiled",
     "MultiAgentState": "agents.team.state",
     "Offer": "machine.run",

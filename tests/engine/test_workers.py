@@ -149,7 +149,7 @@ def test_a_worker_that_is_closed_just_as_it_claims_a_run_gives_the_lease_back(st
 def test_a_run_that_a_stopping_worker_gave_back_can_be_resumed_by_the_same_runtime(plain, background):
     rt = plain(one_step(idle))
     rt.start("flow", id="run", wait=False)
-    working, claim = worker.Worker(rt._engine), rt._engine.store.claim
+    working, claim = worker.Worker(rt._engine, 10, grace=30), rt._engine.store.claim
     rt._engine.store.claim = lambda *arguments: working.stop() or claim(*arguments)
     working.run(until_idle=False)
     assert (rt.get("run").version, background(rt.resume, "run").result(60).status) == (0, "completed")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -42,9 +41,9 @@ def list_(
     after: After = None,
 ) -> None:
     """List runs, the newest first."""
-    wanted = replace(query(workflow, state, status, pairs("--label", label)), newest_first=True)
+    wanted = query(workflow, state, status, pairs("--label", label))._replace(newest_first=True)
     store = cli.host.store
-    rows = store.rows(replace(_placed(cli, wanted, parent, after), limit=limit + 1 if limit else None))
+    rows = store.rows(_placed(cli, wanted, parent, after)._replace(limit=limit + 1 if limit else None))
     page = rows[: limit or None]
     if cli.json:
         cli.answer([row_json(store, row) for row in page])
@@ -99,7 +98,7 @@ def note_if_unknown(cli: Invocation, workflow: str | None) -> None:
 def _placed(cli: Invocation, wanted: Query, parent: str | None, after: str | None) -> Query:
     """With the whole ids of the runs that these options name."""
     parent, after = (None if each is None else cli.run_id(each) for each in (parent, after))
-    return replace(wanted, parent=parent, after=after)
+    return wanted._replace(parent=parent, after=after)
 
 
 def diff(
@@ -157,6 +156,6 @@ def verify(
 def every(store: Store, wanted: Query) -> Iterator[Row]:
     """All the runs that a query finds, a page at a time."""
     after = None
-    while page := store.rows(replace(wanted, after=after, limit=1000)):
+    while page := store.rows(wanted._replace(after=after, limit=1000)):
         yield from page
         after = page[-1].id

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -176,11 +175,11 @@ def delete(
 
 def _ended(host: Host, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
     """Delete the families that ended before then, and give the ids of each batch."""
-    wanted = replace(query(workflow), statuses=_ENDED, roots_only=True, updated_before=before)
+    wanted = query(workflow)._replace(statuses=_ENDED, roots_only=True, updated_before=before)
     if dry_run:
         yield from (host.descendants(row.id) for row in every(host.store, wanted))
         return
-    while roots := host.store.rows(replace(wanted, limit=_BATCH)):
+    while roots := host.store.rows(wanted._replace(limit=_BATCH)):
         ids = [id for root in roots for id in host.descendants(root.id)]
         host.store.delete(ids)
         yield ids

@@ -1,7 +1,5 @@
 """The pages about many runs: the inbox, the list, and the workflows."""
 
-from dataclasses import replace
-
 from starlette.responses import Response
 
 from waystate.config.doors import open_doors
@@ -35,7 +33,7 @@ def _wanted(visit: Visit) -> Query:
     wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
     if prefix and not is_name(prefix):
         raise wrong("An id", "one line of text, of at most 255 characters", prefix)
-    return replace(wanted, prefix=prefix or None)
+    return wanted._replace(prefix=prefix or None)
 
 
 def inbox(visit: Visit) -> Response:
@@ -44,7 +42,7 @@ def inbox(visit: Visit) -> Response:
         since = float(visit.query["since"]) if "since" in visit.query else None
     except ValueError:
         raise Refused("INVALID_ARGUMENT", "'since' takes a time in seconds.") from None
-    waiting, unreadable, last = read_inbox(visit.reader, replace(_wanted(visit), since=since), _ASKS)
+    waiting, unreadable, last = read_inbox(visit.reader, _wanted(visit)._replace(since=since), _ASKS)
     asks, damaged = [asked(visit, each) for each in waiting], [error.message for error in unreadable]
     more = None if last is None else visit.here(after=last.id, since=last.summary.awaiting)
     decided = visit.query.get("done", "")
@@ -56,7 +54,7 @@ def runs(visit: Visit) -> Response:
     """Runs, newest first."""
     problem = None
     try:
-        rows = visit.store.rows(replace(_wanted(visit), newest_first=True, limit=_ROWS + 1))
+        rows = visit.store.rows(_wanted(visit)._replace(newest_first=True, limit=_ROWS + 1))
     except Refused as error:
         rows, problem = [], error.message
     known = _definitions(visit)
@@ -80,7 +78,7 @@ def _definitions(visit: Visit) -> dict[str, Definition]:
 
 
 def _counted(visit: Visit, wanted: Query) -> str:
-    number = visit.store.count(replace(wanted, limit=_COUNTED + 1))
+    number = visit.store.count(wanted._replace(limit=_COUNTED + 1))
     return f"{_COUNTED:,}+" if number > _COUNTED else f"{number:,}"
 
 

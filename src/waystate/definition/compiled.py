@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from waystate.definition.codec import OBJECT, Codec
 from waystate.definition.policy import Limits
@@ -46,7 +46,7 @@ class Arguments(Protocol):
         """What `step.arguments` shows."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Edge:
     """A transition. `by` says who takes it: a caller, the state's step, a timer, or a chain of automatic moves.
 
@@ -75,7 +75,7 @@ class Edge:
         return (self.target, *(target for _, target in self.branches))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class State:
     """A state. Its `step` runs on each entry; with no transitions of its own it is entry work, also at an end."""
 
@@ -119,15 +119,14 @@ class State:
         return bool(self.edges) and not self.terminal and all(edge.by == "chain" for edge in self.edges.values())
 
 
-@dataclass(frozen=True, slots=True)
-class Deadline:
+class Deadline(NamedTuple):
     """A timer from the start of the run. It enters `target` without its entry work or chain, or is only recorded."""
 
     after: float
     target: str | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Definition:
     """A compiled workflow."""
 
@@ -182,7 +181,7 @@ class Definition:
                 "limits": asdict(self.limits),
                 "internal": self.internal,
                 "about": dict(self.about),
-                "deadline": self.deadline and asdict(self.deadline),
+                "deadline": self.deadline and self.deadline._asdict(),
                 "soft_limits": self.soft_limits,
                 "forkable": self.forkable,
             }

@@ -15,10 +15,9 @@ from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
 from waystate.engine.following import Follower
 from waystate.engine.loops import on_a_loop
-from waystate.engine.runtime import Runtime, engine_of, with_shell, worker_for
+from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, with_shell, worker_for
 from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting
-from waystate.engine.worker import CONCURRENCY
 from waystate.machine.entries import Entry
 
 Arguments = ParamSpec("Arguments")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
 from waystate.definition.compiled import Definition, Edge
-from waystate.engine import acting, reading
+from waystate.engine import acting, operating, reading
 from waystate.engine.arguments import query as query
 from waystate.engine.call import Shell
 from waystate.engine.catalog import definitions
-from waystate.engine.runtime import Runtime, engine_of, worker_for
+from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, worker_for
 from waystate.engine.services import Landed
 from waystate.engine.signals import on_signal as on_signal
 from waystate.engine.signals import on_sigterm as on_sigterm
 from waystate.engine.source import descendants
-from waystate.engine.worker import CONCURRENCY, Worker
+from waystate.engine.worker import Worker
 from waystate.journal.replay import Journal
 from waystate.journal.store import Query, Store
 from waystate.machine.commands import Note
@@ -142,7 +142,7 @@ class Host:
 
     def check_deletable(self, id: str) -> None:
         """Raise what `delete` would refuse that run with."""
-        acting.check_deletable(self.store, id)
+        operating.check_deletable(self.store, id)
 
     def descendants(self, id: str) -> list[str]:
         """A run's id, and those of all below it."""

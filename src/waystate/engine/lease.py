@@ -108,10 +108,10 @@ class FamilyLease:
 
     def condition(self, keep: bool, has_entries: bool) -> Lease | None:
         """What the commit of a turn that drives the family does with it, if that turn needs a commit."""
-        holder = self._services.holder
         if self.is_held and keep:
-            self._keeping = self._keeping or Lease(self._root, holder, holder)
+            self._keeping = self._keeping or Lease(self._root, self._services.holder, self._services.holder)
             return self._keeping if has_entries else None
+        holder = self._services.holder
         if self.is_held:
             return Lease(self._root, holder, None)
         if keep:

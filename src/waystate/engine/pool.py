@@ -120,7 +120,7 @@ class Pool:
                 else:
                     job, self._busy[me] = lane.jobs.popleft(), lane
                     lane.running += 1
-                    if any(each.jobs and each.running < each.limit for each in self._lanes):
+                    if not self._waking and self._has_more():
                         self._wake()
             if lane is not None:
                 _run(job)
@@ -133,6 +133,12 @@ class Pool:
             if lane.jobs and lane.running < lane.limit and (lane is not self.work or self._has_spare()):
                 return lane
         return None
+
+    def _has_more(self) -> bool:
+        for lane in self._lanes:  # noqa: SIM110 (a generator costs more than the check)
+            if lane.jobs and lane.running < lane.limit:
+                return True
+        return False
 
     def _has_spare(self) -> bool:
         """Users' functions never take the last thread, since they may be waiting for what that one does."""

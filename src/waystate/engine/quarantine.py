@@ -30,14 +30,13 @@ class Quarantine:
         self._is_set = False
         self._mutex = Mutex()
 
-    def has(self, root: str) -> bool:
-        """Whether it waits to hear from that family."""
-        return root in self._waiting or root in self.permits
-
     def report(
         self, root: str, waiting: Mapping[Place, int], over: Collection[Place], wake: Callable[[], None]
-    ) -> None:
-        """The crashes of a family's suspects that wait, and the permits that it is done with."""
+    ) -> bool:
+        """Take the crashes of a family's suspects that wait, and the permits that it is done with.
+
+        Says whether it is to report again.
+        """
         with self._mutex:
             if waiting and root not in self._waiting and not self._crashes:
                 self._gathered_at = self._scheduler.system.monotonic() + _GATHER
@@ -50,6 +49,7 @@ class Quarantine:
             else:
                 self.permits.pop(root, None)
             self._set_alarm()
+            return bool(waiting or left)
 
     def forget(self, root: str) -> None:
         """That family is no longer this runtime's."""

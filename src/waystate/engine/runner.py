@@ -4,7 +4,7 @@ A run and its descendants are a family, with one lock in this process and one le
 turn on its own thread. Other turns are jobs of the pool, and results that arrive during one share the next.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,7 @@ class Runner:
         self.due: float | None = None
         self._lock = services.system.lock()
         self._timer: Alarm | None = None
-        self._permitted: frozenset[Place] = _NONE
+        self._permitted, self._is_quarantined = _NONE, False
         # What the next turn in the background is for, and whether that is on its way.
         self._wants_turn = self._wants_refresh = self._is_queued = self._has_emits = self._is_retrying = False
         # A lone step that a thread of the pool is to run next, having just finished the one before.
@@ -358,7 +358,7 @@ class Runner:
                 self._set_timer(root.summary.due)
         for append in appends:
             self._announce(decision, append)
-        if self.family.suspects or services.quarantine.has(self.root):
+        if self.family.suspects or self._is_quarantined:
             self._report_suspects()
         for attempt in fresh:
             self.launch(attempt)
@@ -381,7 +381,9 @@ class Runner:
         services, member, known = self.services, decision.changed[append.id], self.runs.open[append.id]
         if append.shapes:
             services.catalog.stored.add(append.shapes[0][0])
-        self._log_failures(known.latest)
+        for entry in known.latest:
+            if "final" in entry.data and "child" not in entry.data:
+                self._log_failure(entry)
         if services.listeners and known.summary is not None:
             services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
         if member.parent is not None and member.run.ended:
@@ -389,13 +391,11 @@ class Runner:
         elif not self.lease.is_held:
             known.rest()
 
-    def _log_failures(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            if "final" in entry.data and "child" not in entry.data:
-                error = entry.data["error"]
-                log().error("Run %s: %s", entry.run_id, f"{error['message']}\n{error.get('traceback', '')}".rstrip())
-                if error["code"] == "CRASH_LOOP":
-                    self.services.quarantine.culprit_found()
+    def _log_failure(self, entry: Entry) -> None:
+        error = entry.data["error"]
+        log().error("Run %s: %s", entry.run_id, f"{error['message']}\n{error.get('traceback', '')}".rstrip())
+        if error["code"] == "CRASH_LOOP":
+            self.services.quarantine.culprit_found()
 
     def _set_timer(self, due: float | None) -> None:
         """While it holds the lease, nobody else fires the family's timers."""
@@ -419,7 +419,7 @@ class Runner:
         self._permitted = self._permitted.union(self._turn.permits)
         over = self._permitted.difference(self.attempts)
         self._permitted -= over
-        self.services.quarantine.report(self.root, waiting, over, self.poke)
+        self._is_quarantined = self.services.quarantine.report(self.root, waiting, over, self.poke)
 
     def _hold(self, is_held: bool) -> None:
         services = self.services
@@ -444,9 +444,9 @@ class Runner:
         self._hold(False)
         if self.callers.lead is not None:
             self.callers.lead.handed = None
-        if self.services.quarantine.has(self.root):
+        if self._is_quarantined:
             self.services.quarantine.forget(self.root)
-        self._permitted = _NONE
+        self._permitted, self._is_quarantined = _NONE, False
         self.callers.wake()
 
 

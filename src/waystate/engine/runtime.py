@@ -1,10 +1,13 @@
-"""The library's front door. It checks arguments, and leaves the logic to the engine."""
+"""The library's front door. It checks arguments, and leaves the logic to the engine.
+
+What a first run does not need is imported where it is used.
+"""
 
 import builtins
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 
 from waystate.definition.actor import AGENT, OPERATOR, Actor
 from waystate.definition.builder import Workflow, compiled
@@ -22,19 +25,23 @@ from waystate.engine.arguments import (
 from waystate.engine.call import Shell
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
-from waystate.engine.following import follow
 from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting
-from waystate.engine.worker import CONCURRENCY, Worker
 from waystate.journal import replay
 from waystate.journal.opening import open_store
+from waystate.machine.answers import Explanation, Migrated
 from waystate.machine.commands import Resolve, Revive
 from waystate.machine.entries import Entry
-from waystate.machine.run import Explanation, Migrated, Run
+from waystate.machine.run import Run
 from waystate.values.arguments import wrong
 from waystate.values.errors import WaystateError
 from waystate.values.patch import differences
 from waystate.values.strict import clone
+
+if TYPE_CHECKING:
+    from waystate.engine.worker import Worker
+
+CONCURRENCY = 10_000
 
 Result = TypeVar("Result")
 
@@ -108,7 +115,9 @@ class Runtime:
 
     def explain(self, id: str, transition: str, arguments: Any = None, actor: Actor = AGENT) -> Explanation:
         """Whether that submit would be taken. Nothing changes, and no action runs."""
-        return acting.explain(self._engine, submitted(id, transition, arguments, actor, None, None))
+        from waystate.engine import operating
+
+        return operating.explain(self._engine, submitted(id, transition, arguments, actor, None, None))
 
     def resume(self, id: str) -> Run:
         """Drive a run from where it is. If a live process has it, wait for that."""
@@ -146,6 +155,8 @@ class Runtime:
 
     def follow(self, id: str, after: int | None = None, children: bool = False) -> Iterator[Entry]:
         """The same entries as they land, until the run waits or ends. With `children`, those of descendants too."""
+        from waystate.engine.following import follow
+
         return follow(self._engine, reading.known(self._engine, id), counted("after", after) or 0, children)
 
     def diff(self, id: str, a: int, b: int) -> dict[str, tuple[Any, Any]]:
@@ -159,21 +170,29 @@ class Runtime:
 
     def fork(self, id: str, version: int | None = None, *, actor: Actor = OPERATOR) -> Run:
         """A new run from that version, with its past. Nothing drives it until `resume` or `submit`."""
+        from waystate.engine import operating
+
         source = reading.journal_of(self._engine, id, version).run
-        return self._wait(acting.fork(self._shell, source.id, source.version, checked_actor(actor, OPERATOR)))
+        return self._wait(operating.fork(self._shell, source.id, source.version, checked_actor(actor, OPERATOR)))
 
     def cancel(self, id: str, *, actor: Actor = OPERATOR) -> Run:
         """End a run and all its descendants."""
-        return self._wait(acting.cancel(self._shell, id, checked_actor(actor, OPERATOR)))
+        from waystate.engine import operating
+
+        return self._wait(operating.cancel(self._shell, id, checked_actor(actor, OPERATOR)))
 
     def delete(self, id: str) -> None:
         """Remove a completed, cancelled or damaged run and its descendants, for good."""
-        acting.delete(self._shell, id)
+        from waystate.engine import operating
+
+        operating.delete(self._shell, id)
 
     def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR, wait: bool = True) -> Run:
         """Revive a failed run, and run again only what did not complete."""
+        from waystate.engine import operating
+
         command = Revive(id, checked_actor(actor, OPERATOR), checked_limits(limits))
-        return self._wait(acting.revive(self._shell, command, bool(wait)))
+        return self._wait(operating.revive(self._shell, command, bool(wait)))
 
     def resolve(
         self,
@@ -188,17 +207,21 @@ class Runtime:
 
         A step's `output` is the name of its transition. `context` has the keys that the lost work would have set.
         """
+        from waystate.engine import operating
+
         if not isinstance(context, Mapping | None):
             raise wrong("context", "a dict of the keys to set", context)
         command = Resolve(id, checked_actor(actor, OPERATOR), str(task_id), output, context)
-        return self._wait(acting.revive(self._shell, command))
+        return self._wait(operating.revive(self._shell, command))
 
     def migrate(self, wf: Workflow | str, dry_run: bool = False) -> Migrated:
         """Apply a workflow's migrations to all its open runs now, or only say what would happen."""
+        from waystate.engine import operating
+
         catalog = self._engine.catalog
         if isinstance(wf, str) or any(wf is each for each in catalog.sources.values()):
-            return self._wait(acting.migrate(self._shell, catalog.definition(wf), dry_run))
-        return self._wait(acting.migrate(self._shell, compiled(wf), dry_run))
+            return self._wait(operating.migrate(self._shell, catalog.definition(wf), dry_run))
+        return self._wait(operating.migrate(self._shell, compiled(wf), dry_run))
 
     def close(self, grace: float = 30) -> None:
         """Let running work finish for up to `grace` seconds, and hand the rest back."""
@@ -220,9 +243,11 @@ def with_shell(runtime: Runtime, blocks: bool) -> Runtime:
     return other
 
 
-def worker_for(engine: Engine, concurrency: int, grace: float = 30) -> Worker:
+def worker_for(engine: Engine, concurrency: int, grace: float = 30) -> "Worker":
     """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
     if engine.dispatch is None:
+        from waystate.engine.worker import Worker
+
         return Worker(engine, concurrency, grace)
     from waystate.engine.temporal.worker import TemporalWorker
 

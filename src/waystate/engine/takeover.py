@@ -6,7 +6,6 @@ store takes writes.
 """
 
 import sys
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from waystate.engine.system import System
@@ -42,8 +41,7 @@ class Findings(NamedTuple):
     suspects: set[str]
 
 
-@dataclass(slots=True)
-class _Suspicion:
+class _Suspicion(NamedTuple):
     seen: Holding
     until: float
     is_confirmed: bool = False
@@ -116,7 +114,7 @@ class Takeovers:
             if seen.latest > suspicion.seen.latest:
                 earlier, suspicion = Verdict(suspicion.seen.clock, crashed=False), None
             elif not is_busy or seen.clock - seen.latest > _LEASES_FOR_THE_BUSY * self._lease:
-                suspicion.is_confirmed, self._suspicions[holder] = True, suspicion
+                self._suspicions[holder] = suspicion._replace(is_confirmed=True)
                 cutoff = seen.latest if looks is Liveness.DEAD else min(seen.clock, seen.latest)
                 return Verdict(cutoff, crashed=looks in (Liveness.DEAD, Liveness.ELSEWHERE))
             else:

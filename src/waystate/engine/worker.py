@@ -15,7 +15,6 @@ from waystate.journal.store import Commit, Conflict, Lease
 from waystate.values.errors import StoreError, WaystateError
 from waystate.values.log import log
 
-CONCURRENCY = 10_000
 # A worker is woken by new work. It also looks this often, for dead holders and in case a wake-up was lost.
 _LOOK_EVERY = 0.4
 # How long a run may keep its place while others wait for one.
@@ -27,7 +26,7 @@ _FEWEST, _MOST = 16, 128
 _PASSING = ("STORE_UNAVAILABLE", "STORE_LOCKED", "STORE_TIMEOUT", "STORE_FULL")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Claim:
     """A family that a worker has taken on."""
 
@@ -39,7 +38,7 @@ class Claim:
 class Worker:
     """One call of `work`. `stop` may be called from any thread, and from a signal handler."""
 
-    def __init__(self, engine: Engine, concurrency: int = CONCURRENCY, grace: float = 30) -> None:
+    def __init__(self, engine: Engine, concurrency: int, grace: float) -> None:
         self.engine, self.concurrency, self.grace = engine, concurrency, grace
         self._claims: dict[Claim, None] = {}
         # Those that have not yet had their first turn.

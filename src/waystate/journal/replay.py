@@ -23,6 +23,8 @@ _ENTRY_OVERHEAD = 100
 # A run that comes to rest is likely to be read next by another process. Replaying an entry takes about as long as
 # reading this much of a snapshot, so it gets one as soon as its entries since the last take longer than that would.
 _BYTES_FOR_AN_ENTRY = 2_500
+# About the least that a task adds to a snapshot, which spares making one only to find it too large.
+_BYTES_FOR_A_TASK = 150
 _CHECKSUM_DIGITS = 64
 
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -138,6 +140,9 @@ class Journal:
         """A snapshot to commit with those entries, if one is worth its bytes."""
         run = self.run
         if run.seq - self._snapshot_seq < _SNAPSHOT_ENTRIES or run.writes is not None or not self._pays(is_resting):
+            return None
+        self._worth = max(self._worth, _SNAPSHOT_SAVES * _BYTES_FOR_A_TASK * run.graph.size)
+        if not self._pays(is_resting):
             return None
         text = snapshot(run)
         self._weigh(text)

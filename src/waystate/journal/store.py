@@ -5,7 +5,6 @@ root's row. Leases go by the store's own clock; every other time is given by the
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 
@@ -118,8 +117,7 @@ class Holding(NamedTuple):
     clock: float
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     """Which runs to list, in the order of their creation. `after` is the id that ended the page before.
 
     `since` keeps those that began to await a human then or later, the longest waiting first. With `after`, it is
@@ -129,7 +127,7 @@ class Query:
     workflow: str | None = None
     state: str | None = None
     statuses: Collection[str] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     parent: str | None = None
     root: str | None = None
     roots_only: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition
@@ -15,8 +15,7 @@ Place: TypeAlias = tuple[str, str]
 """The ids of a run and of one of its tasks."""
 
 
-@dataclass(slots=True)
-class Start:
+class Start(NamedTuple):
     """Create a run, or find it if it exists with this input. `is_new` says that its id was just made up."""
 
     run: str
@@ -32,8 +31,7 @@ class Start:
     checked: bool = False
 
 
-@dataclass(slots=True)
-class Submit:
+class Submit(NamedTuple):
     """A caller asks for a transition."""
 
     run: str
@@ -47,38 +45,33 @@ class Submit:
     may_linger: bool = True
 
 
-@dataclass(slots=True)
-class Explain:
+class Explain(NamedTuple):
     """Decide a submit as if the actions in its way had ended well. The decision is not to be committed."""
 
     submit: Submit
 
 
-@dataclass(slots=True)
-class Resume:
+class Resume(NamedTuple):
     """Bring a run under the loaded code, and let it go if it is a fork."""
 
     run: str
 
 
-@dataclass(slots=True)
-class Migrate:
+class Migrate(NamedTuple):
     """Bring a run under this code."""
 
     run: str
     code: Definition
 
 
-@dataclass(slots=True)
-class Cancel:
+class Cancel(NamedTuple):
     """End a run and all below it."""
 
     run: str
     actor: Actor
 
 
-@dataclass(slots=True)
-class Revive:
+class Revive(NamedTuple):
     """Run again what failed, or only `task`. `resolved` is the descendant whose resolve lets that task go on."""
 
     run: str
@@ -88,8 +81,7 @@ class Revive:
     resolved: str | None = None
 
 
-@dataclass(slots=True)
-class Resolve:
+class Resolve(NamedTuple):
     """Record the output of a task that failed, and the keys of the context that it would have set."""
 
     run: str
@@ -99,8 +91,7 @@ class Resolve:
     context: Mapping[str, Any] | None = None
 
 
-@dataclass(slots=True)
-class Fork:
+class Fork(NamedTuple):
     """Make the `past` of another run into a run of its own. `repeats` names unrepeatable work that it may redo."""
 
     run: str
@@ -111,7 +102,7 @@ class Fork:
     repeats: Sequence[str] = ()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Finish:
     """An attempt returned. It saw the context `base`, as of entry `seq`.
 
@@ -130,9 +121,13 @@ class Finish:
     cancels: Sequence[tuple[str, int]]
     extra: Json
 
+    def with_patch(self, patch: Patch) -> "Finish":
+        """A copy, since a turn that conflicts decides on the same result again."""
+        rest = (self.memory, self.base, self.seq, self.spawns, self.cancels, self.extra)
+        return Finish(self.task, self.attempt, self.output, patch, *rest)
 
-@dataclass(slots=True)
-class Fail:
+
+class Fail(NamedTuple):
     """An attempt raised or ran out of time, or it `returned` what cannot be taken."""
 
     task: str
@@ -144,15 +139,14 @@ class Fail:
     advice: str = ""
 
 
-@dataclass(slots=True)
-class Interrupt:
+class Interrupt(NamedTuple):
     """Nobody is running this attempt any more: after a `crash`, or because it was handed back."""
 
     task: str
     crash: bool
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Outcome:
     """An attempt has ended. `code` is the definition that it ran under."""
 
@@ -161,8 +155,7 @@ class Outcome:
     result: Finish | Fail | Interrupt
 
 
-@dataclass(slots=True)
-class Note:
+class Note(NamedTuple):
     """Something was emitted or spent. A `nonce` says that it is not meant for a later run of the same id."""
 
     run: str
@@ -177,7 +170,7 @@ class Running(Protocol):
     number: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Advance:
     """Do all that needs no caller. Only the holder of the family's lease may ask this.
 
@@ -198,29 +191,25 @@ Command: TypeAlias = (
 )
 
 
-@dataclass(slots=True)
 class Taken:
     """The transition was taken, by this submit or by an earlier one with the same key."""
 
 
-@dataclass(slots=True)
-class Declined:
+class Declined(NamedTuple):
     """The submit was refused. It may have `stirred` the run all the same, by firing timers that were due."""
 
     entry: Entry
     stirred: bool
 
 
-@dataclass(slots=True)
-class Pending:
+class Pending(NamedTuple):
     """It was claimed in entry `claim`, and lands or is refused when its action has run."""
 
     claim: int
     beside_work: bool = False
 
 
-@dataclass(slots=True)
-class Obstructed:
+class Obstructed(NamedTuple):
     """An action is in the way, so submit again when it has ended. A notification gets only a moment for that."""
 
     briefly: bool

@@ -117,8 +117,9 @@ def _begin_child(family: Family, parent: Member, task: Node) -> None:
             raise WorkError("TOO_LARGE", f"Child runs nest at most {_DEEPEST} deep.")
         run, code = parent.run, family.source.code(task.workflow)
         nonce = fingerprint([run.nonce, task.child])[:24]
-        command = Start(task.child, code, run.graph.inputs(task)[0], run.actor, nonce, run.labels)
-        command.checked = not task.refs
+        command = Start(
+            task.child, code, run.graph.inputs(task)[0], run.actor, nonce, run.labels, checked=not task.refs
+        )
         start(family, family.create(task.child, parent), command, task)
     except (Refused, WorkError) as error:
         failure = Fail(task.id, task.attempts, WorkError(error.code, error.message))

@@ -40,7 +40,8 @@ class Graph:
     @property
     def tasks(self) -> dict[str, Node]:
         """All the tasks of the open work, by id, oldest first."""
-        self.wake()
+        if self.dormant is not None:
+            self.wake()
         return self.awake
 
     @property
@@ -54,6 +55,11 @@ class Graph:
         """The tasks of the latest state that spawned any, which outlive its work."""
         self.wake()
         return self._shown
+
+    @property
+    def size(self) -> int:
+        """At least this many tasks would go into a snapshot."""
+        return max(len(self.awake), len(self._shown))
 
     def task(self, id: str) -> Node:
         """One that must exist."""
@@ -332,6 +338,8 @@ class Graph:
     def upcoming(self, now: float | None = None) -> Node | None:
         """The task to start next. One that backs off counts only if `now` is given and its time has come."""
         ready = self._ready
+        if not ready and not self._sleeping:
+            return None
         while ready:
             task = self.awake.get(ready[0][3])
             if task is not None and task.status == "pending" and task.not_before is None:
@@ -343,6 +351,11 @@ class Graph:
             if first is None or (woken.moving, woken.priority) >= (first.moving, first.priority):
                 return woken
         return first
+
+    @property
+    def has_times(self) -> bool:
+        """Whether `wakes` or `children_due` may give one."""
+        return bool(self._sleeping or self._dues)
 
     def wakes(self) -> float | None:
         """When the first back-off ends."""

@@ -21,14 +21,12 @@ from waystate.values.strict import MAX_BYTES, Json, Path, dumps
 Line: TypeAlias = tuple[int, int, str, float, str | None, str]
 """An entry as it will be stored: seq, version, kind, time, and the actor and the data as JSON text."""
 
-# So many parts that each fit can be spelt out together before they are measured.
+# So many operations that each fit can be spelt out together before they are measured.
 _FEW = 4
 
 
 def as_text(data: Json) -> str:
     """An entry's data as it is stored, or `TOO_LARGE`."""
-    if len(data.get("patch", ())) + len(data.get("spawns", ())) > _FEW:  # They may all share one large value.
-        check_size(data)
     text = dumps(data)
     if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
         size = f"{len(text.encode()) / 2**20:.1f} MB, over the limit of {MAX_BYTES // 2**20} MB"
@@ -130,6 +128,8 @@ class Member:
             data["patch"] = shortened(patch, run.context.root)
         if memory and state in run.memory:
             data["memory"] = shortened(memory, run.memory[state].root)
+        if patch and len(patch) > _FEW:  # They may all share one large value.
+            check_size(data["patch"])
         self.copy(entry)
         entries.append(entry)
         if patch:

@@ -98,7 +98,7 @@ def _submit(family: Family, member: Member, command: Submit) -> Answer:
     _fit_when_idle(family, member)
     _unpark(family, member)
     fired = _fire_timers(family, member)
-    if command.may_wait and (obstructed := callers.obstruction(member, command)):
+    if command.may_wait and (obstructed := callers.obstruction(member, command)) is not None:
         return obstructed
     try:
         with writing(member):

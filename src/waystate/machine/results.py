@@ -1,7 +1,5 @@
 """What becomes of an attempt that returned, raised or was cut short."""
 
-from dataclasses import replace
-
 from waystate.definition.actor import SYSTEM
 from waystate.definition.compiled import Definition, State
 from waystate.definition.policy import pause, seconds
@@ -54,7 +52,7 @@ def _finished(member: Member, task: Node, result: Finish) -> Entry:
     data: Json = {"task": task.id}
     if result.patch:
         if run.writes is not None and run.writes.since(result.seq):
-            result = replace(result, patch=merged(workflow.context, run, run.writes, task, result))
+            result = result.with_patch(merged(workflow.context, run, run.writes, task, result))
         data["patch"] = result.patch
     if result.memory:
         data["memory"] = result.memory

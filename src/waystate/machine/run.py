@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from waystate.definition.codec import ANY, Codec
 from waystate.definition.compiled import Definition, Edge
@@ -121,8 +121,7 @@ class Run:
         return task_views(self.id, self._facts.nodes, self._facts.definition, self._facts.workflows)
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     """What a `Run` is read with. `definition` is the loaded one if the run fits that, and else its stored shape."""
 
     definition: Definition
@@ -263,20 +262,3 @@ def _read(codec: Codec, stored: Json, exact: bool = True) -> Any:
         return codec.decode(stored if exact else intact(codec, stored))
     except WorkError:
         return clone(stored)
-
-
-@dataclass(frozen=True, slots=True)
-class Explanation:
-    """Whether a submit would be taken, and if not the code and message that would refuse it."""
-
-    allowed: bool
-    code: str | None
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Migrated:
-    """The ids of the runs that were carried over, and the reason for each that could not be."""
-
-    migrated: list[str]
-    refused: dict[str, str]

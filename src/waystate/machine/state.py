@@ -114,7 +114,8 @@ class RunState:
     @property
     def has_work(self) -> bool:
         """Whether it or a child would go on with no caller, now or after a back-off."""
-        return self._stirring() or bool(self.graph.running_children) or self.graph.wakes() is not None
+        graph = self.graph
+        return bool(graph.active or self._stirring() or graph.running_children) or graph.wakes() is not None
 
     @property
     def busy(self) -> bool:

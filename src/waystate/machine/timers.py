@@ -30,9 +30,9 @@ def next_timer(workflow: Definition, run: RunState) -> tuple[float, str | None] 
 
 def due(workflow: Definition, run: RunState) -> float | None:
     """The next stored time of the run and its descendants."""
-    if run.halted:
-        return None
     graph = run.graph
+    if not (run.timers or run.deadline or run.expires or graph.has_times) or run.halted:
+        return None
     timer = next_timer(workflow, run) if run.timers or run.deadline is not None else None
     first = timer and timer[0]
     going = run.error is None and not run.parked and not run.ended

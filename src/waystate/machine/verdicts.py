@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 
-from waystate.machine.run import Explanation
+from waystate.machine.answers import Explanation
 from waystate.values.errors import WaystateError
 
 

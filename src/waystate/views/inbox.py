@@ -1,6 +1,5 @@
 """The runs that wait for a person, the longest waiting first."""
 
-from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ def read_inbox(reader: Reader, wanted: Query, size: int | None) -> Inbox:
     """Up to `size` of those that a query finds. A run that cannot be read hides no other."""
     store = reader.host.store
     since = _resume_at(store, wanted.after) if wanted.since is None else wanted.since
-    rows = store.rows(replace(wanted, since=since, limit=None if size is None else size + 1))
+    rows = store.rows(wanted._replace(since=since, limit=None if size is None else size + 1))
     page = rows[:size]
     asks, unreadable = [], []
     for row in page:

@@ -9,7 +9,7 @@ from itertools import compress, islice
 from operator import is_, is_not
 from typing import Any, TypeAlias
 
-from waystate.definition.codec import ANY, Codec, warn_of_subclass
+from waystate.definition.codec import ANY, OBJECT, Codec, warn_of_subclass
 from waystate.definition.derived import validated
 from waystate.engine.draft.unchanged import Watch, boxes_in
 from waystate.values.patch import Op, Patch, align, alike, diff, displaced, patched, splice
@@ -273,6 +273,8 @@ class Draft:
     def absorb(self, patch: Patch) -> None:
         """Take in a committed patch."""
         for op in patch:
+            if op[0] == "set" and self._set_scalar(op[1], op[2]):
+                continue
             kind, route = op[0], (0, *op[1])
             node, above = self._top, []
             for depth, key in enumerate(route[:-1] if kind in ("set", "del") else route):
@@ -287,6 +289,16 @@ class Draft:
                 self._edit(node, op, route[-1])
                 if node.codec.validates and kind == "set":
                     self._unfinished.append(([*above, node], route[-1]))
+
+    def _set_scalar(self, path: list[Any], value: Json) -> bool:
+        """The commonest change, to a number or a text at the top of an untyped context, needs no decoding."""
+        root = self._top.parts[0]
+        if len(path) != 1 or type(value) not in SCALARS or self.codec is not OBJECT or type(root) is not Branch:
+            return False
+        if path[0] in root.parts:
+            return False
+        root.value[path[0]] = root.shadow[path[0]] = value
+        return True
 
     def _touch(self, nodes: list[Branch]) -> None:
         for node in nodes:

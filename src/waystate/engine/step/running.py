@@ -16,7 +16,6 @@ from waystate.engine.step.step import Step
 from waystate.engine.waiting import Bell, Wait
 from waystate.machine.commands import Fail, Finish, Interrupt
 from waystate.machine.members import Member
-from waystate.machine.verdicts import objection
 from waystate.values.errors import Objection, WorkError
 from waystate.values.strict import SCALARS, Json, printable
 
@@ -44,7 +43,7 @@ def judge(
     attempt = Attempt.of_guard(services, member, drafts, edge, facts, actor, result)
     outer = INSIDE.set(attempt)
     try:
-        reason = objection(guard(Step(attempt)))
+        reason = _objection(guard(Step(attempt)))
     except Exception as error:
         if isinstance(error, Objection) and edge.by == "caller" and guard is edge.guard:
             raise
@@ -54,6 +53,14 @@ def judge(
     with suppress(WorkError):
         attempt.changes()
     return reason and printable(reason)[:2000]
+
+
+def _objection(verdict: object) -> str | None:
+    if verdict is True:
+        return None
+    from waystate.machine.verdicts import objection
+
+    return objection(verdict)
 
 
 def call(attempt: Attempt, interruptible: bool = False) -> Finish | Fail:

@@ -14,8 +14,8 @@ from waystate.definition.work import Work
 from waystate.engine.catalog import Catalog
 from waystate.machine.run import Task, run_of
 from waystate.values.errors import Refused, WorkError
-from waystate.values.size import check_size
-from waystate.values.strict import MAX_DEPTH, SCALARS, Json, Path, plain, plain_key
+from waystate.values.size import check_size, too_large
+from waystate.values.strict import MAX_BYTES, MAX_DEPTH, SCALARS, Json, Path, dumps, plain, plain_key
 from waystate.values.suggestions import suggest
 
 
@@ -47,6 +47,7 @@ class Spawner:
         self.spawns: list[dict[str, Json]] = []
         self.cancels: list[tuple[str, int]] = []
         self.ids: list[str] = []
+        self._size = 0
 
     def amend(self, handle: Handle, **keys: Json) -> None:
         """Set more keys of a spawn."""
@@ -78,6 +79,7 @@ class Spawner:
             stored = [self._input(target, args, refs)]
         if stored:
             spawn["args"] = stored
+            self._weigh(stored)
         needs = [other for _, other in refs]
         if after != ():
             many = isinstance(after, Iterable) and not isinstance(after, str)
@@ -101,6 +103,14 @@ class Spawner:
             spawn["optional"] = True
         self.spawns.append(spawn)
         return Handle(self, len(self.spawns) - 1, spawn["name"])
+
+    def _weigh(self, arguments: list[Json]) -> None:
+        """Arguments that each fit may be too large together. They are counted as they come, and numbers not at all."""
+        for argument in arguments:
+            if type(argument) in (str, list, dict):
+                self._size += len(argument) if type(argument) is str else len(dumps(argument))
+        if self._size > MAX_BYTES:
+            raise too_large(("spawns",))
 
     def _target(self, what: object) -> Work | Definition:
         tasks, owner = self._definition.tasks, self._definition.name
@@ -181,9 +191,9 @@ def _has_handle(value: Any, depth: int, seen: set[int] | None = None) -> bool:
     """A part that recurs is searched once."""
     if isinstance(value, Handle):
         return True
-    seen = set() if seen is None else seen
-    if not isinstance(value, list | tuple | dict) or depth >= MAX_DEPTH or id(value) in seen:
+    if not isinstance(value, list | tuple | dict) or depth >= MAX_DEPTH or id(value) in (seen or ()):
         return False
+    seen = seen or set()
     seen.add(id(value))
     items = value.values() if isinstance(value, dict) else value
     return any(_has_handle(item, depth + 1, seen) for item in items if type(item) not in SCALARS)

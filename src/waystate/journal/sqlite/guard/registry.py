@@ -8,8 +8,6 @@ import threading
 
 from waystate.journal.sqlite.guard.interface import Guard
 from waystate.journal.sqlite.guard.linux import LinuxGuard, has_ofd_locks
-from waystate.journal.sqlite.guard.posix import PosixGuard
-from waystate.journal.sqlite.guard.windows import WindowsGuard
 
 lock = threading.RLock()
 _guards: dict[tuple[int, int, bool], Guard] = {}
@@ -46,8 +44,14 @@ def forget_in_child() -> None:
 
 def _new_guard(path: str, writable: bool) -> Guard:
     if sys.platform == "win32":
+        from waystate.journal.sqlite.guard.windows import WindowsGuard
+
         return WindowsGuard(path)
-    return LinuxGuard(path, writable=writable) if has_ofd_locks() else PosixGuard(path)
+    if has_ofd_locks():
+        return LinuxGuard(path, writable=writable)
+    from waystate.journal.sqlite.guard.posix import PosixGuard
+
+    return PosixGuard(path)
 
 
 @atexit.register
