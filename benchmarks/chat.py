@@ -38,16 +38,21 @@ def answer(step: Step) -> None:
 
 
 @contextmanager
-def opened(store: str) -> Iterator[turns.Say]:
+def opened(store: str, reads: bool = True) -> Iterator[turns.Say]:
     with Runtime(store, [chat]) as rt:
-        yield lambda id, text: rt.submit(id, "say", {"text": text}).context["messages"]
+
+        def say(id: str, text: str) -> list:
+            run = rt.submit(id, "say", {"text": text})
+            return run.context["messages"] if reads else []
+
+        yield say
 
 
 def filling(store: str, size: int) -> None:
     with Runtime(store, [chat]) as rt:
         for id in (turns.CHAT, turns.WARM_UP):
             rt.start(chat, {"messages": []}, id=id)
-    turns.fill(opened, store, size)
+    turns.fill(partial(opened, reads=False), store, size)
 
 
 def continuing(store: str, size: int) -> list[float]:

@@ -47,7 +47,7 @@ class Worker:
         # The runs that were left unfinished because the store failed.
         self._faults: dict[str, StoreError] = {}
         self._bell, self._thread = Bell(), 0
-        self._stopped = self._until_idle = self._wants_room = False
+        self._stopped = self._until_idle = self._wants_room = self._will_find_strays = False
         self._weighed = float("-inf")
 
     def run(self, until_idle: bool) -> None:
@@ -107,6 +107,7 @@ class Worker:
             except StoreError as error:
                 if engine.closing:
                     return
+                self._find_strays_later()
                 if self._until_idle or error.code not in _PASSING:
                     raise
                 if not is_failing:
@@ -219,13 +220,38 @@ class Worker:
         engine = self.engine
         if not engine.closing:
             log().error("Run %s: %s", runner.root, error, exc_info=not isinstance(error, WaystateError))
-        if not runner.lease.is_held and not runner.is_unsure:
-            with suppress(Conflict, StoreError), runner.locked():
-                if not runner.lease.is_held:
-                    engine.store.commit(Commit([], Lease(runner.root, engine.holder, None)))
-            runner.unlocked()
+        self._release(runner)
         if not (isinstance(error, StoreError) and error.code in _PASSING):
             return _SHUN
         if self._until_idle:
             self._faults[runner.root] = error
         return _SHUN_BRIEFLY
+
+    def _release(self, runner: Runner) -> None:
+        """Give up a lease that was claimed, and that no turn has kept."""
+        try:
+            with suppress(Conflict), runner.locked():
+                if not runner.lease.is_held and not runner.is_unsure:
+                    self.engine.store.commit(Commit([], Lease(runner.root, self.engine.holder, None)))
+        except StoreError:
+            self._find_strays_later()
+        runner.unlocked()
+
+    def _find_strays_later(self) -> None:
+        """A claim that failed may have landed. Others wait long for a process that lives, so it must let go itself."""
+        engine = self.engine
+        if not self._will_find_strays and not engine.closing:
+            self._will_find_strays = True
+            engine.alarms.after(_LOOK_EVERY, lambda: engine.pool.submit(engine.pool.calls, self._find_strays))
+
+    def _find_strays(self) -> None:
+        engine, self._will_find_strays = self.engine, False
+        in_use = [*engine.held.copy(), *(runner.root for runner in self._runners())]
+        try:
+            roots = engine.store.claimable(engine.now(), self._versions(), _MOST, {engine.holder: DEAD.cutoff}, in_use)
+            strays = [root for root, (_, holder) in engine.store.heads(roots).items() if holder == engine.holder]
+        except StoreError:
+            self._find_strays_later()
+            return
+        for root in strays:
+            self._release(engine.runner(root))

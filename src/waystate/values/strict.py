@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from json import encoder
 from typing import Any, TypeAlias
 
@@ -113,13 +114,28 @@ def plain_key(key: object, path: Path, flattens: Callable[[Any, Path], None] | N
     return text
 
 
+_MANY = 32
+
+
 def clone(value: Json) -> Json:
     """A deep copy of what is known to be JSON."""
     if type(value) is dict:
-        return {key: item if type(item) in SCALARS else clone(item) for key, item in value.items()}
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) not in SCALARS:
+                copy[key] = clone(item)
+        return copy
     if type(value) is list:
+        if len(value) > _MANY and _are_flat_dicts(value):
+            return list(map(dict.copy, value))
         return [item if type(item) in SCALARS else clone(item) for item in value]
     return value
+
+
+def _are_flat_dicts(items: list[Json]) -> bool:
+    """As the messages of a chat often are. This looks at them at the speed of C."""
+    values = chain.from_iterable(map(dict.values, items))
+    return set(map(type, items)) == {dict} and SCALARS.issuperset(map(type, values))
 
 
 def _compact() -> Callable[[Json], str]:

@@ -140,6 +140,11 @@ class Codec:
         return bool(self.untyped or self.exact or (self.container in (list, dict) and self.part(0).untyped))
 
     @cached_property
+    def keeps_parts(self) -> bool:
+        """Whether the type is made of lists, dicts and scalars alone."""
+        return bool(self.untyped or self.exact or (self.container in (list, dict) and self.part(0).keeps_parts))
+
+    @cached_property
     def validators(self) -> frozenset[str]:
         """The names of the validators in it. One whose code changes gets another name."""
         return frozenset() if self.is_plain else self.storage.validators
@@ -327,7 +332,7 @@ class Codec:
         if self.model is None or self.container is None or self.validators or self.storage.respells:
             return []
         fields = self.model.model_fields
-        return [name for name in fields if not fields[name].validation_alias and _keeps_parts(self.part(name))]
+        return [name for name in fields if not fields[name].validation_alias and self.part(name).keeps_parts]
 
     def restored(self, value: Any) -> Json:
         """The JSON of a value that has just been validated or decoded, so that no validator need see it again."""
@@ -382,11 +387,6 @@ def _round_trip(demand: Literal["equal", "content"] = "equal", lenient: bool = F
     from waystate.definition.codec.round_trip import RoundTrip
 
     return RoundTrip(demand, lenient)
-
-
-def _keeps_parts(codec: Codec) -> bool:
-    """Whether the type is made of lists, dicts and scalars alone."""
-    return bool(codec.untyped or codec.exact or (codec.container in (list, dict) and _keeps_parts(codec.part(0))))
 
 
 def _excuse(path: Path, earlier: Iterable[tuple[Codec, Json]] | None, excusable: Collection[str] | None) -> Excuse:

@@ -11,86 +11,11 @@ from typing import Any, TypeAlias
 
 from waystate.definition.codec import ANY, OBJECT, Codec, warn_of_subclass
 from waystate.definition.derived import validated
-from waystate.engine.draft.unchanged import Watch, boxes_in
+from waystate.engine.draft.shadows import Branch, Leaf, Shadow, shadow_of
 from waystate.values.patch import Op, Patch, align, alike, diff, displaced, patched, splice
 from waystate.values.strict import SCALARS, Json, dumps, invalid, plain_key
 
 Place: TypeAlias = tuple[Any, ...]
-Shadow: TypeAlias = "Branch | Leaf | None"
-
-_WORTH_WATCHING = 12
-
-
-class Leaf:
-    """A value that is valid only as a whole, such as a set, a dataclass or a bounded list."""
-
-    __slots__ = ("boxes", "codec", "stored", "value", "watch")
-
-    def __init__(self, value: Any, codec: Codec, stored: Json) -> None:
-        self.codec, self.stored = codec, stored
-        self.hold(value)
-
-    def hold(self, value: Any) -> None:
-        self.value, self.boxes = value, boxes_in(value)
-        self.watch = Watch(self.boxes)
-
-    def flat(self) -> list[Any]:
-        return self.boxes
-
-
-class Branch:
-    """A list, a dict or a model whose parts stand alone. `parts` has their shadows: by index, or by key if any."""
-
-    __slots__ = ("boxes", "codec", "inner", "is_list", "parts", "shadow", "texts", "value", "watch")
-
-    def __init__(self, value: Any, codec: Codec, stored: Json) -> None:
-        self.value, self.codec = value, codec
-        self.is_list = type(value) is list
-        self.shadow: Any = self.box().copy()
-        self.parts: Any
-        if self.is_list:
-            item = codec.part(0)
-            self.parts = [_shadow(each, item, kept) for each, kept in zip(value, stored, strict=True)]
-            self.inner = len(value) - self.parts.count(None)
-            # Where equal items are as good as the same ones, the list can be compared many times faster.
-            self.texts = item.exact is not None or all(type(each) is str for each in value)
-        else:
-            pairs = ((key, each) for key, each in self.shadow.items() if type(each) not in SCALARS and key in stored)
-            self.parts = {key: part for key, each in pairs if (part := _shadow(each, codec.part(key), stored[key]))}
-            self.inner = len(self.parts)
-        self.boxes: list[Any] | None = None
-        self.watch: Watch | None = None
-        self.rewatch()
-
-    def box(self) -> Any:
-        """The live list or dict. A model's is looked up each time, since validating an assignment replaces it."""
-        return self.value if type(self.value) in (list, dict) else vars(self.value)
-
-    def flat(self) -> list[Any]:
-        """Its own container and all those below it."""
-        if self.boxes is None:
-            model = self.codec.model
-            self.boxes = [self.box(), *self._below()]
-            if model is not None and model.model_config.get("validate_assignment"):
-                self.boxes.append(self.value)
-        return self.boxes
-
-    def _below(self) -> list[Any]:
-        parts = (self.parts if self.is_list else self.parts.values()) if self.inner else ()
-        return [box for part in parts if part is not None for box in part.flat()]
-
-    def rewatch(self) -> None:
-        if self.watch is None and self.inner >= _WORTH_WATCHING and self.codec.model is None:
-            self.watch = Watch(self._below())
-
-
-def _shadow(value: Any, codec: Codec, stored: Json) -> Shadow:
-    if type(value) in SCALARS:
-        return None
-    if codec.opens(value):
-        return Branch(value, codec, stored)
-    leaf = Leaf(value, codec, stored)
-    return leaf if leaf.boxes or type(stored) not in SCALARS else None
 
 
 class Draft:
@@ -115,7 +40,7 @@ class Draft:
         value = codec.decode(stored)
         self._top = Branch([None], ANY, [None])
         self._top.value[0] = self._top.shadow[0] = value
-        self._top.parts[0] = _shadow(value, codec, stored)
+        self._top.parts[0] = shadow_of(value, codec, stored)
         self._patch: Patch = []
         self._changed: list[Branch] = []
         self._stale: dict[Leaf, list[Branch]] = {}
@@ -206,6 +131,7 @@ class Draft:
             self._stale[node] = above.copy()
         elif type(node) is Branch:
             self._undo(node, above)
+            node.open()
             for part in node.parts if node.is_list else node.parts.values():
                 self._forget(part, [*above, node])
 
@@ -214,6 +140,7 @@ class Draft:
         length = len(old)
         if len(new) >= length and (_starts_equal(old, new) if node.texts else all(map(is_, old, new))):
             if node.inner and not (node.watch is not None and node.watch.clean()):
+                node.open()
                 for index, part in enumerate(parts):
                     if part is not None:
                         self._compare(part, old[index], old[index], codec, (*path, index), above)
@@ -224,6 +151,7 @@ class Draft:
             added = [self._encode(codec, new[index], (*path, index)) for index in range(length, len(new))]
             self._patch.append(["append", list(path), added])
             return True
+        node.open()
         pairs, edits = align(old, new)
         clean = node.watch is not None and node.watch.clean()
         for was, now in pairs:
@@ -279,12 +207,15 @@ class Draft:
             node, above = self._top, []
             for depth, key in enumerate(route[:-1] if kind in ("set", "del") else route):
                 above.append(node)
+                node.open()
                 node = node.parts[key]
                 if type(node) is Leaf:
                     node.stored = patched(node.stored, [[kind, op[1][depth:], *op[2:]]])
                     self._stale.setdefault(node, above)
                     break
             else:
+                if kind != "append":
+                    node.open()
                 self._touch(above)
                 self._edit(node, op, route[-1])
                 if node.codec.validates and kind == "set":
@@ -316,7 +247,7 @@ class Draft:
         elif kind == "set":
             codec = self.codec if node is self._top else node.codec.part(key)
             box[key] = node.shadow[key] = value = codec.decode(op[2], op[1])
-            part = _shadow(value, codec, op[2])
+            part = shadow_of(value, codec, op[2])
             if node.is_list:
                 gone, parts[key] = [parts[key]], part
                 node.texts = node.texts and (type(value) is str or codec.exact is not None)
@@ -329,7 +260,7 @@ class Draft:
             codec = node.codec.part(0)
             span = slice(len(box), None) if kind == "append" else slice(op[2], op[2] + op[3])
             box[span] = node.shadow[span] = values = [codec.decode(stored, op[1]) for stored in op[-1]]
-            fresh = [_shadow(value, codec, stored) for value, stored in zip(values, op[-1], strict=True)]
+            fresh = [shadow_of(value, codec, stored) for value, stored in zip(values, op[-1], strict=True)]
             gone, parts[span] = parts[span], fresh
             node.texts = node.texts and (codec.exact is not None or all(type(value) is str for value in values))
         if any(gone):
@@ -369,7 +300,7 @@ class Draft:
             node.box()[name] = node.shadow[name] = value
             codec = node.codec.part(name)
             node.parts.pop(name, None)
-            if part := _shadow(value, codec, codec.dump(value)):
+            if part := shadow_of(value, codec, codec.dump(value)):
                 node.parts[name] = part
             node.inner = len(node.parts)
             self._touch(above)

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import fields, is_dataclass
 from gc import get_referents
+from itertools import compress, repeat
 from operator import is_
 from typing import Any
 
@@ -12,6 +13,7 @@ from waystate.values.strict import SCALARS
 _COPIED = (dict, list, set, deque)
 # Values that are as good as the same when they are equal, which is many times quicker to check.
 _TEXT = frozenset({str, type(None)})
+_PLAIN = frozenset({list, dict})
 _UNSEEABLE: list[Any] = []
 
 
@@ -34,7 +36,11 @@ class Watch:
         held = get_referents(*boxes)
         self._held += held
         self._texts = self._texts and _TEXT.issuperset(map(type, held))
-        self._blind = self._blind or id(_UNSEEABLE) in map(id, boxes)
+        self._blind = self._blind or any(map(is_, boxes, repeat(_UNSEEABLE)))
+
+    def earlier(self) -> dict[int, Any]:
+        """What each container held, by its id."""
+        return dict(zip(map(id, self._boxes), self._copies, strict=True))
 
     def clean(self) -> bool:
         """Whether nothing changed. Identity tells 1 from True and sees order; equality sees keys and lengths."""
@@ -46,6 +52,15 @@ class Watch:
         except Exception:  # An array, say, whose comparison has no truth value.
             return False
         return same and self._boxes == self._copies
+
+
+def plain_boxes_in(items: list[Any]) -> list[Any]:
+    """The lists and dicts in items that are plain JSON, found a level at a time."""
+    boxes: list[Any] = []
+    while level := list(compress(items, map(_PLAIN.__contains__, map(type, items)))):
+        boxes += level
+        items = get_referents(*level)
+    return boxes
 
 
 def boxes_in(value: Any) -> list[Any]:
