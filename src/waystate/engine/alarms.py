@@ -20,6 +20,11 @@ class Alarm:
     def __init__(self, callback: Callable[[], object]) -> None:
         self.callback: Callable[[], object] | None = callback
 
+    @property
+    def is_set(self) -> bool:
+        """Whether it has neither rung nor been cancelled."""
+        return self.callback is not None
+
     def cancel(self) -> None:
         """It is no longer wanted."""
         self.callback = None
@@ -72,7 +77,8 @@ class Alarms:
             pauses += [min(self._times[0][0] - now, self._glance)] if self._times else []
         for alarm in due:
             try:
-                if (callback := alarm.callback) is not None:
+                callback, alarm.callback = alarm.callback, None
+                if callback is not None:
                     callback()
             except Exception:
                 log().exception("An alarm failed.")

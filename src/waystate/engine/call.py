@@ -200,7 +200,7 @@ class Call:
         is_running = run.status == "running" and not any(owner.halted for _, owner in member.lineage)
         if not is_running and not (is_lead and self._has_work(root)):
             return None
-        due, problem = runner.due, runner.family.problem
+        due, problem = runner.landing.due, runner.family.problem
         if problem is not None and (root.busy or due is None or due <= engine.now()):
             log().warning("%s", problem)
             return None

@@ -17,7 +17,8 @@ _PAUSE_FOR_A_RUN = 0.00005
 class Held(Protocol):
     """A family whose lease this runtime holds. `seq` is its root's, as of its last turn."""
 
-    seq: int
+    @property
+    def seq(self) -> int: ...
 
     def doubt(self, seq: int) -> bool:
         """The store is not at `seq`. Says whether that can be another process's doing."""

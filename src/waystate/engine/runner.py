@@ -1,4 +1,4 @@
-"""The engine's part of one family: it takes turns, commits them, and starts what they began.
+"""The engine's part of one family: who takes its turns and when, and what becomes of one that fails.
 
 A run and its descendants are a family, with one lock in this process and one lease in the store. A caller takes its
 turn on its own thread. Other turns are jobs of the pool, and results that arrive during one share the next.
@@ -8,25 +8,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from waystate.engine.alarms import Alarm
 from waystate.engine.callers import Caller, Callers
-from waystate.engine.launch import launch
+from waystate.engine.landing import Landing
 from waystate.engine.lease import Event, Where
-from waystate.engine.services import Landed, Services
+from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt, Emits, Message
 from waystate.engine.system import Lock
 from waystate.engine.turn import Turn
 from waystate.engine.waiting import Bell, Wait, Waiting
-from waystate.journal.store import Append, Conflict, LeaseLost
-from waystate.machine.commands import Fail, Finish, Place
-from waystate.machine.entries import Entry
-from waystate.machine.members import Decision
+from waystate.journal.store import Conflict, LeaseLost
+from waystate.machine.commands import Fail, Finish
 from waystate.values.errors import StoreError
 from waystate.values.log import log
 
-# How soon a turn that failed is tried again, and a stored time that has come but could not be acted on.
-_RETRY, _OVERDUE = 0.2, 0.1
-_NONE: frozenset[Place] = frozenset()
+# How soon a turn that failed is tried again.
+_RETRY = 0.2
 
 
 class Runner:
@@ -37,19 +33,18 @@ class Runner:
         turn = self._turn = Turn(services, root)
         self.family, self.runs, self.lease, self.attempts = turn.family, turn.runs, turn.lease, turn.attempts
         self.callers = Callers()
+        self.landing = Landing(services, turn, self.callers)
         self.fault: Exception | None = None
         # A commit failed, and may have landed all the same. Until that is known, the family must not be read.
         self.is_unsure = False
-        # The root's, as of the last turn.
-        self.seq = 0
-        self.due: float | None = None
         self._lock = services.system.lock()
-        self._timer: Alarm | None = None
-        self._permitted, self._is_quarantined = _NONE, False
         # What the next turn in the background is for, and whether that is on its way.
         self._wants_turn = self._wants_refresh = self._is_queued = self._has_emits = self._is_retrying = False
-        # A lone step that a thread of the pool is to run next, having just finished the one before.
-        self._next: list[Attempt] | None = None
+
+    @property
+    def seq(self) -> int:
+        """The root's, as of the last turn."""
+        return self.landing.seq
 
     def locked(self) -> Lock:
         """Its lock, for a `with`. Call `unlocked` afterwards."""
@@ -107,12 +102,12 @@ class Runner:
         following: list[Attempt] = []
         if not self._is_retrying and self._lock.acquire(False):
             try:
-                self._next = None if self.services.pool.is_starved else following
+                self.landing.next_step = None if self.services.pool.is_starved else following
                 self._take_turn(None, None, refresh=not self.lease.is_held)
             except Exception as error:
                 self._report(error)
             finally:
-                self._next = None
+                self.landing.next_step = None
                 self._lock.release()
         self.unlocked()
         return following[0] if following else None
@@ -124,7 +119,7 @@ class Runner:
             with self.locked():
                 left, self.callers.lead, caller.handed = caller.handed, None, None
                 if left is not None:
-                    self.launch(left)
+                    self.landing.launch(left)
                 if not self.lease.is_held:
                     self.runs.variables = None
                 self.callers.wake()
@@ -203,7 +198,7 @@ class Runner:
             except StoreError as error:
                 log().error("Run %s could not be handed back, and will count as crashed. %s", self.root, error)
             finally:
-                self._lose()
+                self.landing.lose()
 
     def _let_go(self) -> None:
         finished = {attempt for attempt, left in self._turn.inbox.messages.copy() if isinstance(left, Finish | Fail)}
@@ -290,7 +285,7 @@ class Runner:
         if self._wants_refresh:
             self._wants_refresh, refresh = False, True
             if self.lease.is_held and not self.lease.is_stored_as_ours():
-                self._lose()
+                self.landing.lose()
         return self._turn.prepare(request, caller, refresh)
 
     def _failed(self, error: BaseException, is_sent: bool) -> None:
@@ -300,7 +295,7 @@ class Runner:
         if not self.is_unsure:
             self._turn.undo()
         if isinstance(error, LeaseLost):
-            self._lose()
+            self.landing.lose()
         if self.is_unsure or self.lease.is_held or self._turn.inbox.messages:
             self._wants_turn = True
             if (is_sent or isinstance(error, StoreError)) and not is_conflict:
@@ -336,118 +331,11 @@ class Runner:
         self._follow_through(None)
         self.services.heartbeat.renew_all()
         if turn.keeps and not is_ours:
-            self._lose()
+            self.landing.lose()
 
     def _follow_through(self, caller: Caller | None) -> None:
-        """Do what the commit has made safe to do."""
-        turn, services = self._turn, self.services
-        appends = () if turn.commit is None else turn.commit.appends
-        decision, self.fault, turn.commit = turn.finish(), None, None
-        if turn.keeps != self.lease.is_held:
-            self._hold(turn.keeps)
-        if turn.drives and caller is not None and self.callers.lead is None and caller.is_driving:
-            self.callers.lead, self.runs.variables = caller, caller.variables
-        fresh = []
-        for member, task in decision.start:
-            attempt = Attempt.at(services, self, member, self.runs.open[member.run.id].drafts, task)
-            self.attempts[attempt.place] = attempt
-            fresh.append(attempt)
-        if (root := self.runs.open.get(self.root)) is not None and root.summary is not None:
-            self.seq = root.journal.run.seq
-            if root.summary.due is not None or self.due is not None:
-                self._set_timer(root.summary.due)
-        for append in appends:
-            self._announce(decision, append)
-        if self.family.suspects or self._is_quarantined:
-            self._report_suspects()
-        for attempt in fresh:
-            self.launch(attempt)
-        self.callers.wake(decision.changed if turn.keeps else None)
-
-    def launch(self, attempt: Attempt) -> None:
-        """A lone `def` step goes to a thread that is free anyway."""
-        work, lead = attempt.work, self.callers.lead
-        is_lone = len(self.attempts) == 1 and attempt.task is not None and attempt.task.parent is None
-        if is_lone and not work.is_async and work.timeout is None and self.callers.hand(attempt):
-            return
-        attempt.variables = self.runs.variables
-        attempt.is_beside_a_loop = lead is not None and lead.blocks_a_loop
-        if is_lone and not work.is_async and self._next is not None:
-            self._next.append(attempt)
-        else:
-            launch(self.services, attempt)
-
-    def _announce(self, decision: Decision, append: Append) -> None:
-        services, member, known = self.services, decision.changed[append.id], self.runs.open[append.id]
-        if append.shapes:
-            services.catalog.stored.add(append.shapes[0][0])
-        for entry in known.latest:
-            if "final" in entry.data and "child" not in entry.data:
-                self._log_failure(entry)
-        if services.listeners and known.summary is not None:
-            services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
-        if member.parent is not None and member.run.ended:
-            del self.family.members[append.id], self.runs.open[append.id]
-        elif not self.lease.is_held:
-            known.rest()
-
-    def _log_failure(self, entry: Entry) -> None:
-        error = entry.data["error"]
-        log().error("Run %s: %s", entry.run_id, f"{error['message']}\n{error.get('traceback', '')}".rstrip())
-        if error["code"] == "CRASH_LOOP":
-            self.services.quarantine.culprit_found()
-
-    def _set_timer(self, due: float | None) -> None:
-        """While it holds the lease, nobody else fires the family's timers."""
-        timer, alarms = self._timer, self.services.alarms
-        if timer is not None and timer.callback is not None and due == self.due and self.lease.is_held:
-            return
-        if timer is not None:
-            timer.cancel()
-        self.due, self._timer = due, None
-        if due is not None and self.lease.is_held:
-            is_stuck = self._turn.is_fresh and due <= self.family.now
-            self._timer = alarms.after(_OVERDUE, self._ring) if is_stuck else alarms.at(due, self._ring)
-
-    def _ring(self) -> None:
-        self._timer = None
-        self.poke()
-
-    def _report_suspects(self) -> None:
-        """A permit is over once a turn has been given it, and its task is not running."""
-        waiting = {place: crashes for each in self.family.suspects.values() for place, crashes in each.items()}
-        self._permitted = self._permitted.union(self._turn.permits)
-        over = self._permitted.difference(self.attempts)
-        self._permitted -= over
-        self._is_quarantined = self.services.quarantine.report(self.root, waiting, over, self.poke)
-
-    def _hold(self, is_held: bool) -> None:
-        services = self.services
-        self.lease.on(Event.KEPT if is_held else Event.ENDED)
-        self.lease.crashed = False
-        if is_held:
-            services.held[self.root] = self
-            services.heartbeat.start()
-            services.lookout.start()
-        else:
-            services.held.pop(self.root, None)
-            if self.callers.lead is None:
-                self.runs.variables = None
-
-    def _lose(self) -> None:
-        for attempt in self.attempts.values():
-            attempt.fenced = True
-            attempt.cancel()
-        self.attempts.clear()
-        self.family.suspects.clear()
-        self.family.refresh()
-        self._hold(False)
-        if self.callers.lead is not None:
-            self.callers.lead.handed = None
-        if self._is_quarantined:
-            self.services.quarantine.forget(self.root)
-        self._permitted, self._is_quarantined = _NONE, False
-        self.callers.wake()
+        self.fault = None
+        self.landing.follow_through(self, caller)
 
 
 def _note_and_ring(errors: list[BaseException | None], bell: Bell, error: BaseException | None) -> None:

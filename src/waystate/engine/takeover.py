@@ -20,6 +20,8 @@ _SHORTEST, _LONGEST = 1.0, 2.0
 _SLOW, _AFTER_OUTAGE = 1.0, 5.0
 # Between two looks that are further apart, there may have been an outage that neither saw.
 _GAP = 2.0
+# A store's clock that has lost this much between two looks was set back.
+_SET_BACK = 0.25
 # How many leases a process has that this machine can see running, though it renews nothing.
 _LEASES_FOR_THE_BUSY = 20
 
@@ -57,6 +59,8 @@ class Takeovers:
         self._survivors: dict[str, Verdict] = {}
         self._findings = Findings({}, set())
         self._looked = self._wary_until = -sys.float_info.max
+        # How far the store's clock is ahead of this process's own, and by when all have renewed since it went back.
+        self._lead = self._renewed_by = -sys.float_info.max
         self._lock = system.lock()
 
     def is_surely_dead(self, holder: str) -> bool:
@@ -90,6 +94,12 @@ class Takeovers:
         elif now - self._looked > _GAP:
             for holder in unconfirmed:
                 del self._suspicions[holder]
+        if holdings:
+            if holdings[0].clock - began < self._lead - _SET_BACK:
+                self._renewed_by = now + _SHORTEST
+            self._lead = holdings[0].clock - now
+        if self._looked < self._renewed_by:  # A lease that was seen then may end sooner for having been renewed.
+            self._suspicions, self._survivors = {}, {}
         findings, suspicions, survivors = Findings({}, set()), self._suspicions, self._survivors
         self._looked, self._suspicions, self._survivors = now, {}, {}
         for holding in holdings:

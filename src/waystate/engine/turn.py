@@ -121,6 +121,7 @@ class Turn:
         closed, self._closed, self._was_undone = self._closed, [], False
         self.inbox.discard()
         self.family.committed()
+        self.commit = None
         for attempt in closed:
             if decision.stop and attempt.place in decision.stop:
                 attempt.cancel()

@@ -45,7 +45,7 @@ def _advance_run(family: Family, member: Member, command: Advance) -> None:
         if family.suspects:
             family.suspects.pop(run.id, None)
         if (task := run.graph.upcoming(family.now)) is not None:
-            if run.parent is not None:
+            if run.parent is not None and not any(owner.halted for _, owner in member.lineage):
                 family.crowded_out[run.id] = None
             if command.begin and (waiting := suspects(member, task, command.permits)):
                 family.suspects[run.id] = waiting

@@ -20,13 +20,17 @@ _LEASES_COVERED = 20
 SHORT_LEASE = 10
 """A lease of fewer seconds may leave a busy machine no time to import psycopg once the silence has begun."""
 
-# The parent renews when a third of a lease has gone, so one with more left is not yet overdue.
+# The parent renews when a third of a lease has gone, so one with more left is not yet overdue. One is renewed anyway,
+# as a sign of life for a clone of this machine, to which the parent looks dead.
 _RENEW = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = %(milliseconds)s;
     UPDATE "{schema}".runs SET expires = date_part('epoch', clock_timestamp()) + %(seconds)s
     WHERE n = ANY (ARRAY (
         SELECT n FROM "{schema}".runs
-        WHERE holder = %(holder)s AND expires < date_part('epoch', clock_timestamp()) + %(seconds)s * 2 / 3.0 {lock}
+        WHERE holder = %(holder)s AND (
+            expires < date_part('epoch', clock_timestamp()) + %(seconds)s * 2 / 3.0
+            OR n = (SELECT min(n) FROM "{schema}".runs WHERE holder = %(holder)s)
+        ) {lock}
     ))
 """
 # The parent may have been caught inside a commit. Waiting for its lock puts this first in line when the server ends it.
@@ -45,7 +49,7 @@ class Orders(TypedDict):
 
 def longest_silence(leases: dict[str, float]) -> float:
     """The seconds without a sign of life after which renewing begins, and the seconds between its tries."""
-    return min(min(leases.values()) / 6, 0.5)
+    return min(max(min(leases.values()) / 6, 0.15), 0.4)
 
 
 def main() -> None:
