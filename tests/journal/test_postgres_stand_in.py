@@ -186,11 +186,11 @@ def test_a_lease_that_a_healthy_process_does_not_renew_runs_out(postgres_url, op
     assert lease_of(postgres_url)[0] == first
 
 
-def test_a_lease_that_is_not_overdue_is_left_alone(postgres_url):
+def test_one_lease_is_renewed_as_a_sign_of_life_though_none_is_overdue(postgres_url):
     with holding_the_gil(after_a_claim, postgres_url, lease=600):
         first = lease_of(postgres_url)[0]
-        wait_until(lambda: sessions(postgres_url, "state = 'idle' AND query LIKE '%SET TRANSACTION%'"))
-        assert lease_of(postgres_url)[0] == first
+        wait_until(lambda: lease_of(postgres_url)[0] > first)
+        assert not has_expired(postgres_url)
 
 
 def test_the_password_is_in_neither_its_arguments_nor_its_environment(postgres_url):

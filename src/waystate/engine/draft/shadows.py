@@ -1,6 +1,7 @@
 """What stands beside each container of a draft, to tell afterwards what a step did to it."""
 
 from collections.abc import Mapping
+from operator import is_
 from typing import Any, TypeAlias
 
 from waystate.definition.codec import Codec
@@ -55,7 +56,9 @@ class Branch:
             self.texts = item.exact is not None or all(type(each) is str for each in items)
             is_long = len(items) >= _WORTH_PUTTING_OFF and item.keeps_parts and not earlier
             if is_long and (boxes := plain_boxes_in(items)):
-                self._unopened, self.watch = (stored, boxes), Watch(boxes)
+                # Containers of scalars alone have the stored ones for their shallow copies.
+                is_flat = len(boxes) == len(items) and all(map(is_, boxes, items))
+                self._unopened, self.watch = (stored, boxes), Watch(boxes, stored if is_flat else None)
                 self.parts, self.inner = [None] * len(items), len(items)
                 return
             self.parts = [shadow_of(each, item, kept, earlier) for each, kept in zip(items, stored, strict=True)]

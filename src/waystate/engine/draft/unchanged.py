@@ -22,17 +22,18 @@ class Watch:
 
     __slots__ = ("_blind", "_boxes", "_copies", "_held", "_texts")
 
-    def __init__(self, boxes: list[Any]) -> None:
+    def __init__(self, boxes: list[Any], copies: list[Any] | None = None) -> None:
+        """`copies` spares making a shallow copy of each. They must never change."""
         self._boxes: list[Any] = []
         self._copies: list[Any] = []
         self._held: list[Any] = []
         self._blind, self._texts = False, True
-        self.extend(boxes)
+        self.extend(boxes, copies)
 
-    def extend(self, boxes: list[Any]) -> None:
+    def extend(self, boxes: list[Any], copies: list[Any] | None = None) -> None:
         """Watch these too."""
         self._boxes += boxes
-        self._copies += [box.copy() if isinstance(box, _COPIED) else box for box in boxes]
+        self._copies += copies or [box.copy() if isinstance(box, _COPIED) else box for box in boxes]
         held = get_referents(*boxes)
         self._held += held
         self._texts = self._texts and _TEXT.issuperset(map(type, held))
