@@ -31,7 +31,8 @@ def traps(workflow: Definition) -> Iterator[str]:
     """The states in which a run is sure to be left with no way on. It runs all the same, and fails there."""
     has_deadline = workflow.deadline is not None and workflow.deadline.target is not None
     for state in () if has_deadline or workflow.survives_unknown else workflow.states.values():
-        if state.terminal or state.takes_callers or state.exits:
+        step_leads_on = any(state.edges[name].target is not None for name in state.own)
+        if state.terminal or state.exits or (state.takes_callers and not step_leads_on):
             continue
         advice = "Give it a target, or add a transition for a caller or a timer."
         if staying := [name for name in state.own or state.edges if state.edges[name].target is None]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock as Mutex
 
+from waystate.engine.loops import Loop
 from waystate.engine.waiting import Scheduler
 from waystate.journal.store import Commit, Store
 
@@ -15,8 +16,9 @@ _SOONEST, _LATEST, _FOR_A_FAMILY = 0.02, 0.08, 0.0002
 class Batches:
     """A commit waits for those of the turns that are queued behind it, and no longer."""
 
-    def __init__(self, scheduler: Scheduler, store: Store) -> None:
+    def __init__(self, scheduler: Scheduler, loop: Loop, store: Store) -> None:
         self._pool, self._alarms, self._store = scheduler.pool, scheduler.alarms, store
+        self._loop = loop
         self._commits: deque[tuple[Commit, Callable[[Exception | None], None]]] = deque()
         self._is_queued = False
         self._later: list[Callable[[], None]] = []
@@ -47,8 +49,9 @@ class Batches:
                 outcomes = self._store.commit_all([commit for commit, _ in batch])
             except Exception as error:
                 outcomes = [error] * len(batch)
-            for (_, done), outcome in zip(batch, outcomes, strict=True):
-                done(outcome)
+            with self._loop.gathering():
+                for (_, done), outcome in zip(batch, outcomes, strict=True):
+                    done(outcome)
 
     def later(self, ask_for_turn: Callable[[], None]) -> None:
         """Call back in a moment, together with all who ask meanwhile."""

@@ -123,7 +123,9 @@ class Landing:
             services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
         if member.parent is not None and member.run.ended:
             del turn.family.members[append.id], turn.runs.open[append.id]
-        elif not turn.keeps:
+        elif turn.keeps:
+            known.latest = ()  # Nobody is about to ask, and thousands of runs would each keep theirs.
+        else:
             known.rest()
 
     def _log_failure(self, entry: Entry) -> None:

@@ -2,8 +2,8 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import Lock as Mutex
 from typing import TYPE_CHECKING, Any
@@ -38,6 +38,12 @@ class _Post:
         self.callbacks: deque[Callable[[], object]] = deque()
         self.is_woken = False
 
+    def wake(self, loop: "AbstractEventLoop") -> None:
+        if not self.is_woken:
+            self.is_woken = True
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(self.deliver, loop)
+
     def deliver(self, loop: "AbstractEventLoop") -> None:
         self.is_woken = False
         try:
@@ -59,6 +65,7 @@ class Loop:
         self._own: AbstractEventLoop | None = None
         self._thread: int | None = None
         self._posts: WeakKeyDictionary[AbstractEventLoop, _Post] = WeakKeyDictionary()
+        self._gathering: dict[int, dict[AbstractEventLoop, _Post]] = {}
         self._mutex = Mutex()
 
     def get(self) -> "AbstractEventLoop":
@@ -124,9 +131,23 @@ class Loop:
         post = self._posts.get(loop) or self._posts.setdefault(loop, _Post())
         post.callbacks.append(callback)
         if not post.is_woken:
-            post.is_woken = True
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(post.deliver, loop)
+            later = self._gathering.get(self._system.thread_id())
+            if later is None:
+                post.wake(loop)
+            else:
+                later[loop] = post
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """What this thread posts meanwhile waits until the end. Or it and the loop would trade the GIL for each."""
+        me = self._system.thread_id()
+        later = self._gathering[me] = {}
+        try:
+            yield
+        finally:
+            self._gathering.pop(me, None)
+            for loop, post in later.items():
+                post.wake(loop)
 
     @staticmethod
     def keep(task: "Task[Any]") -> None:

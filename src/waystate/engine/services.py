@@ -86,7 +86,7 @@ class Services:
         self.scheduler = Scheduler(system, self.pool, self.alarms)
         self.loop = Loop(self.scheduler)
         self.pool.on_starved = self.alarms.on_starved = self.loop.ask_to_stand_in
-        self.batches, self.quarantine = Batches(self.scheduler, store), Quarantine(self.scheduler)
+        self.batches, self.quarantine = Batches(self.scheduler, self.loop, store), Quarantine(self.scheduler)
         self.heartbeat = Heartbeat(self.scheduler, store, lambda: self.holder, self.lease, self.held)
         self.lookout, self.takeovers = Lookout(self.scheduler, store, self.held), Takeovers(system, store, self.lease)
 

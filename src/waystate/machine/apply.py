@@ -58,7 +58,7 @@ def _transition(run: RunState, entry: Entry, data: entries.Transition) -> None:
     if "task" in data:
         _write(run, entry, data, graph.task(data["task"]))
     run.transitions += 1
-    if run.move is not None:
+    if run.move is not None and "beside" not in data:
         digest = run.move.claim.get("digest")
         run.keys = {key: task for key, task in run.keys.items() if key != digest}
         _unclaim(run, entry.time)

@@ -11,7 +11,8 @@ from waystate.machine.limits import shortfall
 from waystate.machine.members import Member
 from waystate.machine.node import Node
 from waystate.machine.state import RunState
-from waystate.machine.transitions import entering, is_occupied, offered, refusal, refuse
+from waystate.machine.timers import moves
+from waystate.machine.transitions import entering, interrupts, is_occupied, offered, refusal, refuse
 from waystate.values.errors import Refused, WorkError
 from waystate.values.strict import Json, printable
 
@@ -91,21 +92,23 @@ def obstruction(member: Member, command: Submit) -> Obstructed | None:
     if move is None or run.error is not None or run.fatal is not None:
         return None
     if run.notifying and not _is_unyielding(run):
+        # If it landed meanwhile, the version that the caller saw would be stale.
+        may_linger = command.may_linger and command.expected_version is None
         is_under_way = move.not_before is None and move.status != "waiting"
-        return Obstructed(briefly=True) if is_under_way and command.may_linger else None
+        return Obstructed(briefly=True) if is_under_way and may_linger else None
     if run.notifying or (edge is not None and edge.interrupts):
         return Obstructed(briefly=False) if _is_unyielding(run) else None
     return Obstructed(briefly=False) if move.claim["via"] == "timer" and move.status != "waiting" else None
 
 
-def put_off_notification(member: Member, command: Submit) -> list[Entry]:
-    """A notification gives way to a submit that is taken. Its timer fires again if the run stays where it is."""
-    move = member.run.move
-    if move is None or not member.run.notifying:
-        return []
-    message = f"{move.name!r} had not finished, and gave way to {command.name!r}."
-    error = {"code": "SUPERSEDED", "message": message, "claim": move.claim["seq"], "again": member.now}
-    return [refuse(member, move.name, "timer", error)]
+def overdue(member: Member) -> str | None:
+    """The timer with a target that is due behind a notification which can give way. It comes before a submit."""
+    run = member.run
+    if not run.notifying or run.error is not None or _is_unyielding(run):
+        return None
+    times = [*run.timers.items(), (None, run.deadline)]
+    due = (name for name, time in times if time is not None and time <= member.now)
+    return next((name or "timeout" for name in due if moves(member.definition, run, name)), None)
 
 
 def _is_unyielding(run: RunState) -> bool:
@@ -137,7 +140,9 @@ def _permitted(member: Member, command: Submit) -> Edge:
         names = [each.name for each in offered(state, run)]
         legal = (", ".join(names[:20]) or "nothing") + (f", and {len(names) - 20} more" if names[20:] else "")
         raise WorkError("INVALID_TRANSITION", f"{name} {what} of {run.state!r}. Legal now: {legal}.")
-    if run.fatal or _is_unyielding(run) or (is_occupied(run) and not edge.interrupts):
+    needs_the_claim = edge.action is not None and run.move is not None and not run.notifying
+    has_to_wait = not edge.interrupts or (needs_the_claim and not interrupts(member, edge))
+    if run.fatal or _is_unyielding(run) or (is_occupied(run) and has_to_wait):
         raise WorkError("BUSY", f"The work of {run.state!r} is not finished. Wait for it, or resume the run.")
     if not may_take(command.actor, edge):
         who = ("a human" if edge.human else "a caller") + (f" with the role {edge.role!r}" if edge.role else "")

@@ -125,6 +125,8 @@ class Transition(Asked, _Between, Changes, Visit, total=False):
     waited: bool
     error: Error
     began: bool
+    # It stays put, and leaves the claim that is open as it is.
+    beside: bool
 
 
 class Claimed(Asked, total=False):

@@ -106,7 +106,7 @@ class Graph:
         self.active: dict[str, Node] = {}
         self._children: dict[str, Node] = {}
         self.busy_children: dict[str, Node] = {}
-        self.running_children: set[str] = set()
+        self.running_children: dict[str, Node] = {}
         # These two count the attempts of descendants too.
         self.running = self.fragile = 0
         self._named: dict[str, list[Node]] = {}
@@ -193,7 +193,7 @@ class Graph:
             self.running -= task.report["running"]
             self.fragile -= task.report["fragile"]
             self.busy_children.pop(task.id, None)
-            self.running_children.discard(task.id)
+            self.running_children.pop(task.id, None)
         if report is None:
             return
         task.report = report
@@ -205,7 +205,7 @@ class Graph:
         if report["busy"]:
             self.busy_children[task.id] = task
         if report["status"] == "running":
-            self.running_children.add(task.id)
+            self.running_children[task.id] = task
         if report["due"] is not None:
             heappush(self._dues, (report["due"], task.id))
 

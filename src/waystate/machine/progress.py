@@ -10,7 +10,7 @@ from waystate.machine.failures import is_fatal
 from waystate.machine.limits import shortfall
 from waystate.machine.members import Member
 from waystate.machine.node import Node
-from waystate.machine.transitions import entering, fail_run, land, refusal, refuse, take
+from waystate.machine.transitions import entering, fail_run, land, put_off_notification, refusal, refuse, take
 from waystate.values.strict import Json
 
 
@@ -30,6 +30,9 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
         if move.status == "completed":
             waits = "interrupts" in move.claim and run.graph.fragile
             return [] if waits else [land(member, move, {}, None)]
+        has_chosen = work is not None and (work.status == "failed" or (work.status == "completed" and work.held))
+        if has_chosen and run.notifying and move.not_before is not None:
+            return [put_off_notification(member, run.state)]
     elif work is not None:
         if work.status == "failed":
             return _state_failed(member, work.error, {})
@@ -40,14 +43,17 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
         if timer is not None and timer[0] <= now and not (run.graph.fragile and timers.moves(workflow, run, timer[1])):
             return timers.fire(member, timer[1])
     if work is None and move is None:
-        return chain(member, state) if run.chaining else _at_rest(member, state)
+        return chain(member, state) if run.chaining else stranded(member)
     task = run.graph.upcoming(now) if command.begin else None
     return [] if task is None else tasks.begin(member, state, task, command.permits)
 
 
-def _at_rest(member: Member, state: State) -> list[Entry]:
+def stranded(member: Member) -> list[Entry]:
     """A run that nothing could ever move again fails, so that somebody hears of it."""
     workflow, run = member.definition, member.run
+    state = workflow.states.get(run.state)
+    if state is None or run.work or run.move or run.chaining or run.error or run.ended or run.parked:
+        return []
     if run.terminal or workflow.survives_unknown or run.expires is not None:
         return []
     # Transitions that stay put are a life of their own, unless one of them has ended the step that was to lead on.

@@ -26,7 +26,7 @@ from waystate.machine.family import record
 from waystate.machine.members import Driven, Family, Member, as_text
 from waystate.machine.migration import refit
 from waystate.machine.timers import next_timer
-from waystate.machine.transitions import take
+from waystate.machine.transitions import leaves_claim, put_off_notification, take
 from waystate.values.errors import Refused, WorkError
 
 _WITHOUT_STARTING = Advance({}, {}, begin=False)
@@ -85,7 +85,10 @@ def _fire_timers(family: Family, member: Member) -> bool:
 
 def submit(family: Family, command: Submit) -> None:
     """Fire the timers that are due, and take one transition."""
-    family.decision.answer = _submit(family, family.get(command.run), command)
+    member = family.get(command.run)
+    family.decision.answer = _submit(family, member, command)
+    if member.lines:  # A run with nothing to do is driven by nobody, who would find that it is stranded.
+        record(family, member, progress.stranded(member))
 
 
 def _submit(family: Family, member: Member, command: Submit) -> Answer:
@@ -98,8 +101,14 @@ def _submit(family: Family, member: Member, command: Submit) -> Answer:
     _fit_when_idle(family, member)
     _unpark(family, member)
     fired = _fire_timers(family, member)
-    if command.may_wait and (obstructed := callers.obstruction(member, command)) is not None:
-        return obstructed
+    while True:
+        if command.may_wait and (obstructed := callers.obstruction(member, command)) is not None:
+            return obstructed
+        if (timer := callers.overdue(member)) is None:
+            break
+        record(family, member, [put_off_notification(member, timer, again=False)])
+        _fire_timers(family, member)
+        fired = True
     try:
         with writing(member):
             edge, facts = callers.admit(member, command)
@@ -107,7 +116,8 @@ def _submit(family: Family, member: Member, command: Submit) -> Answer:
         entry = callers.decline(member, command, error)
         record(family, member, [entry])
         return Declined(entry, stirred=fired)
-    record(family, member, callers.put_off_notification(member, command))
+    if run.notifying and not leaves_claim(member, edge):
+        record(family, member, [put_off_notification(member, edge.name)])
     entry = take(member, edge, facts, command.actor)
     record(family, member, [entry])
     return Pending(entry.seq, beside_work=run.work is not None) if entry.kind == "claimed" else Taken()
@@ -127,6 +137,9 @@ def explain(family: Family, command: Explain) -> None:
         if not (entries := progress.next_entries(member, _WITHOUT_STARTING)):
             break
         record(family, member, entries)
+        _fire_timers(family, member)
+    while (timer := callers.overdue(member)) is not None:
+        record(family, member, [put_off_notification(member, timer, again=False)])
         _fire_timers(family, member)
     try:
         callers.admit(member, asked)

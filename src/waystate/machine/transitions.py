@@ -64,8 +64,10 @@ def take(member: Member, edge: Edge, facts: Json, actor: Actor) -> Entry:
     """Move along `edge`, whose guard has passed, or claim it if an action or a running attempt must come first."""
     run = member.run
     data: Json = {"name": edge.name, **facts}
-    if _interrupts(member, edge):
+    if interrupts(member, edge):
         data["interrupts"] = True
+    elif facts["via"] == "caller" and leaves_claim(member, edge):
+        data["beside"] = True
     if edge.action is not None:
         data["digest"] = fingerprint([edge.name, data.get("arguments")])
         if data["digest"] in run.keys:
@@ -75,11 +77,25 @@ def take(member: Member, edge: Edge, facts: Json, actor: Actor) -> Entry:
     return CLAIMED.entry(run, member.now, data, actor)
 
 
-def _interrupts(member: Member, edge: Edge) -> bool:
+def interrupts(member: Member, edge: Edge) -> bool:
     """Whether it ends the state's work. One that stays put leaves that going, where nothing else leads on."""
     if edge.interrupts:
         return bool(member.definition.states[member.run.state].exits) or edge.target is not None
     return edge.by == "timer" and edge.target is not None
+
+
+def leaves_claim(member: Member, edge: Edge) -> bool:
+    """Whether a caller can take it beside the claim that is open: it stays put, has no action, and ends nothing."""
+    return member.run.move is not None and not (any(edge.targets) or edge.action or interrupts(member, edge))
+
+
+def put_off_notification(member: Member, reason: str, *, again: bool = True) -> Entry:
+    """It gives way. Its timer fires `again` if the run stays where it is, unless its action has already returned."""
+    move = member.run.move
+    assert move is not None
+    message = f"{move.name!r} had not finished, and gave way to {reason!r}."
+    error = {"code": "SUPERSEDED", "message": message, "claim": move.claim["seq"]}
+    return refuse(member, move.name, "timer", error | ({"again": member.now} if again and not move.returned else {}))
 
 
 def land(member: Member, move: Node, data: Json, result: Finish | None) -> Entry:

@@ -11,12 +11,13 @@ _FURTHEST_BEHIND = 256
 
 
 class Mark:
-    """A moment in the value's life. It leads to the next, so the past is freed once nobody stands in it."""
+    """A moment in the value's life. Its `patch` leads to the next, so the past is freed once nobody stands in it."""
 
     __slots__ = ("next", "number", "patch")
 
-    def __init__(self, number: int, patch: Patch) -> None:
-        self.number, self.patch = number, patch
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.patch: Patch | None = None
         self.next: Mark | None = None
 
 
@@ -27,13 +28,14 @@ class Drafts:
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.latest = Mark(0, [])
+        self.latest = Mark(0)
         self._idle: list[Draft] = []
         self._lock = Lock()
 
     def advance(self, patch: Patch) -> None:
         """The value changed."""
-        mark = self.latest.next = Mark(self.latest.number + 1, patch)
+        self.latest.patch = patch
+        mark = self.latest.next = Mark(self.latest.number + 1)
         self.latest = mark
         if not mark.number % _FURTHEST_BEHIND:
             with self._lock:
@@ -50,14 +52,14 @@ class Drafts:
             if best is not None:
                 self._idle.remove(best)
         if best is not None and best.previewed is not None:
-            landed = best.mark.next.patch is best.previewed
+            landed = best.mark.patch is best.previewed
             best.mark, best.previewed = best.mark.next, None
             best = best if landed else None
         if best is None:
             best = Draft(self.codec, stored, mark)
         while best.mark is not mark:
-            best.mark = best.mark.next
             best.absorb(best.mark.patch)
+            best.mark = best.mark.next
         if preview:
             best.absorb(preview)
             best.previewed = preview

@@ -68,7 +68,8 @@ class Branch:
             parts = ((key, shadow_of(each, codec.part(key), stored[key], earlier)) for key, each in pairs)
             self.parts = {key: part for key, part in parts if part is not None}
             self.inner = len(self.parts)
-        self.rewatch()
+        if not earlier:  # Or it would take what a step has changed for how things were.
+            self.rewatch()
 
     def open(self) -> None:
         """Give every item its shadow. Call this before anything but an append."""

@@ -25,6 +25,9 @@ Job = Commit | list[Commit] | Callable[[Execute], Any]
 PATIENCE = 10.0
 """Seconds to wait for another program's lock."""
 
+# A statement for many appends is filled up with empty rows to a multiple of this, so that few need preparing.
+_ROWS, _COLUMNS = 16, 10
+
 
 class _Line:
     """A connection that is opened on first use, and the lock of whoever uses it."""
@@ -235,7 +238,7 @@ def _quickly(cursor: sqlite3.Cursor, job: Job) -> bool:
 
 @cache
 def _statement_for_many(count: int) -> str:
-    rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * count)
+    rows = ", ".join([f"({', '.join('?' * _COLUMNS)})"] * count)
     return spell(
         f"{INSERT_ENTRY} SELECT column1, column2, column3, column4, column5, column6, e.place + 1 FROM (VALUES {rows}) "
         "CROSS JOIN @runs r ON r.id = column8 AND r.holder = column10 "
@@ -255,7 +258,9 @@ def _append_together(cursor: sqlite3.Cursor, commits: list[Commit]) -> Container
     cursor.execute("SAVEPOINT together")
     try:
         values = [value for row in rows.values() for value in row]
-        is_whole = cursor.execute(_statement_for_many(len(rows)), values).rowcount == len(rows)
+        count = -(-len(rows) // _ROWS) * _ROWS
+        values += [None] * (count - len(rows)) * _COLUMNS
+        is_whole = cursor.execute(_statement_for_many(count), values).rowcount == len(rows)
     except (sqlite3.IntegrityError, ValueError):
         is_whole = False
     if not is_whole:
