@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: help demo test lint install bench bench-peers bench-models chaos fuzz requirements
+.PHONY: help demo test lint install bench bench-peers bench-models chaos simulate fuzz requirements
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s%s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,9 @@ bench-models: install ## Measure a real model inside a workflow
 
 chaos: install ## Kill workers at random and check that nothing is lost
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+simulate: install ## Run the engine on 10,000 seeded schedules; ARGS=0:500 takes fewer, and ARGS=7 traces one
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 fuzz: install ## Fuzz the parsers, for three minutes each
 	$(INSTALL) 'atheris>=3'

@@ -1,0 +1,61 @@
+"""Every run ends or says why not."""
+
+from tests.simulation.people import DEFINITIONS, offers
+from waystate.machine.timers import due, next_timer
+
+
+def unrest(world, root=None, timers_too=True):
+    """What shows that a family, or any, has not come to rest."""
+    ledger = world.ledger
+    for id, holder in ledger.holders.items():
+        if root in (None, id):
+            yield f"{holder} has the lease of {id}."
+    for run in ledger.runs.values():
+        if run.ended or run.parked or root not in (None, run.root):
+            continue
+        if run.graph.active or run.failing or (run.status == "running" and not _is_held(ledger, run)):
+            yield f"Run {run.id} is {run.status}, and has work left."
+        if run.parent is None and run.busy:
+            yield f"Run {run.id} is ready for a worker."
+        time = due(DEFINITIONS[run.workflow], run) if run.parent is None and timers_too else None
+        if time is not None and time < world.epoch + world.scheduler.now:
+            yield f"Run {run.id} is overdue."
+
+
+def _is_held(ledger, run):
+    return any(each.halted for each in ledger.lineage(run)[1:])
+
+
+def a_run_that_has_not_ended_says_why(world):
+    ledger = world.ledger
+    for run in ledger.runs.values():
+        if run.ended or run.parked or run.error is not None or _is_held(ledger, run):
+            continue
+        asks = any(not edge.interrupts for edge in offers(run))
+        children = [task for task in run.graph.children.values() if ledger.runs[task.child].status == "waiting"]
+        if run.held or not (asks or children or next_timer(DEFINITIONS[run.workflow], run)):
+            yield f"Run {run.id} is {run.status} in {run.state!r} for nothing."
+
+
+def nothing_is_left_open_below_an_ended_run(world):
+    for run in world.ledger.runs.values():
+        if not run.ended and run.error is None:
+            yield f"Run {run.id} is {run.status}, though its root has ended."
+
+
+def nothing_new_starts_under_a_stop(world, entries):
+    ledger = world.ledger
+    for landed in entries:
+        entry = landed.entry
+        if landed.is_copy or not (entry.kind == "began" or "began" in entry.data):
+            continue
+        run = ledger.runs[entry.run_id]
+        if "attempt" in entry.data and "fragile" in entry.data:  # An action that has been tried goes on to its end.
+            continue
+        for above in ledger.lineage(run)[1:]:
+            if not above.interrupting or above.move.spawned:  # A Stop's own action may have children.
+                continue
+            # One commit's entries have no order across runs, so this may have come before the Stop did.
+            news = (each.entry for each in entries if each.entry.run_id == above.id)
+            if not any(each.kind == "claimed" or each.data.get("task") == above.move.id for each in news):
+                yield f"{landed} began work while run {above.id} was being stopped."
