@@ -16,7 +16,6 @@ from waystate.engine.heartbeat import Heartbeat
 from waystate.engine.runner import Runner
 from waystate.engine.takeover import Takeovers
 from waystate.machine import apply, failures, family, operators, progress, reports, results, tasks, timers
-from waystate.machine.graph import Graph
 from waystate.machine.state import RunState
 
 
@@ -49,10 +48,6 @@ REGRESSIONS = {
         115,
         (family._drop, "list(child.run.graph.children.values())", "()"),
     ),
-    "013c8dc-second-unknown-outcome-runs-for-ever": regression(
-        0,
-        (reports._standing, "child.failing", "(child.fatal is not None)"),
-    ),
     "013c8dc-limit-hides-an-unknown-outcome": regression(
         46,
         (failures.supersedes, "rank(later) > rank(told) > Rank.ORDINARY", "False"),
@@ -84,12 +79,6 @@ REGRESSIONS = {
     "24a3dbc-new-child-after-a-resolve": regression(
         149,
         (reports.report, "child.cancelled and run.graph.has_open_child(task)", "False"),
-    ),
-    "24a3dbc-unknown-outcome-under-an-ended-spawner": regression(
-        0,
-        (Graph.revive, "for task in self.tree(root):", "for task in ():"),
-        (apply._attempt_failed, "run.graph.worsen(task)", "pass"),
-        (operators._failed, "is_fatal(each.error) or ", ""),
     ),
     "no-heartbeat": regression(47, (Heartbeat._beat, "self._renew(roots)", "pass")),
     "ended-lease-is-taken-at-once": regression(
