@@ -17,9 +17,10 @@ from waystate.engine.draft.lending import Drafts
 from waystate.values.patch import patched
 
 
-@pytest.fixture(autouse=True, params=[64, 1], ids=["as it is", "with every list put off"])
+@pytest.fixture(autouse=True, params=[64, 1], ids=["as it is", "with every list put off and watched"])
 def putting_off(request, monkeypatch):
     monkeypatch.setattr("waystate.engine.draft.shadows._WORTH_PUTTING_OFF", request.param)
+    monkeypatch.setattr("waystate.engine.draft.shadows._WORTH_WATCHING", min(request.param, 12))
 
 
 class Colour(StrEnum):
@@ -259,3 +260,14 @@ def test_what_a_guard_changes_is_thrown_away():
         run = rt.submit(rt.start(flow, {"items": []}).id, "go")
     assert seen == [[]]
     assert run.context == {"items": []}
+
+
+def test_a_change_deep_in_an_item_of_a_long_list_is_stored():
+    flow = Workflow("flow")
+    flow.step(name="edit", to="done")(lambda step: step.context["rows"][5]["cells"][3].update(text="new"))
+    flow.state("done", terminal=True)
+    rows = [{"cells": [{"text": "old"} for _ in range(20)]} for _ in range(100)]
+    with Runtime(":memory:", [flow]) as rt:
+        assert rt.history(rt.start(flow, {"rows": rows}).id)[-1].data["patch"] == [
+            ["set", ["rows", 5, "cells", 3, "text"], "new"]
+        ]

@@ -112,3 +112,24 @@ def test_a_follower_that_falls_over_a_thousand_commits_behind_catches_up(plain, 
     ledger.release()
     assert [*heard, *follower] == rt.history("run")
     assert rt.get("run").version == 1110
+
+
+def test_a_childs_follower_hears_of_another_runtimes_cancel_while_the_family_works_on(plain, ledger, background):
+    def talk(step):
+        step.deps.mark("talking")
+        soon(lambda: step.emit("token") or step.cancelled)
+
+    child, parent = Workflow("child"), Workflow("parent")
+    child.step(to="done")(talk)
+    parent.task(name="sibling")(lambda step: step.deps.hold("sibling"))
+    parent.step(name="fan", to="done")(lambda step: step.spawn(child, optional=True) and step.spawn("sibling") and None)
+    for flow in (child, parent):
+        flow.state("done", terminal=True)
+    rt = plain(parent, child)
+    background(rt.start, parent, id="run")
+    ledger.reached("talking")
+    (row,) = rt.list(parent="run")
+    entries = rt.follow(row.id)
+    next(entry for entry in entries if entry.kind == "emitted")
+    plain().cancel(row.id)
+    assert (background(list, entries).result(20)[-1].kind, rt.get("run").status) == ("cancelled", "running")

@@ -16,6 +16,7 @@ def review(notify, late=None, **policy):
     to = {
         "approve": Transition("approved", actor="human"),
         "comment": None,
+        "annotate": Transition(None, action=lambda step: None),
         "notify": Transition(None, after=0, action=flow.task(name="notify", **policy)(notify)),
     }
     flow.state("ask", to=to | ({"late": Transition("approved", after=late)} if late else {}))
@@ -69,7 +70,7 @@ def test_it_holds_up_neither_the_inbox_nor_a_submit(notifying, plain, ledger, no
     if asks == "another":
         rt = plain(review(notify, **policy))
     (listed,) = rt.list(awaiting="human")
-    assert list(listed.transitions) == ["approve", "comment"]
+    assert list(listed.transitions) == ["approve", "comment", "annotate"]
     assert rt.explain("run", "approve", actor=ANA).allowed
     assert rt.submit("run", "approve", actor=ANA).status == "completed"
     assert (path(rt, "run"), superseded(rt), ledger.count("notifying")) == (["approve"], ["notify"], 1)
@@ -114,9 +115,9 @@ def test_one_that_gave_way_fires_again_under_its_key_if_the_run_stays(notifying,
             hang(step)
 
     rt = notifying(first_hangs, {})
-    run = rt.submit("run", "comment")
+    run = rt.submit("run", "annotate")
     keys = [line for line in ledger.lines if line.startswith("key")]
-    assert (run.status, path(rt, run), superseded(rt)) == ("waiting", ["comment", "notify"], ["notify"])
+    assert (run.status, path(rt, run), superseded(rt)) == ("waiting", ["annotate", "notify"], ["notify"])
     assert (len(keys), len(set(keys))) == (2, 1)
 
 
@@ -141,3 +142,40 @@ def test_a_timer_with_a_target_cuts_its_back_off(notifying, ledger, clock):
     clock.advance(60)
     soon(lambda: rt.get("run").status == "completed")
     assert (path(rt, "run"), ledger.lines) == (["late"], ["notifying"])
+
+
+@every_notification
+def test_it_goes_on_beside_a_submit_that_stays_put_and_has_no_action(notifying, ledger, notify, policy):
+    rt = notifying(notify, policy)
+    rt.submit("run", "comment", wait=False)
+    assert (path(rt, "run"), superseded(rt), ledger.lines) == (["comment"], [], ["notifying"])
+
+
+def test_one_whose_action_has_returned_never_fires_again(notifying, ledger):
+    rt = notifying(*NOTIFICATIONS["with spawns"])
+    run = rt.submit("run", "annotate")
+    assert (run.status, path(rt, run), superseded(rt)) == ("waiting", ["annotate"], ["notify"])
+
+
+def test_a_late_submit_cannot_slip_past_a_deadline_behind_it(plain, clock):
+    rt = plain(review(hang, late=HOUR), clock=clock)
+    rt.start("review", id="run", wait=False)
+    clock.advance(2 * HOUR)
+    with refused("INVALID_TRANSITION"):
+        rt.submit("run", "approve", actor=ANA)
+    assert path(rt, "run") == ["late"]
+
+
+def test_it_does_not_make_the_version_that_a_caller_saw_stale(plain):
+    rt = plain(review(lambda step: None))
+    run = rt.start("review", wait=False)
+    assert rt.submit(run.id, "approve", actor=ANA, expected_version=run.version).status == "completed"
+
+
+def test_one_that_backs_off_gives_way_to_the_states_step(plain):
+    flow = Workflow("flow")
+    notify = Transition(None, after=0, action=flow.task(**BACK_OFF)(unavailable))
+    flow.step(name="work", to={"go": "done", "notify": notify})(lambda step: None)
+    flow.state("done", terminal=True)
+    rt = plain(flow)
+    assert (rt.start(flow, id="run").status, superseded(rt)) == ("completed", ["notify"])

@@ -1,11 +1,15 @@
 """Waiting holds no thread, and a worker drives as many runs at once as it is told."""
 
 import asyncio
+import signal
+import sys
 import threading
 
 import pytest
+from pydantic import BaseModel, field_validator
 
 from tests.engine.flows import idle, one_step, refused
+from tests.engine.ledger import soon
 from waystate import AsyncRuntime, Transition, Workflow
 
 RUNS, FEW_THREADS = 300, 40
@@ -163,3 +167,83 @@ def test_many_awaited_calls_behind_one_slow_guard_stop_no_other_run(tmp_path):
         assert max(run.version for run in await nods) == 30
 
     on_a_loop(tmp_path / "runs.db", scenario, slow)
+
+
+def test_many_awaited_calls_on_one_family_queue_without_threads(tmp_path):
+    child, gate = Workflow("child"), Gate()
+    child.state("ask", to={"go": "done"})
+    child.state("done", terminal=True)
+    parent = one_step(lambda step: [step.spawn(child) for _ in range(100)] and None)
+
+    async def main():
+        async with AsyncRuntime(tmp_path / "runs.db", [parent, child]) as rt:
+            run = await rt.start(parent)
+            await asyncio.gather(*(rt.submit(id, "go") for id in run.pending))
+            return await rt.get(run.id), gate.threads
+
+    run, threads = asyncio.run(main())
+    assert (run.status, threads < FEW_THREADS) == ("completed", True)
+
+
+def test_slow_validators_do_not_stop_other_awaited_calls():
+    release = threading.Event()
+
+    class Slow(BaseModel):
+        wait: bool = False
+
+        @field_validator("wait")
+        @classmethod
+        def waited(cls, wait):
+            assert not wait or release.wait(60)
+            return wait
+
+    flow = one_step(idle, workflow=Workflow("flow", context=Slow))
+
+    async def main():
+        async with AsyncRuntime(":memory:", [flow]) as rt:
+            slow = asyncio.gather(*(rt.start(flow, {"wait": True}) for _ in range(10)))
+            await asyncio.sleep(0)
+            bystander = await rt.start(flow)
+            release.set()
+            return [bystander, *await slow]
+
+    assert {run.status for run in asyncio.run(main())} == {"completed"}
+
+
+def test_a_guard_that_exits_in_the_background_is_an_error_for_the_caller():
+    async def think(step):
+        return "go"
+
+    flow, mended = Workflow("flow"), []
+    flow.step(to={"go": Transition("done", guard=lambda step: mended or sys.exit(2))})(think)
+    flow.state("done", terminal=True)
+
+    async def main():
+        rt = AsyncRuntime(":memory:", [flow])
+        with pytest.raises(RuntimeError, match="SystemExit"):
+            await rt.start(flow)
+        mended.append(True)
+        await rt.close(grace=5)
+
+    asyncio.run(main())
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="this system has no signals for a program's own use")
+def test_an_error_from_a_signal_handler_ends_the_call_and_not_the_work(plain, ledger):
+    def pay(step):
+        soon(lambda: sys._current_frames()[threading.main_thread().ident].f_code.co_name == "wait")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        step.deps.hold("paying")
+
+    def out_of_time(*_):
+        raise LookupError
+
+    rt = plain(one_step(pay, repeatable=False, timeout=60))
+    before = signal.signal(signal.SIGUSR1, out_of_time)
+    try:
+        with pytest.raises(LookupError):
+            rt.start("flow", id="run")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    ledger.release()
+    assert rt.resume("run").status == "completed"

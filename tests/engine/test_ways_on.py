@@ -112,3 +112,28 @@ def test_an_outcome_that_is_resolved_after_the_childs_timeout_still_counts(tmp_p
         clock.advance(61)
         rt.resolve(child.id, child.error.task_id, {})
         assert (rt.get(child.id).status, rt.get("run").state) == ("completed", "bought")
+
+
+def test_a_submit_that_does_not_wait_fails_the_run_that_it_strands(plain, clock):
+    flow = Workflow("flow")
+    to = {"go": "done", "late": Transition("done", after=0, guard=lambda step: False)}
+    flow.step(name="work", to=to | {"ping": Transition(None, interrupts=True)})(lambda step: None)
+    flow.state("done", terminal=True)
+    rt = plain(flow, clock=clock)
+    assert rt.submit(rt.start(flow, wait=False).id, "ping", wait=False).error.code == "NO_WAY_ON"
+
+
+def test_an_interrupt_that_leaves_the_step_going_leaves_its_action_too(plain, ledger):
+    def pay(step):
+        step.deps.mark("paid")
+        step.spawn("gate")
+
+    flow = Workflow("flow")
+    to = {"go": Transition("done", action=flow.task(repeatable=False)(pay)), "ping": Transition(None, interrupts=True)}
+    flow.step(name="work", to=to)(lambda step: None)
+    flow.state("done", terminal=True)
+    rt = plain(flow, gate("guard", by_hand="done"))
+    run = rt.start(flow)
+    assert rt.submit(run.id, "ping").pending == run.pending
+    rt.submit(run.pending[0], "by_hand")
+    assert (rt.get(run.id).status, ledger.lines) == ("completed", ["paid"])

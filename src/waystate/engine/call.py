@@ -124,6 +124,8 @@ class Call:
         while True:
             if caller.handed is not None:
                 self._run_lone_steps(until)
+            if not self._shell.blocks:
+                yield from runner.lock.until_free()
             try:
                 with runner.locked():
                     if runner.fault is not None:
@@ -172,10 +174,12 @@ class Call:
         if runner.lease.is_held:
             yield Wait(self._bell, None if seconds == _UNTIL_WOKEN else seconds)
             return
+        # A holder who is a suspect has to be looked at without a gap.
+        longest = LOOK_EVERY if runner.lease.where is Where.DOUBTFUL else self._longest_poll()
         watch = Watch(runner.root, {runner.root: runner.seq}, self._bell.ring)
         try:
             lookout.add(watch)
-            yield Wait(self._bell, min(seconds, self._longest_poll()))
+            yield Wait(self._bell, min(seconds, longest))
         finally:
             lookout.remove(watch)
 

@@ -39,6 +39,7 @@ class Lookout:
     def __init__(self, scheduler: Scheduler, store: Store, held: Mapping[str, Held]) -> None:
         self._scheduler, self._store, self._held = scheduler, store, held
         self._watches: dict[Watch, None] = {}
+        self._stirred: dict[str, None] = {}
         self._held_at = 0.0
         self._is_looking = False
         self._mutex = Mutex()
@@ -51,6 +52,11 @@ class Lookout:
     def remove(self, watch: Watch) -> None:
         """Forget it."""
         self._watches.pop(watch, None)
+
+    def stir(self, root: str) -> None:
+        """A turn of that family has read what another process wrote, which nobody is told as it is committed."""
+        if self._watches:
+            self._stirred[root] = None
 
     def start(self) -> None:
         """Keep looking for as long as anything is held or watched."""
@@ -86,6 +92,8 @@ class Lookout:
         return {root for root in self._store.changed(seqs) if held[root].doubt(seqs[root])}
 
     def _look_at_watched(self, stirred: set[str]) -> int:
+        while self._stirred:
+            stirred.add(self._stirred.popitem()[0])
         watches = [each for each in list(self._watches) if each.root not in self._held or each.root in stirred]
         seqs: dict[str, int] = {}
         for watch in watches:

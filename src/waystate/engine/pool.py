@@ -4,29 +4,35 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import Lock as Mutex
 
+from waystate.engine.alarms import Alarms
 from waystate.engine.system import Lock, System
 from waystate.values.log import log
 
 _IDLE_SECONDS = 5
+# A full lane that takes on fewer jobs than this in that time is held up, as by a user's slow validator, and widens.
+_BRISK, _WATCH_EVERY, _WIDEST = 3, 0.05, 24
 
 
 class Lane:
-    """Jobs of one kind, of which at most `limit` run at once."""
+    """Jobs of one kind, of which at most `limit` run at once. That is `usual`, unless they have been slow."""
 
-    __slots__ = ("jobs", "limit", "running")
+    __slots__ = ("is_watched", "jobs", "limit", "running", "taken", "usual")
 
     def __init__(self, limit: float) -> None:
         self.jobs: deque[Callable[[], object]] = deque()
-        self.limit, self.running = limit, 0
+        self.limit = self.usual = limit
+        self.running = self.taken = 0
+        self.is_watched = False
 
 
 class Pool:
     """A thread that takes a job wakes the next, so quick jobs share one. If no more threads can be had, jobs queue."""
 
-    def __init__(self, system: System, turns: int) -> None:
-        self._system = system
+    def __init__(self, system: System, alarms: Alarms, turns: int) -> None:
+        self._system, self._alarms = system, alarms
         # Heartbeats and looks at the store; turns with no thread of their own; other awaited calls; users' functions.
         self.upkeep, self.turns, self.calls, self.work = Lane(4), Lane(turns), Lane(4), Lane(math.inf)
         # What blocks for long and must not queue behind users' functions, such as closing.
@@ -52,6 +58,27 @@ class Pool:
         if not self._waking and lane.running < lane.limit:
             with self._mutex:
                 self._wake()
+        if not lane.is_watched and len(lane.jobs) + lane.running > lane.limit:
+            self._watch(lane)
+
+    def is_here(self) -> bool:
+        """Whether the caller is one of its jobs."""
+        return self._system.thread_id() in self._busy
+
+    def _watch(self, lane: Lane) -> None:
+        lane.is_watched = True
+        self._alarms.after(_WATCH_EVERY, partial(self._adjust, lane, lane.taken))
+
+    def _adjust(self, lane: Lane, taken: int) -> None:
+        with self._mutex:
+            if lane.jobs and lane.taken - taken < _BRISK:
+                lane.limit = min(2 * lane.limit, _WIDEST)
+                self._wake()
+            elif not lane.jobs or lane.taken - taken > _WIDEST:
+                lane.limit = max(lane.limit // 2, lane.usual)
+        lane.is_watched = False
+        if lane.jobs or lane.limit > lane.usual:
+            self._watch(lane)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -120,6 +147,7 @@ class Pool:
                 else:
                     job, self._busy[me] = lane.jobs.popleft(), lane
                     lane.running += 1
+                    lane.taken += 1
                     if not self._waking and self._has_more():
                         self._wake()
             if lane is not None:

@@ -5,15 +5,16 @@ turn on its own thread. Other turns are jobs of the pool, and results that arriv
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from waystate.engine.callers import Caller, Callers
+from waystate.engine.family_lock import FamilyLock
 from waystate.engine.landing import Landing
 from waystate.engine.lease import Event, Where
 from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt, Emits, Message
-from waystate.engine.system import Lock
 from waystate.engine.turn import Turn
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.journal.store import Conflict, LeaseLost
@@ -37,7 +38,7 @@ class Runner:
         self.fault: Exception | None = None
         # A commit failed, and may have landed all the same. Until that is known, the family must not be read.
         self.is_unsure = False
-        self._lock = services.system.lock()
+        self.lock = FamilyLock(services)
         # What the next turn in the background is for, and whether that is on its way.
         self._wants_turn = self._wants_refresh = self._is_queued = self._has_emits = self._is_retrying = False
 
@@ -46,18 +47,13 @@ class Runner:
         """The root's, as of the last turn."""
         return self.landing.seq
 
-    def locked(self) -> Lock:
+    def locked(self) -> AbstractContextManager[object]:
         """Its lock, for a `with`. Call `unlocked` afterwards."""
-        services = self.services
-        if self._lock.locked() and (services.pool.is_starved or not services.system.is_main_thread()):
-            services.batches.flush()  # Its turn may be waiting there, for the very thread that would now block.
-            if self._lock.locked():
-                with services.pool.aside(), self._lock:  # It may be in a slow guard.
-                    pass
-        return self._lock
+        return self.lock.for_this_thread()
 
     def unlocked(self) -> None:
         """See to what was left because the lock was taken."""
+        self.lock.pass_on()
         if self._wants_turn and not (self._is_queued or self._is_retrying or self.services.closed):
             self._is_queued = True
             self.services.pool.submit(self.services.pool.turns, self._take_queued_turn)
@@ -75,7 +71,8 @@ class Runner:
         while True:
             bell = Bell()
             errors: list[BaseException | None] = []
-            self.locked().acquire()
+            while not self.lock.plain.acquire(False):
+                yield from self.lock.until_free()
             result = self._begin_batched(request, caller, True, partial(_note_and_ring, errors, bell))
             if not bell.has_rung:
                 yield Wait(bell)
@@ -92,23 +89,22 @@ class Runner:
                 caller.is_in_a_step = False
                 self._take_turn(None, caller, refresh=not self.lease.is_held)
         finally:
-            if self._wants_turn:
-                self.unlocked()
+            self.unlocked()
 
     def bring_back(self, attempt: Attempt, result: Message) -> Attempt | None:
         """A thread of the pool returns with a result. If the family is free it takes the turn, and a lone next step."""
         self._turn.inbox.messages.append((attempt, result))
         self._wants_turn = True
         following: list[Attempt] = []
-        if not self._is_retrying and self._lock.acquire(False):
+        if not self._is_retrying and self.lock.plain.acquire(False):
             try:
                 self.landing.next_step = None if self.services.pool.is_starved else following
                 self._take_turn(None, None, refresh=not self.lease.is_held)
-            except Exception as error:
-                self._report(error)
+            except BaseException as error:
+                self._report_unless_conflict(error)
             finally:
                 self.landing.next_step = None
-                self._lock.release()
+                self.lock.plain.release()
         self.unlocked()
         return following[0] if following else None
 
@@ -171,7 +167,7 @@ class Runner:
 
     def doubt(self, seq: int) -> bool:
         """The store is not at `seq`. A turn that is under way, or has been since, would explain that."""
-        is_news = seq == self.seq and not self._lock.locked()
+        is_news = seq == self.seq and not self.lock.plain.locked()
         if is_news:
             self.poke()
         return is_news
@@ -199,6 +195,7 @@ class Runner:
                 log().error("Run %s could not be handed back, and will count as crashed. %s", self.root, error)
             finally:
                 self.landing.lose()
+        self.lock.pass_on()
 
     def _let_go(self) -> None:
         finished = {attempt for attempt, left in self._turn.inbox.messages.copy() if isinstance(left, Finish | Fail)}
@@ -236,12 +233,15 @@ class Runner:
 
     def _take_batched_turn(self) -> None:
         """If another has the lock, that one sees to the turn afterwards."""
-        if self._lock.acquire(False):
+        if self.lock.plain.acquire(False):
             self._begin_batched(None, None, not self.lease.is_held, self._report_unless_conflict)
 
     def _report_unless_conflict(self, error: BaseException | None) -> None:
-        if isinstance(error, Exception) and not isinstance(error, Conflict):
-            self._report(error)
+        if error is not None and not isinstance(error, Conflict):
+            # Such as a guard's SystemExit, which must not end the thread of a caller who merely waits.
+            self._report(
+                error if isinstance(error, Exception) else RuntimeError(f"A guard or a validator raised {error!r}.")
+            )
 
     def _begin_batched(
         self,
@@ -263,7 +263,7 @@ class Runner:
                     self._failed(error, is_sent)
                 done(error)
             finally:
-                self._lock.release()
+                self.lock.plain.release()
             self.unlocked()
 
         try:

@@ -80,9 +80,9 @@ class Services:
         self.mutex = RLock()
         # The runner of each family whose lease this runtime holds.
         self.held: dict[str, Any] = {}
-        # Turns that are committed in batches gain nothing from more threads. Others mostly wait for a server.
-        self.pool = Pool(system, turns=2 if store.batch > 1 else 8)
         self.alarms = Alarms(system, self.now, glance=0.25 if self.clock is None else 0.02)
+        # Turns that are committed in batches gain nothing from more threads. Others mostly wait for a server.
+        self.pool = Pool(system, self.alarms, turns=2 if store.batch > 1 else 8)
         self.scheduler = Scheduler(system, self.pool, self.alarms)
         self.loop = Loop(self.scheduler)
         self.pool.on_starved = self.alarms.on_starved = self.loop.ask_to_stand_in

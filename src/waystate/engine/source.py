@@ -110,11 +110,14 @@ class StoredRuns:
 
     def read(self, id: str) -> RunState:
         known = self.open.get(id)
+        seq = 0 if known is None else known.journal.run.seq
         if known is None or not known.catch_up():
             self.open.pop(id, None)
             known = OpenRun(Journal(self._services.store, id).load())
             known.read_summary()
             self.open[id] = known
+        if known.journal.run.seq != seq:
+            self._services.lookout.stir(known.journal.run.root)
         return known.journal.run
 
     def create(self, id: str) -> RunState:

@@ -60,10 +60,16 @@ class Scheduler:
         self.system, self.pool, self.alarms = system, pool, alarms
 
     def block(self, waiting: Waiting[Result]) -> Result:
-        """Run it to its end on this thread. On Ctrl-C it is closed."""
+        """Run it to its end on this thread. What a signal handler raises meanwhile is raised in it."""
         try:
+            wait = next(waiting)
             while True:
-                self.wait(next(waiting))
+                try:
+                    self.wait(wait)
+                except BaseException as error:
+                    wait = waiting.throw(error)
+                else:
+                    wait = next(waiting)
         except StopIteration as end:
             result: Result = end.value
             return result

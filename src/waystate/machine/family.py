@@ -8,6 +8,7 @@ from waystate.definition.codec.writer import writing
 from waystate.machine import callers, operators, reports, results
 from waystate.machine.commands import Fail, Note, Outcome, Resolve, Revive, Start
 from waystate.machine.entries import EMITTED, HELD, RELEASED, SPENT, Entry, Spent
+from waystate.machine.failures import Rank, rank
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
 from waystate.values.errors import Refused, WorkError
@@ -20,7 +21,7 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
     """Apply entries to their run, and carry what follows to its children and, with `report`, to its parent."""
     run, decision = member.run, family.decision
     for entry in entries:
-        was_changed = run.id in decision.changed
+        was_changed, was_interrupting = run.id in decision.changed, entry.kind == "refused" and run.interrupting
         decision.changed[run.id] = member  # First, so that a Ctrl-C in the middle is undone too.
         try:
             member.add(entry)
@@ -37,6 +38,8 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
                 _begin_child(family, member, task)
         while run.graph.dropped:
             _drop(family, member, run.graph.dropped.pop())
+        if was_interrupting and not run.interrupting:
+            _hear_unknown_outcomes(family, member)
     if report and entries and member.parent is not None:
         _report(family, member)
 
@@ -105,6 +108,13 @@ def _report(family: Family, child: Member) -> None:
     # Only now, or the grandparent would hear that the child has stopped before it hears why.
     if parent.run.seq != before and parent.parent is not None:
         _report(family, parent)
+
+
+def _hear_unknown_outcomes(family: Family, parent: Member) -> None:
+    """A retry left these children failed, for an interruption to drop. That was refused, so they matter again."""
+    for task in [each for each in parent.run.graph.children.values() if each.status == "pending"]:
+        if rank((child := family.find(task.child or "")).run.error) is Rank.UNKNOWN:
+            _report(family, child)
 
 
 def _begin_child(family: Family, parent: Member, task: Node) -> None:
