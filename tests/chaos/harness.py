@@ -61,7 +61,13 @@ class Harness:
                 while sum(fate.wakes == inf for fate in self.fates.values()) <= MORTALS:
                     self._fork_mortal()
                 number = self.tally["faults"]
-                if self._mends == inf and self.tally["kills"] >= (number + 1) * min(KILLS_PER_FAULT, kills / 5):
+                # Any more would only keep the others wary of taking over from the one that is paused.
+                is_done = self.tally["kills"] >= kills and number >= len(faults)
+                if (
+                    not is_done
+                    and self._mends == inf
+                    and self.tally["kills"] >= (number + 1) * min(KILLS_PER_FAULT, kills / 5)
+                ):
                     self.tally["faults"] += 1
                     faults[number % len(faults)]()
                 self._tick()

@@ -51,6 +51,21 @@ def test_check_names_every_wrong_state_at_once(waystate):
     assert "'audit'" in problems and "'hold'" in problems
 
 
+@pytest.mark.parametrize(
+    "trap",
+    [
+        'café.state("trap", to={"remind": Transition(None, after=5)})',
+        'café.step(name="trap", to={"go": "shut", "hold": None})(print)',
+        'café.step(name="trap", to={"go": "shut", "hold": None, "note": Transition(None, actor="agent")})(print)',
+    ],
+)
+def test_check_fails_a_state_in_which_a_run_would_have_no_way_on(waystate, trap):
+    app = APP.replace('["shut"]', '["shut", "trap"]').replace("import Workflow", "import Transition, Workflow")
+    Path("app.py").write_text(app + trap, "utf-8")
+    (problem,) = waystate("check", "app.py", "--json", exits=1).json["problems"]
+    assert "nothing can leave 'trap'" in problem
+
+
 def test_a_warning_does_not_fail_the_check(waystate):
     Path("app.py").write_text(APP.replace('["shut"]', '["shut", "loop"]') + 'café.state("loop", to=["loop"])', "utf-8")
     (warning,) = waystate("check", "app.py", "--json").json["warnings"]

@@ -17,10 +17,9 @@ from waystate.engine.draft.lending import Drafts
 from waystate.values.patch import patched
 
 
-@pytest.fixture(autouse=True, params=[64, 1], ids=["as it is", "with every list put off and watched"])
+@pytest.fixture(autouse=True, params=[64, 1], ids=["as it is", "with every list put off"])
 def putting_off(request, monkeypatch):
     monkeypatch.setattr("waystate.engine.draft.shadows._WORTH_PUTTING_OFF", request.param)
-    monkeypatch.setattr("waystate.engine.draft.shadows._WORTH_WATCHING", min(request.param, 12))
 
 
 class Colour(StrEnum):

@@ -172,7 +172,7 @@ def test_a_tool_that_a_crash_cut_off_is_not_sent_again(site, tmp_path):
 
 
 def test_a_store_that_is_gone_is_an_error_that_hides_its_address(postgres_server, site, tmp_path):
-    impatient = "from waystate.journal.postgres import store\nstore.PATIENCE = 0\n"
+    impatient = "from waystate.journal.postgres import store\nstore.PATIENCE = 2\n"
     (tmp_path / "shop.py").write_text((HERE / "shop.py").read_text() + impatient)
     with postgres_server.database() as url:
         call = site(tmp_path / "shop.py", store=url).open("stdio")

@@ -42,10 +42,10 @@ REGRESSIONS = {
     ),
     "85a89dd-halted-run-is-due": regression(
         29,
-        (timers.due, "if run.halted:", "if False:"),
+        (timers.due, " or run.halted:", ":"),
     ),
     "013c8dc-open-runs-below-a-dropped-child": regression(
-        115,
+        0,
         (family._drop, "list(child.run.graph.children.values())", "()"),
     ),
     "013c8dc-limit-hides-an-unknown-outcome": regression(

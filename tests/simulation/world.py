@@ -189,6 +189,7 @@ class World:
             self._check(AT_REST)
             roots = [run for run in self.ledger.runs.values() if run.parent is None and not run.ended]
             if not roots:
+                self.scheduler.sleep(1)  # A `def` that was cancelled runs on, and may still spend.
                 return
             self._remedy(self.random.choice(roots), is_urgent=count >= _URGENT_AFTER)
         self.fail("every_run_can_be_ended", f"Run {roots[0].id} is still {roots[0].status}: {roots[0].error}")

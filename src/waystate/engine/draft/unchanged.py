@@ -44,7 +44,10 @@ class Watch:
         return dict(zip(map(id, self._boxes), self._copies, strict=True))
 
     def clean(self) -> bool:
-        """Whether nothing changed. Identity tells 1 from True and sees order; equality sees keys and lengths."""
+        """Whether nothing changed. Identity tells 1 from True and sees order; equality sees keys and lengths.
+
+        Keys that only change places are not seen, if they all have the same value.
+        """
         held = get_referents(*self._boxes)
         if self._blind or len(held) != len(self._held):
             return False

@@ -268,18 +268,22 @@ def _claimable(
     newest = f"CASE workflow {'WHEN ? THEN ? ' * len(workflows)}END"
     wanted = f"(revision & {HIDDEN - 1}) <= {newest} AND id NOT IN LISTED"
     values = [*(part for pair in workflows.items() for part in pair), listed(skip)]
-    found = []
+    ready, waits = [], []
     leases: list[tuple[str, Sequence[Any]]] = [("holder IS NULL", ())]
     for lease, given in leases + [("holder = ? AND expires <= ?", pair) for pair in gone.items()]:
-        # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
-        rest = f"{wanted} AND {lease} ORDER BY {{}} LIMIT ? {lock}"
-        ready = f"SELECT queued - CLOCK, id FROM @runs WHERE ready AND {rest.format('queued')}"
-        due = f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {rest.format('due')}"
-        found += execute(ready, [*values, *given, limit]) + execute(due, [now, now, *values, *given, limit])
-        if given and len(found) < limit:  # Another process may have ended its work, and nobody else would release it.
-            idle = f"SELECT 0, id FROM @runs WHERE NOT ready AND {wanted} AND {lease} LIMIT ? {lock}"
-            found += execute(idle, [*values, *given, limit])
-    return list(dict.fromkeys(id for _, id in sorted(found, key=lambda row: row[0])))[:limit]
+        those, rest = f"{wanted} AND {lease}", [*values, *given, limit]
+        ready += execute(
+            f"SELECT queued, id, CLOCK FROM @runs WHERE ready AND {those} ORDER BY queued LIMIT ? {lock}", rest
+        )
+        waits += execute(
+            f"SELECT due - ?, id FROM @runs WHERE due <= ? AND {those} ORDER BY due LIMIT ? {lock}", [now, now, *rest]
+        )
+        # Another process may have ended its work, and nobody else would release it.
+        if given and len(ready) + len(waits) < limit:
+            waits += execute(f"SELECT 0, id FROM @runs WHERE NOT ready AND {those} LIMIT ? {lock}", rest)
+    # The queue goes by the store's clock and timers by the caller's, so only the waits can be compared.
+    waits += [(queued - ready[0][2], id) for queued, id, _ in ready]
+    return list(dict.fromkeys(id for _, id in sorted(waits, key=lambda row: row[0])))[:limit]
 
 
 def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:
