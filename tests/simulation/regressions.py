@@ -88,6 +88,9 @@ REGRESSIONS = {
     "lost-answer-is-taken-for-a-failure": regression(40, (Runner._settle, "not turn.has_landed()", "True")),
     "interrupted-work-is-always-repeated": regression(0, (results._interrupt, "not work.repeatable", "False")),
     "no-crash-loop": regression(225, (results._interrupt, "command.crash and not task.shared", "False")),
+    "permit-for-a-task-that-a-stop-holds-up": regression(
+        9271, (tasks._suspects, " and not _must_wait(member, task)", "")
+    ),
     "timer-fires-early": regression(0, (progress.next_entries, "timer[0] <= now", "timer[0] <= now + 0.05")),
     "follower-skips-an-entry": regression(
         14, (Follower.take, "each.seq > self._seen[self._id]", "each.seq > sealed[0].seq")

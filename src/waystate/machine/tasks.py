@@ -40,8 +40,10 @@ def suspects(member: Member, upcoming: Node, permits: Mapping[Place, bool]) -> d
 
 
 def _suspects(member: Member) -> list[Node]:
-    pending = (task for task in member.run.graph.awake.values() if task.status == "pending")
-    return [task for task in pending if task.crashes >= SUSPECT_AFTER and (task.not_before or 0) <= member.now]
+    """Those that could start. A permit for one that an interruption holds up would keep it from that interruption."""
+    tasks = member.run.graph.awake.values()
+    pending = (task for task in tasks if task.status == "pending" and task.crashes >= SUSPECT_AFTER)
+    return [task for task in pending if (task.not_before or 0) <= member.now and not _must_wait(member, task)]
 
 
 def begin(member: Member, state: State, task: Node, permits: Mapping[Place, bool]) -> list[Entry]:
