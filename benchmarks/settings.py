@@ -6,7 +6,7 @@ import sys
 
 HELP = """environment:
   BENCH_SCALE     0.05 makes awaited, chat, children, followed and the races a twentieth of their size (default: 1)
-  BENCH_DEADLINE  seconds after which one of those workloads gives up and says what is left (default: 300)
+  BENCH_DEADLINE  seconds after which one of those workloads gives up and says what is left (default: 900)
 
 To run one workload alone, as for a profiler, see python -m benchmarks.once"""
 
@@ -23,7 +23,7 @@ def positive(name: str, default: float) -> float:
 
 
 SCALE = positive("BENCH_SCALE", 1)
-DEADLINE = positive("BENCH_DEADLINE", 300)
+DEADLINE = positive("BENCH_DEADLINE", 900)
 
 
 def scaled(size: int, least: int = 1) -> int:
