@@ -45,7 +45,7 @@ REGRESSIONS = {
         (timers.due, " or run.halted:", ":"),
     ),
     "013c8dc-open-runs-below-a-dropped-child": regression(
-        0,
+        1725,
         (family._drop, "list(child.run.graph.children.values())", "()"),
     ),
     "013c8dc-limit-hides-an-unknown-outcome": regression(
