@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from inspect import currentframe
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
@@ -11,7 +11,7 @@ from waystate.definition.checks import problems
 from waystate.definition.codec import OBJECT, Codec, is_model
 from waystate.definition.compiled import Definition, Edge, Migration, Rule, State
 from waystate.definition.policy import Limits, Retry, seconds
-from waystate.definition.work import ONCE, Work, is_async
+from waystate.definition.work import ONCE, Work, is_async, policy_problems
 from waystate.values.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -22,7 +22,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True, slots=True)
 class Transition:
-    """A move to `target`, or None to stay put, with who may take it and what happens on the way."""
+    """A move to `target`, or None to stay put, with who may take it and what happens on the way.
+
+    It is a timer if it has `after`, a delay, or `at`, a function of the step that gives an aware datetime or None.
+    """
 
     target: str | None
     _: KW_ONLY
@@ -33,6 +36,7 @@ class Transition:
     action: Callable[[Any], object] | None = None
     after: float | timedelta | None = None
     interrupts: bool = False
+    at: Callable[[Any], datetime | None] | None = None
 
 
 To: TypeAlias = str | Transition | Sequence[str | Transition] | Mapping[str, str | Transition | None] | None
@@ -167,25 +171,16 @@ class Workflow:
         if isinstance(function, Work) and not policy and name is None:
             return function
         name = name or getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__)
-        wrong = [f"{key!r} is not one of {', '.join(Policy.__annotations__)}" for key in policy.keys() - _POLICY]
-        retry, timeout, cost = policy.get("retry") or ONCE, policy.get("timeout"), policy.get("cost") or 0
-        if not isinstance(retry, Retry):
-            wrong.append(f"retry must be a Retry, not {retry!r}")
-        if timeout is not None and not seconds(timeout):
-            wrong.append(f"timeout must be a finite number of seconds above 0, not {timeout!r}")
-        if seconds(cost) is None:
-            wrong.append(f"cost must be a finite number of at least 0, not {cost!r}")
-        if not callable(function):
-            wrong.append(f"{function!r} is not a function")
+        wrong = policy_problems(function, policy, Policy.__annotations__)
         self._problems += [f"In {name!r}: {problem}." for problem in wrong]
         fallback = policy.get("fallback")
         return Work(
             str(name),
             function.function if isinstance(function, Work) else function,
-            retry,
-            seconds(timeout),
+            policy.get("retry") or ONCE,
+            seconds(policy.get("timeout")),
             None if fallback is None else self._work(fallback, None, {}, names),
-            seconds(cost) or 0.0,
+            seconds(policy.get("cost")) or 0.0,
             bool(policy.get("repeatable", True)),
             names or {},
         )
@@ -212,13 +207,17 @@ class Workflow:
     def _edge(self, place: str, name: str, move: Transition, has_step: bool) -> Edge:
         called = move.actor is not None or move.role is not None or move.interrupts
         by: Literal["caller", "step", "timer"]
-        by = "timer" if move.after is not None else "step" if has_step and not called else "caller"
+        is_timer = move.after is not None or move.at is not None
+        by = "timer" if is_timer else "step" if has_step and not called else "caller"
         wrong = {
             f"actor must be 'agent' or 'human', not {move.actor!r}": move.actor not in (None, "agent", "human"),
             f"role must be a name, not {move.role!r}": move.role is not None and not is_name(move.role),
-            f"after must be a finite time of at least 0, not {move.after!r}": by == "timer"
+            f"after must be a finite time of at least 0, not {move.after!r}": move.after is not None
             and seconds(move.after) is None,
-            "a timer has no caller, so after excludes actor, role and interrupts": by == "timer" and called,
+            "a timer has no caller, so after and at exclude actor, role and interrupts": is_timer and called,
+            "a timer has either after or at": move.after is not None and move.at is not None,
+            "at is a plain function of the step, which gives a datetime or None": move.at is not None
+            and (not callable(move.at) or is_async(move.at)),
             "only a transition that a caller submits has input; give it an actor": by != "caller" and move.input,
             "a guard is a plain function, not an async one": move.guard is not None
             and (not callable(move.guard) or is_async(move.guard)),
@@ -235,10 +234,8 @@ class Workflow:
             input=self._model(move.input, f"The input of {place!r}") or OBJECT,
             guard=move.guard,
             action=None if move.action is None else self._work(move.action, None, {}),
+            at=move.at,
         )
-
-
-_POLICY = frozenset(Policy.__annotations__)
 
 
 def caller_names() -> Mapping[str, Any]:

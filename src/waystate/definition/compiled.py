@@ -52,7 +52,7 @@ class Edge:
 
     A caller may also submit a chain's transition by name. The first of `branches` whose guard passes, after the
     action, replaces `target`. `precheck` follows the guard, and refuses if a branch could not be decided. `about` is
-    stored with the shape, for readers: a title, a description.
+    stored with the shape, for readers: a title, a description. A timer has a delay `after`, or a function `at`.
     """
 
     name: str
@@ -68,6 +68,7 @@ class Edge:
     action: Work | None = None
     branches: tuple[tuple[Guard, str], ...] = ()
     about: Mapping[str, Json] = field(default_factory=dict)
+    at: Callable[[Any], object] | None = None
 
     @property
     def targets(self) -> tuple[str | None, ...]:
@@ -95,8 +96,13 @@ class State:
 
     @cached_property
     def timers(self) -> Mapping[str, float]:
-        """The delay of each timer."""
+        """The delay of each timer that has one."""
         return {name: edge.after for name, edge in self.edges.items() if edge.after is not None}
+
+    @cached_property
+    def dated(self) -> list[str]:
+        """The timers whose times come from the run."""
+        return [name for name, edge in self.edges.items() if edge.at is not None]
 
     @cached_property
     def exits(self) -> tuple[str, ...]:
@@ -205,6 +211,7 @@ def _state_shape(state: State) -> Json:
             name: {key: getattr(edge, key) for key in _EDGE_FACTS}
             | {"schema": edge.input.schema, "guard": bool(edge.guard), "action": bool(edge.action)}
             | {"branches": edge.targets[1:], "about": dict(edge.about)}
+            | ({"at": True} if edge.at else {})
             for name, edge in state.edges.items()
         },
     }
@@ -232,6 +239,7 @@ def from_shape(text: str) -> Definition:
             action=Work(name, _absent) if stored["action"] else None,
             branches=tuple((_absent, target) for target in stored["branches"]),
             about=stored["about"],
+            at=_absent if "at" in stored else None,
         )
 
     def state(name: str, stored: Json) -> State:

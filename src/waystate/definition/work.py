@@ -2,14 +2,14 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from waystate.definition.codec import ANY, Codec
-from waystate.definition.policy import Retry
+from waystate.definition.policy import Retry, seconds
 
 ONCE = Retry()
 
@@ -92,3 +92,18 @@ class Work:
 def is_async(function: object) -> bool:
     """Whether calling `function` gives a coroutine."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def policy_problems(function: object, policy: Mapping[str, Any], options: Collection[str]) -> list[str]:
+    """What is wrong with a function and its policy, which may have those `options`."""
+    wrong = [f"{key!r} is not one of {', '.join(options)}" for key in policy if key not in options]
+    retry, timeout, cost = policy.get("retry") or ONCE, policy.get("timeout"), policy.get("cost") or 0
+    if not isinstance(retry, Retry):
+        wrong.append(f"retry must be a Retry, not {retry!r}")
+    if timeout is not None and not seconds(timeout):
+        wrong.append(f"timeout must be a finite number of seconds above 0, not {timeout!r}")
+    if seconds(cost) is None:
+        wrong.append(f"cost must be a finite number of at least 0, not {cost!r}")
+    if not callable(function):
+        wrong.append(f"{function!r} is not a function")
+    return wrong

@@ -149,7 +149,8 @@ def _caption(edge: Edge, target: str | None) -> list[str]:
     notes = {
         "human": edge.human and edge.by == "caller",
         f"role {edge.role}": edge.role is not None and edge.by == "caller",
-        f"after {_duration(edge.after or 0)}": edge.by == "timer",
+        f"after {_duration(edge.after or 0)}": edge.after is not None,
+        "at a time from the run": edge.at is not None,
         "automatic": edge.by == "chain",
         "interrupts": edge.interrupts,
         "guarded": edge.guard is not None,
