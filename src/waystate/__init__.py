@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
     from waystate.engine.step.spawning import Handle as Handle
+    from waystate.engine.step.step import AsyncStep as AsyncStep
     from waystate.engine.step.step import Step as Step
+    from waystate.engine.step.step import current_step as current_step
+    from waystate.machine.answers import Answer as Answer
     from waystate.machine.answers import Explanation as Explanation
     from waystate.machine.answers import Migrated as Migrated
     from waystate.machine.entries import Entry as Entry
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from waystate.machine.run import Offer as Offer
     from waystate.machine.run import Run as Run
     from waystate.machine.run import Task as Task
+    from waystate.values.errors import CallFailed as CallFailed
     from waystate.values.errors import DefinitionError as DefinitionError
     from waystate.values.errors import Deny as Deny
     from waystate.values.errors import Refused as Refused
@@ -45,8 +49,11 @@ _HOMES = {
     "Actor": "definition.actor",
     "Adds": "values.merge",
     "AgentRecord": "agents.team.state",
+    "Answer": "machine.answers",
     "AsJson": "definition.codec",
     "AsyncRuntime": "engine.async_runtime",
+    "AsyncStep": "engine.step.step",
+    "CallFailed": "values.errors",
     "Change": "agents.workspace.state",
     "DefinitionError": "values.errors",
     "Deny": "values.errors",
@@ -77,6 +84,7 @@ _HOMES = {
     "Workflow": "definition.builder",
     "Workspace": "agents.workspace.builder",
     "WorkspaceState": "agents.workspace.state",
+    "current_step": "engine.step.step",
     "load": "config",
 }
 

@@ -3,11 +3,13 @@
 import time
 from datetime import timedelta
 from threading import Lock
+from typing import Any
 
 from waystate.definition.policy import seconds as _seconds
+from waystate.engine.runtime import Runtime, engine_of
 from waystate.values.errors import Refused
 
-__all__ = ["Clock"]
+__all__ = ["Clock", "ForgetfulRuntime"]
 
 
 class Clock:
@@ -33,3 +35,11 @@ class Clock:
         """Move it on to `time`, unless that has passed."""
         with self._lock:
             self._now = max(self._now, time)
+
+
+class ForgetfulRuntime(Runtime):
+    """A `Runtime` that runs a step again from its top after each call, so that one that strays fails in a test."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        engine_of(self).forgets = True

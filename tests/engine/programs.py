@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel
 
+from tests.calls.flows import CALLING
 from tests.engine.flows import ANA, approval, one_step
 from tests.engine.ledger import Ledger
 from waystate import Limits, Refused, Retry, Transition, Workflow
@@ -213,6 +214,11 @@ def work_without_closing(store, ledger, workflow):
     rt.start(workflow, id="run", wait=False)
     with suppress(KeyboardInterrupt):
         rt.work()
+
+
+def resume(store, ledger):
+    with Runtime(store, CALLING, ledger) as rt:
+        rt.resume("run")
 
 
 def submit(store, ledger, transition, *ids):

@@ -139,3 +139,14 @@ def test_runtime_works_inside_a_running_loop_as_in_a_notebook(plain):
         return plain(one_step(think)).start("flow")
 
     assert asyncio.run(main()).status == "completed"
+
+
+def test_a_task_group_that_fails_is_a_failure_of_its_step_and_no_shutdown(runtime):
+    async def failing():
+        raise ValueError("boom")
+
+    async def work(step):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(failing())
+
+    assert "ValueError: boom" in runtime(one_step(work)).start("flow").error.traceback

@@ -12,15 +12,15 @@ from waystate.machine.node import Node
 from waystate.machine.state import RunState
 
 RUN_KEYS = """
-    arguments cancelled caught chained chaining created deadline entered entered_by error evidence expires fatal
-    fingerprint held input keys labels migrations nonce numbered parent parent_task parked resets revision root seq
-    shape shown_root since spenders spent stalled state stepped steps tasks terminal timers transitions unset updated
-    validators version workflow
+    arguments called_root cancelled caught chained chaining created deadline entered entered_by error evidence expires
+    fatal fingerprint held input keys labels messages migrations nonce numbered parent parent_task parked resets
+    revision root seq shape shown_root since spenders spent stalled state stepped steps tasks terminal timers
+    transitions undated unset updated validators version workflow
 """
 TASK_KEYS = """
-    after args attempts began child claim counted crashes description ended error failures fallbacks fragile held id
-    internal moving name not_before optional output parent priority refs repeatable report reserved returned shared
-    spawned status timeout unset work workflow
+    after args attempts awaited began call calls child claim counted crashes description ended error failures
+    fallbacks fragile held id internal kind moving name not_before optional output parent priority refs repeatable
+    report reserved resolved returned shared spare spawned spends status timeout unset until work workflow
 """
 # These need more than a copy, and are always there.
 WHOLE_KEYS = "actor caller context limits memory move open shown work"
@@ -46,5 +46,6 @@ def test_the_keys_of_a_snapshot_stay_as_they_are():
 def test_a_snapshot_has_a_key_for_every_field():
     stored = {*snapshot.RUN_KEYS.values(), *WHOLE_KEYS.split()} - {"open", "shown"}
     # The store has the id, `open` and `shown` are the graph, and no snapshot is taken while there are `writes`.
-    assert stored | {"id", "graph", "writes"} == {field.name for field in fields(RunState)}
-    assert sorted(snapshot.TASK_KEYS.values()) == sorted(field.name for field in fields(Node))
+    # `opening` is the first entry. `called`, and the `saw` of each task, are there only if calls were made.
+    assert stored | {"id", "graph", "writes", "opening", "called"} == {field.name for field in fields(RunState)}
+    assert sorted([*snapshot.TASK_KEYS.values(), "saw"]) == sorted(field.name for field in fields(Node))

@@ -12,7 +12,6 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
 from waystate.cli.terminal import Misuse, line, terminate
 from waystate.engine.host import on_sigterm
-from waystate.views.as_json import run_json
 
 
 def drive(
@@ -54,7 +53,7 @@ def drive(
         walk = Walker(cli.runtime(cli.app_for(id)), id, model, goal, max_turns, options).walk(show)
     turns = [asdict(turn) for turn in walk.turns]
     said = f"Stopped ({walk.reason}). {walk.message}"
-    cli.answer({"reason": walk.reason, "message": walk.message, "turns": turns, "run": run_json(walk.run)}, said)
+    cli.answer({"reason": walk.reason, "message": walk.message, "turns": turns, "run": walk.run.to_json()}, said)
     if walk.reason == "human":
         cli.say(f"See what waits: {cli.command('inbox')}", "dim")
     return int(walk.reason in ("failed", "turns", "limit"))

@@ -12,7 +12,6 @@ from waystate.cli.options import RunId
 from waystate.cli.terminal import encoded, line
 from waystate.journal import replay
 from waystate.values.strict import Json
-from waystate.views.as_json import entry_json
 from waystate.views.sentences import fault, sentence
 from waystate.views.timeline import is_told
 
@@ -40,12 +39,12 @@ def history(
         journals = [replay.history(host.store, each, after if each == id else 0) for each in ids]
         entries = merge(*journals, key=lambda entry: entry.time)
     if cli.json and not follow:
-        cli.answer([entry_json(entry) for entry in entries])
+        cli.answer([entry.to_json() for entry in entries])
         return
     day = ""
     for entry in entries:
         if cli.json:
-            cli.answer(entry_json(entry), indent=None)
+            cli.answer(entry.to_json(), indent=None)
         elif full or is_told(entry) or (follow and entry.kind == "emitted"):
             at = entry.at.astimezone()
             if (date := f"{at:%Y-%m-%d %Z}") != day:

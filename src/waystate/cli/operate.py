@@ -22,7 +22,6 @@ from waystate.engine.host import Host, on_sigterm, query
 from waystate.journal import copy as copying
 from waystate.journal.opening import open_store
 from waystate.values.errors import Refused
-from waystate.views.as_json import run_json
 from waystate.views.sentences import count
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
@@ -44,7 +43,7 @@ def fork(cli: Invocation, run: RunId, at: At = None, human: Human = None) -> Non
     """Make a new run from a version of another, with its past. Nothing drives it until resume or submit."""
     cli.print_logs()
     copy = cli.reader.fork(cli.run_id(run), at, actor=_operator(human))
-    cli.answer(run_json(copy))
+    cli.answer(copy.to_json())
     headline(cli, copy)
     if copy.status == "running":  # No worker takes a fork.
         cli.say(f"Next: {cli.command('resume', copy.id)}")
@@ -59,7 +58,7 @@ def cancel(cli: Invocation, run: RunId, human: Human = None) -> None:
     cli.print_logs()
     with on_sigterm(terminate):
         ended = (cli.runtime(cli.app) if cli.app_option else cli.reader).cancel(id, actor=_operator(human))
-    cli.answer(run_json(ended))
+    cli.answer(ended.to_json())
     headline(cli, ended)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from waystate import Failure, Offer, Run
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
-from waystate.views.as_json import run_json
 from waystate.views.facts import facts, had_its_effect, met_its_limits, stored_context
 from waystate.views.offers import for_people
 from waystate.views.remedies import Remedies, remedies
@@ -27,7 +26,7 @@ def report(cli: Invocation, run: Run, told: str | None = None) -> int:
     `told` is the item of a workspace that was spoken to, whose owner's replies are printed too.
     """
     if cli.json:
-        cli.answer(run_json(run))
+        cli.answer(run.to_json())
     else:
         headline(cli, run)
         if told and facts(run).definition.about.get("kind") == "workspace":

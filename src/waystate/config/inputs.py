@@ -3,14 +3,14 @@
 from contextlib import suppress
 from functools import cached_property
 
-from jsonschema_rs import ValidationError, Validator, validator_for
+from jsonschema_rs import ValidationError, Validator
 
 from waystate.config.findings import Findings, Map, where
 from waystate.config.literals import check_schema
 from waystate.definition.codec import OBJECT
 from waystate.definition.compiled import Arguments
-from waystate.values.errors import WorkError
-from waystate.values.strict import Json, clone, plain, spell
+from waystate.definition.json_schema import check_fit, validator_of
+from waystate.values.strict import Json, clone, plain
 
 CLOSED: Json = {"type": "object", "properties": {}, "additionalProperties": False}
 
@@ -25,7 +25,7 @@ class Input:
     def _validator(self) -> Validator | None:
         # Only an imported tool's schema can be unusable here, and its upstream checks the arguments itself.
         with suppress(ValueError):
-            return _validator(self.schema)
+            return validator_of(self.schema)
         return None
 
     def accept(self, given: Json) -> Json:
@@ -37,12 +37,8 @@ class Input:
         # Servers publish defaults that their own schemas refuse, such as null for optional text.
         if self._imported and self._validator.is_valid(bare := OBJECT.accept({} if given is None else given)):
             return bare
-        reasons = [
-            f"'{spell(error.instance_path)}': {error.message}" if error.instance_path else error.message
-            for error in self._validator.iter_errors(value)
-        ]
-        more = f"; and {len(reasons) - 10} more" if len(reasons) > 10 else ""
-        raise WorkError("INPUT_SCHEMA_VIOLATION", "; ".join(reason[:500] for reason in reasons[:10]) + f"{more}.")
+        check_fit(self._validator, value)
+        return value
 
     def receive(self, given: Json) -> tuple[Json, Json]:
         """The same, with no unset fields, since JSON has none."""
@@ -63,7 +59,7 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
     schema = plain(written)
     check_schema(written, findings)
     try:
-        _validator(schema)
+        validator_of(schema)
     except ValueError as error:
         node: Json = written
         place = written.place
@@ -75,10 +71,6 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
             reason += ". A remote schema is never fetched: copy it under $defs"
         findings.error(place, f"This inputSchema is not a valid JSON Schema: {reason}.")
     return Input(schema)
-
-
-def _validator(schema: Json) -> Validator:
-    return validator_for(schema, offline=True, mask="the value")
 
 
 def _fill(value: Json, schema: Json) -> None:

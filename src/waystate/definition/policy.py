@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 from datetime import timedelta
+from typing import TypedDict
 
 from waystate.values.errors import DefinitionError
 
@@ -42,6 +43,15 @@ class Retry:
             problems.append(f"on must be an exception class or a tuple of them, not {self.on!r}.")
         if problems:
             raise DefinitionError(problems, "Retry")
+
+
+class CallPolicy(TypedDict, total=False):
+    """The options of a call: a task's, less `fallback`."""
+
+    retry: Retry | None
+    timeout: float | timedelta | None
+    cost: float | None
+    repeatable: bool
 
 
 def pause(retry: Retry, failures: int, asked: float = 0) -> float:

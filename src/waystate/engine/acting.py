@@ -19,6 +19,7 @@ from waystate.machine.commands import (
     Obstructed,
     Pending,
     Resume,
+    Send,
     Start,
     Submit,
 )
@@ -53,14 +54,35 @@ def start(
 ) -> Waiting[Run]:
     """Create a run, or find it if it exists with this input."""
     engine = shell.engine
-    if code.internal:
-        raise Refused("INTERNAL_WORKFLOW", f"{code.name!r} is internal, so only another run can spawn it.")
+    _check_open_to_callers(code)
     name = id or new_id(engine)
     row = engine.store.row(name) if id else None
     with Call(shell, engine.runner(row.root if row else name), name) as call:
         command = Start(name, code, given, actor, engine.system.token(12), labels, limits, call.trace, is_new=not id)
         yield from call.turn(partial(call.decide, command), drive=wait)
         return (yield from call.finish())
+
+
+def _check_open_to_callers(code: Definition) -> None:
+    if code.internal:
+        raise Refused("INTERNAL_WORKFLOW", f"{code.name!r} is internal, so only another run can spawn it.")
+
+
+def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Waiting[Run]:
+    """Store a message, and drive nothing. With `code`, a run that does not exist is started first."""
+    engine, id = shell.engine, command.run
+    if code is not None:
+        _check_open_to_callers(code)
+    is_new = code is not None and engine.store.row(id) is None
+    with Call(shell, engine.runner(id), id) if is_new else call_on(shell, id) as call:
+        if code is not None:
+            opening = Start(id, code, given, command.actor, engine.system.token(12), {}, None, call.trace)
+            command = command._replace(start=opening)
+        answer = yield from call.turn(lambda: call.decide(command).answer, drive=False)
+        run = yield from call.finish()
+    if isinstance(answer, Declined):
+        raise refusal_of(answer.entry.data, run.transitions)
+    return run
 
 
 def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:

@@ -59,10 +59,14 @@ def submitted(
         raise wrong("transition", "a transition's name", transition)
     if expected_version is not None and type(expected_version) is not int:
         raise wrong("expected_version", "a whole number", expected_version)
+    return Submit(id, str.__str__(transition), arguments, checked_actor(actor), expected_version, stored_key(key))
+
+
+def stored_key(key: object) -> str | None:
+    """The key that makes a submit or a send safe to repeat."""
     if key is not None and not (isinstance(key, str) and key):
         raise wrong("key", "some text", key)
-    stored = key if key is None or is_name(key) else fingerprint(ascii(key))
-    return Submit(id, str.__str__(transition), arguments, checked_actor(actor), expected_version, stored)
+    return key if key is None or is_name(key) else fingerprint(ascii(key))
 
 
 def query(

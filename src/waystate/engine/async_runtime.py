@@ -80,6 +80,7 @@ class AsyncRuntime:
 
     start = _awaited(Runtime.start, takes_turns=True)
     submit = _awaited(Runtime.submit, takes_turns=True)
+    send = _awaited(Runtime.send, takes_turns=True)
     explain = _awaited(Runtime.explain)
     resume = _awaited(Runtime.resume, takes_turns=True)
     get = _awaited(Runtime.get)

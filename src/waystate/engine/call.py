@@ -11,7 +11,8 @@ from waystate.engine.lookout import Watch
 from waystate.engine.loops import on_a_loop
 from waystate.engine.reading import view
 from waystate.engine.runner import Runner
-from waystate.engine.step.running import INSIDE, call
+from waystate.engine.step.attempt import INSIDE
+from waystate.engine.step.running import call
 from waystate.engine.takeover import LOOK_EVERY
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.machine.commands import Command
@@ -161,7 +162,7 @@ class Call:
                             return
                 finally:
                     runner.unlocked()
-            caller.is_in_a_step = True
+            caller.is_in_a_step = attempt.is_lent_a_thread = True
             caller.handed = None
             runner.bring(caller, attempt, call(attempt, interruptible))
 

@@ -26,6 +26,7 @@ class DerivedStep(Step):
 
     def __init__(self, step: Step) -> None:
         super().__init__(step._attempt)  # noqa: SLF001
+        self._attempt.face = self
 
 
 class Extension:
@@ -34,7 +35,7 @@ class Extension:
     __slots__ = ("_attempt",)
 
     def __init__(self, step: Step) -> None:
-        self._attempt = step._attempt  # noqa: SLF001
+        self._attempt = step._attempt.acting()  # noqa: SLF001
 
     @property
     def identity(self) -> object:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from waystate.definition.compiled import Definition
 from waystate.engine.engine import Engine
 from waystate.engine.lookout import Watch
 from waystate.engine.reading import journal_of
@@ -12,6 +13,7 @@ from waystate.engine.waiting import Bell, Wait
 from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Sealed
 from waystate.machine.entries import Entry
+from waystate.machine.messages import next_message
 from waystate.machine.state import RunState
 from waystate.values.errors import StoreError
 
@@ -95,7 +97,7 @@ class Follower:
             self._given.clear()
             self._must_read = True
         else:
-            self._given.append((landed.sealed, _goes_on(landed.run)))
+            self._given.append((landed.sealed, _goes_on(landed.definition, landed.run)))
         self.bell.ring()
 
     def _open(self) -> Journal:
@@ -130,7 +132,7 @@ class Follower:
             if child in changed:
                 self._watch.seqs[child] = changed[child]
                 yield from self._news(child)
-        self.is_over = not _goes_on(journal.run) or self._engine.closing
+        self.is_over = not _goes_on(self._engine.catalog.shape(journal.run), journal.run) or self._engine.closing
 
     def _news(self, id: str) -> Iterator[Entry]:
         for entry in history(self._engine.store, id, self._seen[id]):
@@ -147,8 +149,8 @@ class Follower:
             yield entry
 
 
-def _goes_on(run: RunState) -> bool:
-    return run.status == "running" and not run.parked
+def _goes_on(definition: Definition, run: RunState) -> bool:
+    return (run.status == "running" and not run.parked) or next_message(definition, run) is not None
 
 
 def follow(engine: Engine, id: str, after: int, children: bool) -> Iterator[Entry]:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from waystate.engine.step.attempt import Attempt, Emits, Message
+from waystate.engine.step.calls import OpenCall
 from waystate.machine.commands import Fail, Finish, Interrupt, Note
 from waystate.machine.entries import EMITTED, Emitted
 
@@ -17,7 +18,7 @@ class Inbox:
         self.messages: deque[tuple[Attempt, Message]] = deque()
         self._taken: list[tuple[Attempt, Message]] = []
 
-    def read(self) -> Iterator[tuple[Attempt, Finish | Fail | Interrupt | Note]]:
+    def read(self) -> Iterator[tuple[Attempt, Finish | Fail | Interrupt | Note | OpenCall]]:
         """The messages, in order."""
         for _ in range(len(self.messages)):
             attempt, message = self.messages.popleft()

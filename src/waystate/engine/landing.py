@@ -1,6 +1,7 @@
 """What a commit makes safe to do: keep or drop the lease, start what began, and tell those who wait."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from waystate.engine.alarms import Alarm
@@ -9,6 +10,8 @@ from waystate.engine.launch import launch
 from waystate.engine.lease import Event
 from waystate.engine.services import Landed, Services
 from waystate.engine.step.attempt import Attempt, Mailbox
+from waystate.engine.step.calls import OpenCall
+from waystate.engine.step.running import call as run_here
 from waystate.engine.turn import Turn
 from waystate.journal.store import Append
 from waystate.machine.commands import Place
@@ -51,11 +54,16 @@ class Landing:
             self._hold(owner if turn.keeps else None)
         if caller is not None and callers.lead is None and turn.drives and caller.is_driving:
             callers.lead, runs.variables = caller, caller.variables
-        fresh = []
+        fresh, called = [], []
         for member, task in decision.start:
-            attempt = Attempt.at(self._services, owner, member, runs.open[member.run.id].drafts, task)
+            if task.call is not None and turn.calls is not None:
+                above, call = turn.calls.begun(member.run.id, task)
+                attempt = above.for_call(member, task, call)
+                called.append((attempt, call))
+            else:
+                attempt = Attempt.at(self._services, owner, member, runs.open[member.run.id].drafts, task)
+                fresh.append(attempt)
             turn.attempts[attempt.place] = attempt
-            fresh.append(attempt)
         if (root := runs.open.get(turn.family.root)) is not None and root.summary is not None:
             self.seq = root.journal.run.seq
             if root.summary.due is not None or self.due is not None:
@@ -66,6 +74,10 @@ class Landing:
             self._report_suspects(owner.poke)
         for attempt in fresh:
             self.launch(attempt)
+        for attempt, call in called:
+            self._launch_call(attempt, call)
+        if turn.calls is not None and turn.calls.asked:
+            turn.calls.tell(owner.poke)
         callers.wake(decision.changed if turn.keeps else None)
 
     def launch(self, attempt: Attempt) -> None:
@@ -81,6 +93,14 @@ class Landing:
         else:
             launch(self._services, attempt)
 
+    def _launch_call(self, attempt: Attempt, call: OpenCall) -> None:
+        """A `def` without a timeout runs on the thread that would only wait for it."""
+        if call.is_inline and not call.is_left:
+            call.handed = (attempt, partial(run_here, attempt, attempt.top.is_interruptible))
+            call.bell.ring()
+        else:
+            launch(self._services, attempt)
+
     def lose(self) -> None:
         """The lease is no longer ours, so nothing that is running here may be stored."""
         turn = self._turn
@@ -88,6 +108,8 @@ class Landing:
             attempt.fenced = True
             attempt.cancel()
         turn.attempts.clear()
+        if turn.calls is not None:
+            turn.calls.clear()
         turn.family.suspects.clear()
         turn.family.refresh()
         self._hold(None)
@@ -117,7 +139,7 @@ class Landing:
         if append.shapes:
             services.catalog.stored.add(append.shapes[0][0])
         for entry in known.latest:
-            if "final" in entry.data and "child" not in entry.data:
+            if "final" in entry.data and "child" not in entry.data and not _may_be_caught(member, entry):
                 self._log_failure(entry)
         if services.listeners and known.summary is not None:
             services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
@@ -154,3 +176,8 @@ class Landing:
         over = self._permitted.difference(turn.attempts)
         self._permitted -= over
         self._is_quarantined = self._services.quarantine.report(turn.family.root, waiting, over, poke)
+
+
+def _may_be_caught(member: Member, entry: Entry) -> bool:
+    """The failure of a call is its step's to handle."""
+    return "fatal" not in entry.data["error"] and any(call.id == entry.data["task"] for call in member.run.called[::-1])

@@ -18,7 +18,7 @@ def launch(services: Services, attempt: Attempt) -> None:
     if not attempt.work.is_async:
         services.pool.submit(services.pool.work, partial(_run, services, attempt))
         return
-    loop = services.loop.get()
+    loop = attempt.loop or services.loop.get()
     _set_timeout(services, attempt)
     services.loop.post(loop, partial(_create_task, loop, attempt))
 
@@ -46,5 +46,7 @@ def _set_timeout(services: Services, attempt: Attempt) -> None:
 def _time_out(attempt: Attempt) -> None:
     error = TimeoutError(f"it took over {attempt.work.timeout:g} seconds")
     advice = ON_ANOTHER_LOOP if attempt.is_beside_a_loop and attempt.work.is_async else ""
-    attempt.mailbox.post(attempt, Fail(attempt.place[1], attempt.number, error, timed_out=True, advice=advice))
+    attempt.mailbox.post(
+        attempt, Fail(attempt.place[1], attempt.number, error, timed_out=True, advice=advice, work=attempt.work)
+    )
     attempt.cancel()

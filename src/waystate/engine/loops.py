@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from threading import Lock as Mutex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from waystate.engine.system import System
 from waystate.engine.waiting import Scheduler
 
 if TYPE_CHECKING:
@@ -29,6 +30,23 @@ def on_a_loop() -> bool:
         return asyncio is not None and asyncio.get_running_loop() is not None
     except (RuntimeError, AttributeError):  # There is none, or another thread is still importing asyncio.
         return False
+
+
+class Whereabouts(NamedTuple):
+    """Where some code is running."""
+
+    thread: int
+    loop: "AbstractEventLoop | None" = None
+    task: object = None
+
+
+def whereabouts(system: System) -> Whereabouts:
+    """Those of the caller."""
+    if not on_a_loop():
+        return Whereabouts(system.thread_id())
+    import asyncio
+
+    return Whereabouts(system.thread_id(), asyncio.get_running_loop(), asyncio.current_task())
 
 
 class _Post:

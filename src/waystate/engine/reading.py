@@ -10,7 +10,7 @@ from waystate.journal.replay import Journal
 from waystate.journal.store import Query, Row
 from waystate.machine.members import Member
 from waystate.machine.migration import refit
-from waystate.machine.run import Run, stored_context
+from waystate.machine.run import Run, facts, stored_context
 from waystate.machine.run import view as view_of
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused, StoreError
@@ -60,7 +60,7 @@ def view(services: Services, member: Member, check: bool = True) -> Run:
     if code.refit is None or not entries:
         return shown
     patch = [op for entry in entries for op in entry.data["patch"]]
-    return replace(shown, _context=patched(stored_context(shown), patch))
+    return replace(shown, _facts=facts(shown)._replace(context=patched(stored_context(shown), patch)))
 
 
 def get(services: Services, id: str, version: int | None = None) -> Run:

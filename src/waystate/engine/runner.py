@@ -142,6 +142,11 @@ class Runner:
         if not self._is_retrying:
             self._take_batched_turn()
 
+    def store(self, attempt: Attempt, message: Message) -> None:
+        """As `post`, and take the turn on this thread."""
+        self._turn.inbox.messages.append((attempt, message))
+        self.flush()
+
     def flush(self, then: Callable[[], object] = bool) -> None:
         """Store what has been posted, and `then` read the family. If the store fails, what was posted is kept."""
         try:

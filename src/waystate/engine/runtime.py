@@ -20,6 +20,7 @@ from waystate.engine.arguments import (
     counted,
     positive,
     query,
+    stored_key,
     submitted,
 )
 from waystate.engine.call import Shell
@@ -30,7 +31,7 @@ from waystate.engine.waiting import Waiting
 from waystate.journal import replay
 from waystate.journal.opening import open_store
 from waystate.machine.answers import Explanation, Migrated
-from waystate.machine.commands import Resolve, Revive
+from waystate.machine.commands import Resolve, Revive, Send
 from waystate.machine.entries import Entry
 from waystate.machine.run import Run
 from waystate.values.arguments import wrong
@@ -112,6 +113,27 @@ class Runtime:
         """Take one transition and drive on, or raise `Refused`. A repeat of a `key` that landed returns the run."""
         command = submitted(id, transition, arguments, actor, expected_version, key)
         return self._wait(acting.submit(self._shell, command, bool(wait)))
+
+    def send(
+        self,
+        id: str,
+        name: str,
+        arguments: Any = None,
+        actor: Actor = AGENT,
+        key: str | None = None,
+        workflow: Workflow | str | None = None,
+        input: Any = None,
+    ) -> Run:
+        """Store a message and return. A worker or the next `resume` has the run take it, when the run can.
+
+        A repeat of a `key` stores nothing. With `workflow`, a run that does not exist is started first, on `input`.
+        """
+        if workflow is None and input is not None:
+            raise wrong("input", "given only with workflow, which starts the run", input)
+        code = None if workflow is None else self._engine.catalog.definition(workflow)
+        run = id if code is None else checked_name("id", id)
+        command = Send(run, checked_name("A message's name", name), arguments, checked_actor(actor), stored_key(key))
+        return self._wait(acting.send(self._shell, command, code, input))
 
     def explain(self, id: str, transition: str, arguments: Any = None, actor: Actor = AGENT) -> Explanation:
         """Whether that submit would be taken. Nothing changes, and no action runs."""

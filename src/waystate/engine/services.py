@@ -62,6 +62,8 @@ class Services:
     """The store, the definitions, the threads, and what looks after leases."""
 
     tracer: Tracer | None = None
+    # Whether work runs again from its top after each of its calls, as a test of its replay.
+    forgets = False
 
     def __init__(self, system: System, store: Store, deps: Any, clock: Clock | None, lease: float) -> None:
         self.system, self.store, self.deps, self.clock, self.lease = system, store, deps, clock, lease

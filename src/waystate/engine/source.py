@@ -1,13 +1,13 @@
 """The store and the users' code, as `decide` asks for them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition, Edge, Guard
 from waystate.engine.draft.lending import Drafts
 from waystate.engine.services import Services
-from waystate.engine.step.running import judge
+from waystate.engine.step.running import judge, time_of
 from waystate.journal.holder import is_of_layout_1
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Append, Identity, Query, Store, Summary
@@ -89,7 +89,7 @@ class OpenRun:
         self.summary, self.is_hidden = summary, True
         keys, shapes = [], []
         for entry in member.entries:
-            if "key" in entry.data and entry.kind == "transition":
+            if "key" in entry.data and entry.kind in ("transition", "sent"):
                 keys.append(entry.data["key"])
             if "shape" in entry.data and definition.digest not in stored_shapes:
                 shapes = [(definition.digest, definition.name, definition.shape)]
@@ -162,6 +162,11 @@ class StoredRuns:
             if self.variables is None or facts.get("via") == "caller":
                 return judge(*given)
             return self.variables.copy().run(judge, *given)
+
+    def time_of(self, member: Member, edge: Edge) -> float | None:
+        with self._services.pool.aside():
+            variables = copy_context() if self.variables is None else self.variables.copy()
+            return variables.run(time_of, self._services, member, self.open[member.run.id].drafts, edge)
 
     def warn(self, workflow: str, path: Path, problem: str) -> None:
         self._services.cautions.warn(f"workflow {workflow!r}", path, problem)

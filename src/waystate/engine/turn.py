@@ -6,11 +6,13 @@ from typing import Any
 from waystate.engine.callers import Caller
 from waystate.engine.inbox import Inbox
 from waystate.engine.lease import Event, FamilyLease, Where
+from waystate.engine.open_calls import OpenCalls
 from waystate.engine.services import Services
 from waystate.engine.source import StoredRuns
 from waystate.engine.step.attempt import Attempt
+from waystate.engine.step.calls import OpenCall
 from waystate.journal.store import Commit
-from waystate.machine.commands import Advance, Interrupt, Note, Outcome, Place
+from waystate.machine.commands import Advance, Fail, Finish, Interrupt, Note, Outcome, Place
 from waystate.machine.decide import decide
 from waystate.machine.members import Decision, Family
 
@@ -30,6 +32,8 @@ class Turn:
         self.family = Family(self.runs, root)
         self.inbox = Inbox()
         self.attempts: dict[Place, Attempt] = {}
+        # It is made when an attempt first makes a call.
+        self.calls: OpenCalls | None = None
         # What `prepare` came to: the commit, whether it drives the family, and whether it keeps the lease.
         self.commit: Commit | None = None
         self.drives = self.keeps = self.is_fresh = False
@@ -47,10 +51,28 @@ class Turn:
         if self.inbox.messages:
             self._read_inbox()
         self.drives = lease.is_held or (caller is not None and caller.is_driving and lease.look(self._is_new()))
+        calls = self.calls if self.calls is not None and self.calls.asked else None
+        if calls is not None:
+            self._serve(calls)
         if self.drives and (family.agenda or self.is_fresh or family.suspects):
+            decide(family, self._advance(caller), self._services.now())
+        # Only now is it known which of the children that are called have anything running.
+        while calls is not None and (parks := list(calls.parks())):
+            for park in parks:
+                decide(family, park, self._services.now())
             decide(family, self._advance(caller), self._services.now())
         self._make_commit()
         return result
+
+    def _serve(self, calls: OpenCalls) -> None:
+        now = self._services.now()
+        for command in calls.commands(self._may_begin()):
+            decide(self.family, command, now)
+        for attempt, result in calls.finished():
+            self._close(attempt, result, now)
+
+    def _may_begin(self) -> bool:
+        return not (self.lease.where is Where.YIELDING or self._services.closing)
 
     def _is_new(self) -> bool:
         root = self.family.decision.changed.get(self.family.root)
@@ -62,15 +84,24 @@ class Turn:
             if isinstance(message, Note):
                 if not attempt.fenced:
                     decide(family, message, now)
-            elif self.attempts.get(attempt.place) is attempt:
-                self._closed.append(self.attempts.pop(attempt.place))
-                if isinstance(message, Interrupt):  # Its loop is shutting down, so nothing more should start here.
-                    self.lease.on(Event.ASKED_FOR)
-                decide(family, Outcome(attempt.place[0], attempt.definition, message), now)
+            elif isinstance(message, OpenCall):
+                self.calls = self.calls or OpenCalls(self._services, family, self.attempts)
+                self.calls.add(attempt, message)
+            elif self.attempts.get(attempt.place) is attempt and not (
+                self.calls and self.calls.holds(attempt, message)
+            ):
+                self._close(attempt, message, now)
+
+    def _close(self, attempt: Attempt, result: Finish | Fail | Interrupt, now: float) -> None:
+        self._closed.append(self.attempts.pop(attempt.place))
+        # Its loop is shutting down, so nothing more should start here.
+        if isinstance(result, Interrupt) and attempt.caller is None:
+            self.lease.on(Event.ASKED_FOR)
+        decide(self.family, Outcome(attempt.place[0], attempt.definition, result), now)
 
     def _advance(self, caller: Caller | None) -> Advance:
         services, root, lease = self._services, self.family.root, self.lease
-        begin = not (lease.where is Where.YIELDING or services.closing)
+        begin = self._may_begin()
         if not self.is_fresh:
             return Advance(self.attempts, _NO_PERMITS, begin, lease.crashed)
         self.permits = dict(services.quarantine.permits.get(root, ()))

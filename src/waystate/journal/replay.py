@@ -89,6 +89,8 @@ class Journal:
             if run is not None and (version is None or run.version <= version):
                 self.run, self._snapshot_seq = run, run.seq
                 self._weigh(stored[1])
+                if run.input is None:  # Then the first context stands for it.
+                    run.opening = next((first.data for first in self.store.entries(self.id, 0, 1)), None)
         for sealed in pages(self.store, self.id, max(self.run.seq - 1, 0)):
             if version is not None and sealed.version > version:
                 break

@@ -1,6 +1,9 @@
-"""What `explain` and `migrate` return."""
+"""What `explain`, `migrate` and `ask_human` return."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from waystate.definition.actor import Actor
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +21,20 @@ class Migrated:
 
     migrated: list[str]
     refused: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What a person said. `value` comes with an approval, and `reason` may come with a rejection.
+
+    It is true only if it is `approved`.
+    """
+
+    approved: bool
+    value: Any = None
+    reason: str | None = None
+    actor: Actor | None = None
+    timed_out: bool = False
+
+    def __bool__(self) -> bool:
+        return self.approved

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from waystate.definition.actor import SYSTEM
+from waystate.definition.actor import SYSTEM, actor_json
 from waystate.definition.policy import Limits
-from waystate.machine import entries
+from waystate.machine import entries, parking
 from waystate.machine.entries import Entry
 from waystate.machine.failures import is_fatal, replaces_coming, worst
 from waystate.machine.node import ENDED, Node
 from waystate.machine.snapshot import node_from
 from waystate.machine.state import RunState
 from waystate.values.merge import Writes
-from waystate.values.patch import Document
+from waystate.values.patch import Document, patched
 from waystate.values.strict import Json
 
 
@@ -31,7 +31,7 @@ def _started(run: RunState, entry: Entry, data: entries.Started) -> None:
     run.parent, run.parent_task, run.root = data.get("parent"), data.get("parent_task"), data.get("root", run.id)
     run.labels, run.deadline, run.expires = data.get("labels", {}), data.get("deadline"), data.get("expires")
     run.limits = Limits(**data["limits"]) if "limits" in data else None
-    run.context, run.created = Document(data["context"]), entry.time
+    run.context, run.created, run.opening = Document(data["context"]), entry.time, data
     run.validators = data.get("validators", ())
     run.actor = run.caller = entry.actor
     _enter(run, data["state"], entry.time, data)
@@ -46,6 +46,7 @@ def _enter(run: RunState, state: str, time: float, data: entries.Visit) -> None:
 
 def _open(run: RunState, data: entries.Visit) -> None:
     run.terminal, run.chaining, run.timers = "terminal" in data, "chain" in data, data.get("timers", _NONE)
+    run.undated = data.get("undated", ())
     if "step" in data:
         run.numbered += 1
         run.stepped = True
@@ -66,6 +67,7 @@ def _transition(run: RunState, entry: Entry, data: entries.Transition) -> None:
         graph.remove(run.work, entry.time)
         run.work = None
     if via != "step":
+        _take_message(run, data.get("sent"))
         _count(run, entry, data)
     if target is not None:
         run.entered_by, run.arguments = (data["from"], data["name"]), data.get("arguments")
@@ -73,13 +75,12 @@ def _transition(run: RunState, entry: Entry, data: entries.Transition) -> None:
         run.actor, run.caught = entry.actor if via == "caller" else SYSTEM, data.get("error")
         _enter(run, target, entry.time, data)
         if "began" in data:
-            begin_step(run, entry)
+            begin_plainly(run, entry)
 
 
-def begin_step(run: RunState, entry: Entry) -> None:
-    """The plain first attempt at a step has no entry of its own, if it is committed with the transition before it."""
-    assert run.work is not None
-    _began(run, entry, {"task": run.work.id})
+def begin_plainly(run: RunState, entry: Entry) -> None:
+    """The plain first attempt at a step or a call has no entry of its own, if it follows the one that made the task."""
+    _began(run, entry, {"task": str(run.numbered)})
 
 
 def _count(run: RunState, entry: Entry, data: entries.Transition) -> None:
@@ -130,6 +131,7 @@ def _write(run: RunState, entry: Entry, data: entries.Changes, task: Node) -> No
 
 def _claimed(run: RunState, entry: Entry, data: entries.Claimed) -> None:
     _unclaim(run, entry.time)
+    _take_message(run, data.get("sent"))
     run.numbered += 1
     actor = entry.actor
     claim = {**data, "seq": entry.seq, "actor": {"kind": actor.kind, "name": actor.name, "roles": list(actor.roles)}}
@@ -148,11 +150,16 @@ def _claimed(run: RunState, entry: Entry, data: entries.Claimed) -> None:
 
 def _began(run: RunState, entry: Entry, data: entries.Began) -> None:
     task = run.graph.task(data["task"])
+    if "woken" in data:
+        task.not_before = task.until = None
+        run.graph.parked.pop(task.id, None)
+        run.graph.start(task)
+        return
     task.attempts += 1
     if task.attempts == 1:
         task.began = entry.time
-    else:
-        task.not_before = None
+    if task.attempts > 1 or task.spare:
+        task.not_before, task.spare = None, False
     if not task.counted:
         task.counted = True
         if task.parent:
@@ -163,6 +170,9 @@ def _began(run: RunState, entry: Entry, data: entries.Began) -> None:
         if task.child != data["child"]:
             task.child, task.report = data["child"], None
         task.status = "waiting" if task.report and task.report["status"] == "waiting" else "running"
+        return
+    if task.kind in ("sleep", "receive"):
+        task.status = "waiting"
         return
     if "cost" in data:
         task.reserved = data["cost"]
@@ -192,10 +202,80 @@ def _completed(run: RunState, entry: Entry, data: entries.Completed) -> None:
         root = run.move if task.moving else run.work
         if root is task:
             run.shown_root = task.id
+            _forget_closed_calls(run)
         if root is not None and run.shown_root == root.id:
             run.graph.show(spawns, anew=root is task)
     run.graph.returned(task, spawns, data.get("cancels", ()), entry.time)
     _close_work(run, entry.time)
+
+
+def _called(run: RunState, entry: Entry, data: entries.Called) -> None:
+    graph = run.graph
+    caller = graph.task(data["parent"])
+    call = Node(data["task"], data["name"], parent=caller.id, moving=caller.moving, optional=True, call=data["call"])
+    call.kind, call.workflow, call.until = data.get("kind"), data.get("workflow"), data.get("until")
+    call.args = data.get("args", ())
+    if caller.calls is None:
+        caller.calls = {}
+    if caller.saw is None and caller.call is None:
+        caller.saw = patched(run.context.freeze(), data.get("saw", ()))
+    caller.calls[data["call"]], caller.awaited, caller.spends = call.id, (), data.get("spends", caller.spends)
+    graph.awake[call.id] = call
+    run.numbered += 1
+    root = run.move if call.moving else run.work
+    if root is not None and run.called_root != root.id:
+        run.called_root = root.id
+        _forget_closed_calls(run)
+    run.called.append(call)
+    if "began" in data:
+        begin_plainly(run, entry)
+
+
+def _forget_closed_calls(run: RunState) -> None:
+    if run.called:
+        run.called = [call for call in run.called if call.id in run.graph.awake]
+
+
+def _returned(run: RunState, entry: Entry, data: entries.Returned) -> None:
+    call = run.graph.task(data["task"])
+    call.output, call.resolved = data.get("output"), "resolved" in data
+    run.graph.returned(call, (), (), entry.time)
+    if "sent" in data:
+        _take_message(run, data["sent"])
+        _reset(run)
+    _call_ended(run, call)
+
+
+def _call_ended(run: RunState, call: Node) -> None:
+    """Work that gets further between its crashes is not what causes them."""
+    above = parking.work_above(run.graph, call)
+    above.crashes = 0
+    if above.awaited:
+        parking.review(run, above)
+
+
+def _parked(run: RunState, entry: Entry, data: entries.Parked) -> None:
+    task = run.graph.task(data["task"])
+    run.graph.stop(task)
+    task.awaited, task.crashes = data["calls"], 0
+    run.graph.park(task)
+    if task.call is None:
+        parking.review(run, task)
+
+
+def _sent(run: RunState, entry: Entry, data: entries.Sent) -> None:
+    sender = {"seq": entry.seq, "time": entry.time, "actor": actor_json(entry.actor)}
+    run.messages = [*run.messages, {**sender, "name": data["name"], "arguments": data["arguments"]}]
+    parking.review_all(run)
+
+
+def _take_message(run: RunState, seq: int | None) -> None:
+    if seq is not None:
+        run.messages = [each for each in run.messages if each["seq"] != seq]
+
+
+def _scheduled(run: RunState, entry: Entry, data: entries.Scheduled) -> None:
+    run.timers, run.undated = {**run.timers, **data["timers"]}, ()
 
 
 def _close_work(run: RunState, time: float) -> None:
@@ -211,11 +291,17 @@ def _attempt_failed(run: RunState, entry: Entry, data: entries.AttemptEnded) -> 
     task.reserved = 0.0
     task.error = data.get("error")
     if entry.kind == "interrupted":
-        task.crashes += "crash" in data
+        task.crashes += "crash" in data and task.call is None
     else:
         task.failures += 1
+    if task.calls is not None:
+        _caller_failed(run, task, data)
     if "final" in data:
+        if task.resolved:
+            task.status, task.resolved, task.returned, task.output = "running", False, False, None
         run.graph.end(task, "failed", entry.time)
+        if task.call is not None and entry.kind != "interrupted":
+            _call_ended(run, task)
         if is_fatal(task.error):
             run.graph.worsen(task)
         if replaces_coming(task.error, run.fatal):
@@ -228,7 +314,23 @@ def _attempt_failed(run: RunState, entry: Entry, data: entries.AttemptEnded) -> 
     run.graph.queue(task)
 
 
+def _caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None:
+    """The calls that it failed on run again when it does. A fallback is other code, and owes no call a replay."""
+    task.awaited = ()
+    if "unmerged" in data:  # On the context that it saw, it would conflict again.
+        task.saw = None
+    blamed = [*map(run.graph.task, data.get("blames", ()))]
+    for call in blamed:
+        call.optional = False
+    for call in () if "final" in data else blamed:
+        blamed += [each for each in map(run.graph.task, call.below) if each.fails and not is_fatal(each.error)]
+        call.reopen()
+    for id in task.below if "fallback" in data else ():
+        run.graph.task(id).spare = True
+
+
 def _refused(run: RunState, entry: Entry, data: entries.Refused) -> None:
+    _take_message(run, data.get("sent"))
     if "claim" in data:
         _unclaim(run, entry.time)
     if data["via"] == "timer":
@@ -272,7 +374,7 @@ def _cancelled(run: RunState, entry: Entry, data: entries.Stopped) -> None:
     if run.work is not None:
         run.graph.remove(run.work, entry.time)
     run.cancelled, run.chaining, run.work, run.fatal = True, False, None, None
-    run.error, run.stalled, run.held = None, None, False
+    run.error, run.stalled, run.held, run.undated = None, None, False, ()
 
 
 def _retried(run: RunState, entry: Entry, data: entries.Revived) -> None:
@@ -281,6 +383,8 @@ def _retried(run: RunState, entry: Entry, data: entries.Revived) -> None:
         if root is not None:
             graph.revive(root, graph.find(data.get("task")))
     graph.rebuild(entry.time)
+    parking.review_all(run)
+    run.undated = data.get("undated", run.undated)
     errors = (task.error for task in graph.tasks.values() if task.status == "failed" and is_fatal(task.error))
     run.error, run.fatal = None, worst(errors)
     run.expires = data.get("expires", run.expires)
@@ -307,6 +411,9 @@ def _redefined(run: RunState, entry: Entry, data: entries.Redefined) -> None:
     run.revision, run.shape = data["revision"], data.get("shape", run.shape)
     run.validators = data.get("validators", run.validators)
     run.context.apply(data.get("patch", ()))
+    for task in run.graph.awake.values() if data.get("patch") else ():
+        if task.saw is not None:
+            task.saw = run.context.freeze()
     if "states" in data:
         renamed = data["states"]
         run.state = renamed.get(run.state, run.state)
@@ -345,6 +452,11 @@ _EFFECTS: dict[str, Callable[[RunState, Entry, Json], None]] = {
     entries.COMPLETED.name: _completed,
     entries.ATTEMPT_FAILED.name: _attempt_failed,
     entries.INTERRUPTED.name: _attempt_failed,
+    entries.CALLED.name: _called,
+    entries.RETURNED.name: _returned,
+    entries.PARKED.name: _parked,
+    entries.SENT.name: _sent,
+    entries.SCHEDULED.name: _scheduled,
     entries.EMITTED.name: lambda run, entry, data: None,
     entries.SPENT.name: _spent,
     entries.REPORTED.name: _reported,

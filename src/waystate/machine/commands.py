@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor
+from waystate.definition.codec import OBJECT, Codec
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
+from waystate.definition.work import Work
 from waystate.machine.entries import Entry, Kind
 from waystate.values.patch import Patch
 from waystate.values.strict import Json
@@ -43,6 +45,17 @@ class Submit(NamedTuple):
     # Whether the caller can still wait for an action that is in its way, and for a notification too.
     may_wait: bool = True
     may_linger: bool = True
+
+
+class Send(NamedTuple):
+    """A caller leaves a message. If there is no such run, `start` creates it."""
+
+    run: str
+    name: str
+    arguments: Any
+    actor: Actor
+    key: str | None = None
+    start: Start | None = None
 
 
 class Explain(NamedTuple):
@@ -128,7 +141,10 @@ class Finish:
 
 
 class Fail(NamedTuple):
-    """An attempt raised or ran out of time, or it `returned` what cannot be taken."""
+    """An attempt raised or ran out of time, or it `returned` what cannot be taken.
+
+    Only a live attempt has the `work` of a call.
+    """
 
     task: str
     attempt: int
@@ -137,6 +153,7 @@ class Fail(NamedTuple):
     timed_out: bool = False
     returned: bool = False
     advice: str = ""
+    work: Work | None = None
 
 
 class Interrupt(NamedTuple):
@@ -153,6 +170,38 @@ class Outcome:
     run: str
     code: Definition
     result: Finish | Fail | Interrupt
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Ask:
+    """The attempt at `caller` waits for a call. `call` has the keys of its entry, and `saw` is the attempt's context.
+
+    A call has `work`, is a child run, or is a sleep or a receive, which lasts `seconds` unless `call` has an `until`.
+    """
+
+    run: str
+    code: Definition
+    caller: str
+    attempt: int
+    call: Json
+    saw: Json
+    spends: int
+    # Whether the attempt may be parked, which unrepeatable work may not.
+    may_wait: bool
+    work: Work | None = None
+    seconds: float | None = None
+    input: Codec = OBJECT
+    # Why its result, which an operator gave, does not fit its type.
+    misfit: str | None = None
+    # As for `Advance`.
+    begin: bool = True
+
+
+class Park(NamedTuple):
+    """Attempts do nothing but wait: the task of each with its calls, the innermost first."""
+
+    run: str
+    attempts: Sequence[tuple[str, list[str]]]
 
 
 class Note(NamedTuple):
@@ -187,7 +236,21 @@ class Advance:
 
 
 Command: TypeAlias = (
-    Start | Submit | Explain | Resume | Migrate | Cancel | Revive | Resolve | Fork | Outcome | Note | Advance
+    Start
+    | Submit
+    | Send
+    | Explain
+    | Resume
+    | Migrate
+    | Cancel
+    | Revive
+    | Resolve
+    | Fork
+    | Outcome
+    | Ask
+    | Park
+    | Note
+    | Advance
 )
 
 

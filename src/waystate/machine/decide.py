@@ -7,7 +7,7 @@ in memory, it asks of the family's `Source`.
 from collections.abc import Callable
 from typing import Any
 
-from waystate.machine import agenda, commands, requests
+from waystate.machine import agenda, calls, commands, requests
 from waystate.machine import family as rules
 from waystate.machine.commands import Command
 from waystate.machine.members import Decision, Family
@@ -15,6 +15,7 @@ from waystate.machine.members import Decision, Family
 _RULES: dict[type, Callable[[Family, Any], None]] = {
     commands.Start: requests.start,
     commands.Submit: requests.submit,
+    commands.Send: requests.send,
     commands.Explain: requests.explain,
     commands.Resume: requests.resume,
     commands.Migrate: requests.migrate,
@@ -23,6 +24,8 @@ _RULES: dict[type, Callable[[Family, Any], None]] = {
     commands.Resolve: requests.revive,
     commands.Fork: requests.fork,
     commands.Outcome: rules.take_outcome,
+    commands.Ask: calls.ask,
+    commands.Park: calls.park,
     commands.Note: rules.take_note,
     commands.Advance: agenda.advance,
 }

@@ -6,9 +6,9 @@ These keys are stored, so none is ever renamed. A flag is either true or absent.
 from datetime import UTC, datetime
 from typing import Generic, Literal, NamedTuple, Protocol, Required, TypeAlias, TypedDict, TypeVar
 
-from waystate.definition.actor import SYSTEM, Actor
+from waystate.definition.actor import SYSTEM, Actor, actor_json
 from waystate.values.patch import Patch
-from waystate.values.strict import Json
+from waystate.values.strict import Json, clone
 
 
 class Entry(NamedTuple):
@@ -26,6 +26,18 @@ class Entry(NamedTuple):
     def at(self) -> datetime:
         """When, in UTC."""
         return datetime.fromtimestamp(self.time, UTC)
+
+    def to_json(self) -> dict[str, Json]:
+        """Plain JSON, as `waystate history --json` prints it."""
+        return {
+            "run": self.run_id,
+            "seq": self.seq,
+            "version": self.version,
+            "kind": self.kind,
+            "at": self.at.isoformat(),
+            "actor": actor_json(self.actor),
+            "data": clone(self.data),
+        }
 
 
 Via: TypeAlias = Literal["caller", "step", "timer", "error", "chain", "deadline"]
@@ -49,6 +61,8 @@ class Visit(TypedDict, total=False):
     terminal: bool
     chain: bool
     timers: dict[str, float | None]
+    # The timers whose times a `scheduled` entry is to give.
+    undated: list[str]
 
 
 class Changes(TypedDict, total=False):
@@ -69,6 +83,8 @@ class Asked(TypedDict, total=False):
     unset: list[Json]
     key: str
     interrupts: bool
+    # The entry of the message that it takes.
+    sent: int
 
 
 class OfAttempt(TypedDict):
@@ -141,6 +157,7 @@ class Refused(Error, total=False):
     claim: int
     # When the timer fires again, if its action only gave way to a caller.
     again: float
+    sent: int
 
 
 class Began(TypedDict, total=False):
@@ -153,6 +170,49 @@ class Began(TypedDict, total=False):
     repeatable: bool
     # It has crashed before and runs beside others that have, so one more crash says nothing of it.
     shared: bool
+    # It was parked, and goes on as the same attempt.
+    woken: bool
+
+
+class Called(TypedDict, total=False):
+    task: Required[str]
+    parent: Required[str]
+    # What tells it from its caller's other calls.
+    call: Required[str]
+    name: Required[str]
+    kind: str
+    workflow: str
+    args: list[Json]
+    until: float
+    # The patch that leads back to the context as the caller saw it, and how often the caller had spent.
+    saw: Patch
+    spends: int
+    began: bool
+
+
+class Returned(TypedDict, total=False):
+    task: Required[str]
+    name: Required[str]
+    output: Json
+    child: str
+    sent: int
+    resolved: bool
+
+
+class Parked(TypedDict):
+    task: str
+    name: str
+    calls: list[str]
+
+
+class Sent(TypedDict, total=False):
+    name: Required[str]
+    arguments: Required[Json]
+    key: str
+
+
+class Scheduled(TypedDict):
+    timers: dict[str, float | None]
 
 
 class Completed(Changes, total=False):
@@ -178,6 +238,8 @@ class AttemptEnded(TypedDict, total=False):
     child: str
     crash: bool
     forked: bool
+    # Its calls whose failures ended it, which run again when it does.
+    blames: list[str]
 
 
 class Emitted(OfAttempt):
@@ -213,6 +275,7 @@ class Revived(TypedDict, total=False):
     run: str
     limits: dict[str, Json]
     timers: dict[str, float]
+    undated: list[str]
     expires: float
 
 
@@ -278,6 +341,11 @@ BEGAN = Kind("began", Began)
 COMPLETED = Kind("completed", Completed, versioned=True)
 ATTEMPT_FAILED = Kind("attempt_failed", AttemptEnded)
 INTERRUPTED = Kind("interrupted", AttemptEnded)
+CALLED = Kind("called", Called)
+RETURNED = Kind("returned", Returned)
+PARKED = Kind("parked", Parked)
+SENT = Kind("sent", Sent)
+SCHEDULED = Kind("scheduled", Scheduled)
 EMITTED = Kind("emitted", Emitted)
 SPENT = Kind("spent", Spent)
 REPORTED = Kind("reported", Reported)

@@ -1,4 +1,4 @@
-"""Which of two failures a run must tell of: an ordinary one < a limit < an unknown outcome.
+"""Which of two failures a run must tell of: an ordinary one < a limit < a fault < an unknown outcome.
 
 An unknown outcome goes before a limit, because whoever raises the limit would repeat the work unawares.
 """
@@ -14,7 +14,9 @@ class Rank(IntEnum):
 
     ORDINARY = 0
     LIMIT = 1
-    UNKNOWN = 2
+    # Any other that nothing catches, such as a replay that has strayed.
+    FAULT = 2
+    UNKNOWN = 3
 
 
 _RANKS = {"LIMIT_REACHED": Rank.LIMIT, "OUTCOME_UNKNOWN": Rank.UNKNOWN}
@@ -22,7 +24,7 @@ _RANKS = {"LIMIT_REACHED": Rank.LIMIT, "OUTCOME_UNKNOWN": Rank.UNKNOWN}
 
 def rank(error: Json) -> Rank:
     """That of a stored error, or of none."""
-    return _RANKS.get(error["code"], Rank.ORDINARY) if error else Rank.ORDINARY
+    return _RANKS.get(error["code"], Rank.FAULT if "fatal" in error else Rank.ORDINARY) if error else Rank.ORDINARY
 
 
 def is_fatal(error: Json) -> bool:

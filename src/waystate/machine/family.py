@@ -5,10 +5,11 @@ A child begins when its task does, reports each change to its parent, and is can
 
 from waystate.definition.actor import SYSTEM
 from waystate.definition.codec.writer import writing
-from waystate.machine import callers, operators, reports, results
-from waystate.machine.commands import Fail, Note, Outcome, Resolve, Revive, Start
+from waystate.definition.question import QUESTION, question
+from waystate.machine import callers, operators, reports, results, timers
+from waystate.machine.commands import Fail, Finish, Interrupt, Note, Outcome, Resolve, Revive, Start
 from waystate.machine.entries import EMITTED, HELD, RELEASED, SPENT, Entry, Spent
-from waystate.machine.failures import Rank, rank
+from waystate.machine.failures import Rank, is_fatal, rank
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
 from waystate.values.errors import Refused, WorkError
@@ -32,14 +33,16 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
         family.agenda[run.id] = None
         if entry.kind == "began":
             task = run.graph.task(entry.data["task"])
-            if task.workflow is None:
-                decision.start.append((member, task))
-            else:
+            if task.workflow is not None:
                 _begin_child(family, member, task)
+            elif task.status == "running":
+                decision.start.append((member, task))
         while run.graph.dropped:
             _drop(family, member, run.graph.dropped.pop())
         if was_interrupting and not run.interrupting:
             _hear_unknown_outcomes(family, member)
+    if run.undated and entries and member.fitted is not None and run.error is None and not run.parked:
+        record(family, member, timers.schedule(member), report=False)
     if report and entries and member.parent is not None:
         _report(family, member)
 
@@ -62,10 +65,24 @@ def take_outcome(family: Family, command: Outcome) -> None:
             return
         member.use(command.code)
         member.fitted = command.code
+    task = member.run.graph.active.get(result.task)
+    if task is not None and task.calls is not None:
+        cut_off_calls(family, member, task)
+        run = member.run
+        # It cannot finish past a call that is about to fail the run.
+        if isinstance(result, Finish) and run.fatal and any(is_fatal(each.error) for each in run.graph.tree(task)):
+            result = Interrupt(task.id, crash=False)
     try:
         record(family, member, results.outcome(member, result))
     except WorkError as error:
         record(family, member, results.not_stored(member, result, error))
+
+
+def cut_off_calls(family: Family, member: Member, task: Node) -> None:
+    """Calls do not outlive their caller's attempt."""
+    for call in [each for each in member.run.graph.active.values() if each.call and each.parent == task.id]:
+        take_outcome(family, Outcome(member.run.id, member.definition, Interrupt(call.id, crash=False)))
+        family.decision.stop.append((member.run.id, call.id))
 
 
 def take_note(family: Family, note: Note) -> None:
@@ -121,11 +138,15 @@ def _begin_child(family: Family, parent: Member, task: Node) -> None:
     assert task.child is not None and task.workflow is not None
     try:
         if task.report is not None:  # It is there already, and was revived.
-            _report(family, family.get(task.child))
+            child = family.get(task.child)
+            if task.call is not None and rank(child.run.error) is Rank.ORDINARY and child.run.error is not None:
+                revive(family, child, Revive(child.run.id, SYSTEM))  # It was reopened by its caller's own `retry=`.
+            _report(family, child)
             return
         if len(parent.lineage) >= _DEEPEST:
             raise WorkError("TOO_LARGE", f"Child runs nest at most {_DEEPEST} deep.")
-        run, code = parent.run, family.source.code(task.workflow)
+        run = parent.run
+        code = question(task.args[0]) if task.workflow == QUESTION else family.source.code(task.workflow)
         nonce = fingerprint([run.nonce, task.child])[:24]
         command = Start(
             task.child, code, run.graph.inputs(task)[0], run.actor, nonce, run.labels, checked=not task.refs

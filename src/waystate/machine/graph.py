@@ -107,7 +107,7 @@ class Graph:
         self._children: dict[str, Node] = {}
         self.busy_children: dict[str, Node] = {}
         self.running_children: dict[str, Node] = {}
-        # These two count the attempts of descendants too.
+        # These two count the attempts of descendants too. A call runs in its caller's `parallel` slot.
         self.running = self.fragile = 0
         self._named: dict[str, list[Node]] = {}
         self._dependents: dict[str, list[Node]] = {}
@@ -116,6 +116,9 @@ class Graph:
         self._ready: list[tuple[bool, float, int, str]] = []
         self._sleeping: list[tuple[float, str]] = []
         self._dues: list[tuple[float, str]] = []
+        # The steps, tasks and actions that have been parked and have not begun again, and their `until`s.
+        self.parked: dict[str, Node] = {}
+        self._alarms: list[tuple[float, str]] = []
 
     def plant(self, root: Node) -> None:
         """Add a step or an action."""
@@ -126,6 +129,10 @@ class Graph:
         """Its function is done, and it ends when its spawns have."""
         self.stop(task)
         task.returned, task.status, task.error = True, "waiting", None
+        if task.calls is not None:
+            task.saw, task.awaited = None, ()
+            for id in task.calls.values():
+                self.end(self.task(id), "cancelled", time)
         if not spawns and not cancels:
             self.end(task, "completed", time)
             return
@@ -165,6 +172,8 @@ class Graph:
     def queue(self, task: Node) -> None:
         """Let it start, now or after its back-off."""
         task.status = "pending"
+        if task.call is not None:  # It starts when its caller asks for it.
+            return
         if task.not_before is None:
             heappush(self._ready, (not task.moving, -task.priority, int(task.id), task.id))
         else:
@@ -176,14 +185,22 @@ class Graph:
         if self._ready and self._ready[0][3] == task.id:
             heappop(self._ready)
         self.active[task.id] = task
-        self.running += 1
+        self.running += task.call is None
         self.fragile += task.fragile
+
+    def park(self, task: Node) -> None:
+        """It waits for its calls, or for its `until`."""
+        task.status, task.not_before = "waiting", None
+        if task.call is None:
+            self.parked[task.id] = task
+            if task.until is not None:
+                heappush(self._alarms, (task.until, task.id))
 
     def stop(self, task: Node) -> bool:
         """Forget its running attempt, and say whether it had one."""
         if self.active.pop(task.id, None) is None:
             return False
-        self.running -= 1
+        self.running -= task.call is None
         self.fragile -= task.fragile
         return True
 
@@ -218,7 +235,7 @@ class Graph:
                 continue
             if status == "cancelled":
                 self._drop(task)
-                stack += [(self.task(id), status) for id in task.spawned]
+                stack += [(self.task(id), status) for id in task.below]
             self.stop(task)
             task.status, task.ended = status, time
             for other in self._dependents.pop(task.id, ()):
@@ -228,7 +245,7 @@ class Graph:
                     self._unmet[other.id] -= 1
                     if not self._unmet[other.id]:
                         self.queue(other)
-            parent = self.task(task.parent) if task.parent else None
+            parent = self.task(task.parent) if task.parent and task.call is None else None
             if parent is not None and parent.status == "waiting":
                 _share_failure(parent, task)
                 self._open[parent.id] -= 1
@@ -242,7 +259,7 @@ class Graph:
 
     def remove(self, root: Node, time: float) -> None:
         """Cancel what is open of a step's or an action's work, and forget it."""
-        if not root.spawned:
+        if not root.spawned and root.calls is None:
             self._drop(root)
             del self.awake[root.id]
             root.status = "cancelled"
@@ -262,7 +279,7 @@ class Graph:
         queue = [root]
         for task in queue:
             yield task
-            queue += [self.tasks[id] for id in task.spawned]
+            queue += [self.tasks[id] for id in task.below]
 
     def lineage(self, task: Node) -> Iterator[Node]:
         """A task, its spawner, and so on to the root."""
@@ -277,11 +294,10 @@ class Graph:
         queue = [root]
         for task in queue:
             if task.status == "skipped" or (task.fails and (wanted is None or task.id in wanted)):
-                task.status = "waiting" if task.returned else "pending"
-                task.error = task.ended = task.not_before = None
-                task.failures = task.fallbacks = task.crashes = 0
-                task.counted = False
-            if task.status == "waiting":
+                task.reopen()
+            if task.calls is not None and not task.returned and task.status not in ENDED:
+                queue += [self.tasks[id] for id in task.calls.values()]
+            elif task.status == "waiting":
                 task.error = None  # It shared that with a spawn, and does so again if that one stays failed.
                 queue += [self.tasks[id] for id in task.spawned]
         # What is out of reach, as under a cancelled spawner, is not needed any more. It must not fail the run again.
@@ -307,6 +323,12 @@ class Graph:
                 self.track(task, task.report)
             if task.status in ENDED:
                 continue
+            if task.call is not None:
+                if task.status == "running" and task.workflow is None:
+                    self.start(task)
+                continue
+            if task.awaited and task.status != "running":
+                self.parked[task.id] = task
             if task.status == "pending":
                 if not self._index(task):
                     endings.append((task, "skipped"))
@@ -318,6 +340,8 @@ class Graph:
                     _share_failure(task, each)
                 if not self._open[task.id]:
                     endings.append((task, "failed" if task.error else "completed"))
+            elif task.is_parked:
+                self.park(task)
             elif task.workflow is None:
                 self.start(task)
         for task, status in endings:
@@ -336,8 +360,10 @@ class Graph:
         return list(patched(list(task.args), patch) if patch else task.args)
 
     def upcoming(self, now: float | None = None) -> Node | None:
-        """The task to start next. One that backs off counts only if `now` is given and its time has come."""
+        """The task to start next. One that backs off or sleeps counts only if `now` is given and its time has come."""
         ready = self._ready
+        if self._alarms and now is not None and (alarm := self.alarm()) is not None and alarm <= now:
+            return self.awake[self._alarms[0][1]]
         if not ready and not self._sleeping:
             return None
         while ready:
@@ -354,8 +380,18 @@ class Graph:
 
     @property
     def has_times(self) -> bool:
-        """Whether `wakes` or `children_due` may give one."""
-        return bool(self._sleeping or self._dues)
+        """Whether `wakes`, `alarm` or `children_due` may give one."""
+        return bool(self._sleeping or self._dues or self._alarms)
+
+    def alarm(self) -> float | None:
+        """When the first sleep or timeout ends that work is parked on."""
+        while self._alarms:
+            time, id = self._alarms[0]
+            task = self.awake.get(id)
+            if task is not None and task.status == "waiting" and task.awaited and task.until == time:
+                return time
+            heappop(self._alarms)
+        return None
 
     def wakes(self) -> float | None:
         """When the first back-off ends."""

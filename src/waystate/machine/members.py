@@ -8,7 +8,8 @@ from typing import Protocol, TypeAlias
 from waystate.definition.actor import SYSTEM, Actor, actor_json
 from waystate.definition.codec import Codec
 from waystate.definition.compiled import Definition, Edge, Guard
-from waystate.machine.apply import apply, begin_step
+from waystate.definition.question import QUESTION, question
+from waystate.machine.apply import apply, begin_plainly
 from waystate.machine.commands import Answer, Finish, Place
 from waystate.machine.entries import Entry
 from waystate.machine.node import Node
@@ -80,6 +81,9 @@ class Source(Protocol):
     ) -> str | None:
         """Call a user's guard. See `Member.judge`."""
 
+    def time_of(self, member: "Member", edge: Edge) -> float | None:
+        """Call the `at` function of a timer. Whatever is wrong with its answer raises a `WorkError`."""
+
     def warn(self, workflow: str, path: Path, problem: str) -> None:
         """A value that a caller gave will not behave the same when it is read back."""
 
@@ -138,14 +142,14 @@ class Member:
             self.patches.append((state, memory))
 
     def _folds_into(self, last: Entry, task: str) -> bool:
-        """A step's plain first attempt is only a mark on the transition before it, so that a step costs one entry."""
-        work = self.run.work
-        if last.kind != "transition" or "step" not in last.data or work is None or work.id != task:
+        """The plain first attempt at a step or a call is only a mark on the entry that made its task."""
+        made_it = last.kind == "called" or (last.kind == "transition" and "step" in last.data)
+        if not made_it or task != str(self.run.numbered):
             return False
         last.data["began"] = True
         seq, version, kind, time, actor, text = self.lines[-1]
         self.lines[-1] = (seq, version, kind, time, actor, text[:-1] + ',"began":true}')
-        begin_step(self.run, last)
+        begin_plainly(self.run, last)
         return True
 
     def copy(self, entry: Entry) -> None:
@@ -162,6 +166,11 @@ class Member:
         `facts` has the move's `arguments`, if any, and which fields of them are `unset`.
         """
         return self.source.judge(self, guard, edge, facts, actor, result)
+
+    def code(self) -> Definition:
+        """The loaded definition that the run is to go by, or `UNKNOWN_WORKFLOW`."""
+        run = self.run
+        return question(run.input) if run.workflow == QUESTION else self.source.code(run.workflow)
 
     def past(self) -> Iterable[Entry]:
         """The run's start, transitions and migrations, with those that are not yet committed."""

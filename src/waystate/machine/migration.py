@@ -144,7 +144,9 @@ def _standing(run: RunState, state: State, moved: bool, now: float) -> Json:
     gained = idle and not run.stepped and (bool(state.own) or state.name != run.state)
     flags = {
         "entered": anew,
-        "timers": {name: run.timers.get(name, since + delay) for name, delay in state.timers.items()},
+        "timers": {name: run.timers.get(name, since + delay) for name, delay in state.timers.items()}
+        | {name: run.timers[name] for name in state.dated if name in run.timers},
+        "undated": [name for name in state.dated if name not in run.timers],
         "terminal": state.terminal,
         "step": state.step is not None and (anew or gained),
         "chain": state.chains and (anew or not run.stalled),

@@ -29,6 +29,7 @@ class Node:
     # Where in `args` the output of which task goes.
     refs: Sequence[tuple[Json, str]] = ()
     priority: float = 0
+    # A call is optional, since its caller may catch its failure, until that failure ends the caller.
     optional: bool = False
     # Whether it only keeps the books, so that no limit applies to it and `run.tasks` leaves it out.
     internal: bool = False
@@ -56,6 +57,40 @@ class Node:
     ended: float | None = None
     held: str | None = None
     claim: Json = None
+
+    # Of a call: what tells it from its caller's others, and "sleep", "receive" or "question" if it is one of those.
+    call: str | None = None
+    kind: str | None = None
+    # Whether its caller need not ask for it again, as after it was reopened.
+    spare: bool = False
+    resolved: bool = False
+    # When a sleep or a receive ends, or when parked work wakes for one.
+    until: float | None = None
+    # Of a caller: the id for each `call`, those that it was parked on, and the context that all its attempts see.
+    calls: dict[str, str] | None = None
+    awaited: Sequence[str] = ()
+    saw: Json = None
+    # How often it had spent by its latest call. A replay does not spend that again.
+    spends: int = 0
+
+    @property
+    def is_parked(self) -> bool:
+        """Whether it waits for its calls, with no attempt running and nothing to wake it yet."""
+        return bool(self.awaited) and (self.status == "waiting" or (self.status == "pending" and bool(self.not_before)))
+
+    @property
+    def below(self) -> Sequence[str]:
+        """Its spawns and its calls."""
+        return self.spawned if self.calls is None else (*self.spawned, *self.calls.values())
+
+    def reopen(self) -> None:
+        """Give it all its attempts again."""
+        self.status = "waiting" if self.returned else "pending"
+        self.error = self.ended = self.not_before = None
+        self.failures = self.fallbacks = self.crashes = 0
+        self.counted = False
+        if self.call is not None:
+            self.optional = self.spare = True
 
     @property
     def fails(self) -> bool:

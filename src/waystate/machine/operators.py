@@ -14,10 +14,12 @@ from waystate.machine.entries import (
     INTERRUPTED,
     REOPENED,
     RETRIED,
+    RETURNED,
     AttemptEnded,
     Completed,
     Entry,
     Forked,
+    Returned,
     Revived,
     Stopped,
     in_sequence,
@@ -60,6 +62,8 @@ def revive(member: Member, command: Revive) -> list[Entry]:
     if run.error is not None and run.error["code"] == "NO_WAY_ON" and run.work is None:
         state = member.definition.states[run.state]
         data["timers"] = {name: now for name in state.exits if name in state.timers and not run.timers.get(name)}
+        if state.dated:
+            data["undated"] = state.dated
     return [RETRIED.entry(run, now, data, command.actor)]
 
 
@@ -79,6 +83,8 @@ def resolve(member: Member, command: Resolve) -> list[Entry]:
     """Reopen the run, and complete one failed task with the output and the changes that an operator gives."""
     workflow, run = member.definition, member.run
     task = _to_resolve(run, command.task)
+    if task.call is not None:
+        return _resolve_call(member, task, command)
     data: Completed = {"task": task.id, "name": task.name, "resolved": True}
     if task is run.work:
         try:
@@ -99,9 +105,22 @@ def resolve(member: Member, command: Resolve) -> list[Entry]:
     return in_sequence([reopened, COMPLETED.entry(run, member.now, data, command.actor)])
 
 
+def _resolve_call(member: Member, call: Node, command: Resolve) -> list[Entry]:
+    if command.context:
+        message = f"Task {call.id} is a call, which changes no context. Give only its output, and its step goes on."
+        raise Refused("INVALID_ARGUMENT", message)
+    if call.kind is not None:
+        raise Refused("UNKNOWN_TASK", f"Task {call.id} is a {call.kind}, which has no outcome to give. Retry the run.")
+    data: Returned = {"task": call.id, "name": call.name, "resolved": True}
+    data["output"] = jsonable(command.output, ("output",))
+    reopened = _reopened(member, {"task": call.id}, command.actor)
+    return in_sequence([reopened, RETURNED.entry(member.run, member.now, data, command.actor)])
+
+
 def resolvable(run: RunState) -> list[Node]:
     """The tasks that `resolve` takes now."""
-    return [task for task in _failed(run) if task.id not in run.graph.children] if run.error is not None else []
+    failed = () if run.error is None else _failed(run)
+    return [task for task in failed if task.id not in run.graph.children and task.kind is None]
 
 
 def _failed(run: RunState) -> list[Node]:

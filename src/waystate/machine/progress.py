@@ -1,8 +1,8 @@
-"""What a run does by itself: it lands finished work, fires timers, follows chains and starts tasks, in that order."""
+"""What a run does by itself: it lands finished work, fires timers, takes messages, follows chains and starts tasks."""
 
 from waystate.definition.actor import SYSTEM, actor_from
 from waystate.definition.compiled import State
-from waystate.machine import tasks, timers
+from waystate.machine import messages, tasks, timers
 from waystate.machine.chains import chain
 from waystate.machine.commands import Advance
 from waystate.machine.entries import CANCELLED, TRANSITION, Entry
@@ -23,6 +23,8 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
         return fail_run(member, run.fatal)
     if run.expires is not None and run.expires <= now and not (run.ended or run.graph.fragile):
         return [CANCELLED.entry(run, now, {"state": run.state, "expired": True})]
+    if run.undated:
+        return timers.schedule(member)
     state, work, move = workflow.states[run.state], run.work, run.move
     if move is not None:
         if move.status == "failed":
@@ -31,17 +33,21 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
             waits = "interrupts" in move.claim and run.graph.fragile
             return [] if waits else [land(member, move, {}, None)]
         has_chosen = work is not None and (work.status == "failed" or (work.status == "completed" and work.held))
-        if has_chosen and run.notifying and move.not_before is not None:
+        if has_chosen and run.notifying and (move.not_before is not None or move.is_parked):
             return [put_off_notification(member, run.state)]
     elif work is not None:
         if work.status == "failed":
             return _state_failed(member, work.error, {})
         if work.status == "completed" and work.held is not None:
             return _take_chosen(member, state, work.held)
-    if run.timers or run.deadline is not None:
-        timer = timers.next_timer(workflow, run)
-        if timer is not None and timer[0] <= now and not (run.graph.fragile and timers.moves(workflow, run, timer[1])):
+    message = messages.next_message(workflow, run) if run.messages else None
+    timer = timers.next_timer(workflow, run) if run.timers or run.deadline is not None else None
+    # A message that came in time goes before a timer, however late the two are seen to.
+    if timer is not None and timer[0] <= now and not (message and message["time"] <= timer[0]):  # noqa: SIM102
+        if not (run.graph.fragile and timers.moves(workflow, run, timer[1])):
             return timers.fire(member, timer[1])
+    if message is not None:
+        return [messages.deliver(member, message)]
     if work is None and move is None:
         return chain(member, state) if run.chaining else stranded(member)
     task = run.graph.upcoming(now) if command.begin else None
@@ -52,12 +58,12 @@ def stranded(member: Member) -> list[Entry]:
     """A run that nothing could ever move again fails, so that somebody hears of it."""
     workflow, run = member.definition, member.run
     state = workflow.states.get(run.state)
-    if state is None or run.work or run.move or run.chaining or run.error or run.ended or run.parked:
+    if state is None or run.work or run.move or run.chaining or run.undated or run.error or run.ended or run.parked:
         return []
     if run.terminal or workflow.survives_unknown or run.expires is not None:
         return []
     # Transitions that stay put are a life of their own, unless one of them has ended the step that was to lead on.
-    was_cut_short = state.own and state.exits and state.timers.keys() >= set(state.exits)
+    was_cut_short = state.own and state.exits and all(state.edges[name].by == "timer" for name in state.exits)
     if state.takes_callers and not was_cut_short:
         return []
     if timers.next_timer(workflow, run) is not None:

@@ -1,8 +1,10 @@
 """What a parent hears of its child."""
 
-from waystate.machine.entries import ATTEMPT_FAILED, COMPLETED, REPORTED, Entry, Standing, in_sequence
+from waystate.definition.actor import actor_json
+from waystate.machine.entries import ATTEMPT_FAILED, COMPLETED, REPORTED, RETURNED, Entry, Standing, in_sequence
 from waystate.machine.failures import Rank, is_fatal, rank, supersedes, without_fatal
 from waystate.machine.members import Member
+from waystate.machine.messages import is_busy
 from waystate.machine.node import ENDED, Node
 from waystate.machine.results import shortened_message
 from waystate.machine.state import RunState
@@ -36,8 +38,17 @@ def report(parent: Member, member: Member) -> list[Entry]:
     if heard or early or standing["status"] in ("running", "waiting"):
         return []
     if standing["status"] == "completed":
-        return [COMPLETED.entry(run, parent.now, data | {"output": child.context.freeze()})]
+        data["output"] = _answer(child) if task.kind == "question" else child.context.freeze()
+        return [(COMPLETED if task.call is None else RETURNED).entry(run, parent.now, data)]
     return [_child_failed(parent, child, data)]
+
+
+def _answer(question: RunState) -> Json:
+    """Its last state is "approved", "rejected" or "timed_out"."""
+    answer = {"outcome": question.state, "arguments": question.arguments or {}}
+    if question.unset:
+        answer["unset"] = question.unset
+    return answer if question.state == "timed_out" else answer | {"actor": actor_json(question.actor)}
 
 
 def _standing(parent: Member, member: Member) -> Standing:
@@ -48,7 +59,7 @@ def _standing(parent: Member, member: Member) -> Standing:
     unheard = parent.definition.soft_limits and child.error is not None and fragile
     standing: Standing = {
         "status": "running" if unheard else child.status,
-        "busy": child.busy,
+        "busy": is_busy(member.definition, child),
         "due": due(member.definition, child),
         "running": child.graph.running,
         "fragile": fragile,

@@ -3,7 +3,7 @@
 from waystate.definition.actor import SYSTEM
 from waystate.definition.codec.writer import writing
 from waystate.definition.compiled import Definition
-from waystate.machine import callers, operators, progress
+from waystate.machine import callers, messages, operators, progress
 from waystate.machine import family as rules
 from waystate.machine.commands import (
     Advance,
@@ -17,6 +17,7 @@ from waystate.machine.commands import (
     Resolve,
     Resume,
     Revive,
+    Send,
     Start,
     Submit,
     Taken,
@@ -39,7 +40,7 @@ def start(family: Family, command: Start) -> None:
 
 def fit(family: Family, member: Member, code: Definition | None = None) -> None:
     """Bring a run under the loaded definition, or raise."""
-    code = code or family.source.code(member.run.workflow)
+    code = code or member.code()
     if member.fitted is code:
         return
     entries = refit(member, code)
@@ -56,7 +57,7 @@ def fit(family: Family, member: Member, code: Definition | None = None) -> None:
 
 def _fit_when_idle(family: Family, member: Member, code: Definition | None = None) -> None:
     """As `fit`, though never under the feet of a process that is running the old code."""
-    run, wanted = member.run, code or family.source.code(member.run.workflow)
+    run, wanted = member.run, code or member.code()
     if run.graph.active and run.shape != wanted.digest:
         driven = family.source.driven()
         if driven is Driven.HERE and member.fitted is not None and code is None:
@@ -121,6 +122,26 @@ def _submit(family: Family, member: Member, command: Submit) -> Answer:
     entry = take(member, edge, facts, command.actor)
     record(family, member, [entry])
     return Pending(entry.seq, beside_work=run.work is not None) if entry.kind == "claimed" else Taken()
+
+
+def send(family: Family, command: Send) -> None:
+    """Store a message, in a run that may have to be started first."""
+    member, start = family.find(command.run), command.start
+    run, is_new = member.run, not member.run.seq
+    family.decision.answer = Taken()
+    if start is not None and (is_new or run.workflow != start.code.name):
+        rules.start(family, member, start)
+    elif is_new:
+        raise family.source.unknown(command.run)
+    elif command.key is not None and family.source.has_key(run.id, command.key):
+        return
+    with writing(member):
+        entry = messages.send(member, command)
+    if entry.kind == "refused":
+        if is_new:
+            raise Refused(entry.data["code"], entry.data["message"])
+        family.decision.answer = Declined(entry, stirred=False)
+    record(family, member, [entry])
 
 
 def explain(family: Family, command: Explain) -> None:

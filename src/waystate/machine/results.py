@@ -4,17 +4,19 @@ from waystate.definition.actor import SYSTEM
 from waystate.definition.compiled import Definition, State
 from waystate.definition.policy import pause, seconds
 from waystate.machine.commands import Fail, Finish, Interrupt, Note
-from waystate.machine.entries import ATTEMPT_FAILED, COMPLETED, INTERRUPTED, SPENT, Entry
+from waystate.machine.entries import ATTEMPT_FAILED, COMPLETED, INTERRUPTED, RETURNED, SPENT, Entry
 from waystate.machine.limits import shortfall
 from waystate.machine.members import Member
 from waystate.machine.node import Node
 from waystate.machine.overlap import merged
 from waystate.machine.spawns import cancelled, numbered
 from waystate.machine.state import RunState
-from waystate.machine.tasks import SUSPECT_AFTER, work_of
+from waystate.machine.tasks import SUSPECT_AFTER, goes_on_at_limit, work_of
 from waystate.machine.transitions import land, refused_by_guard, transition
 from waystate.machine.unknown import unknown_error
-from waystate.values.errors import WorkError
+from waystate.values.errors import WorkError, origins
+from waystate.values.merge import Writes
+from waystate.values.patch import diff
 from waystate.values.strict import Json, printable
 
 _LONGEST_MESSAGE = 8_000
@@ -50,9 +52,13 @@ def _finish(member: Member, result: Finish) -> list[Entry]:
 def _finished(member: Member, task: Node, result: Finish) -> Entry:
     workflow, run = member.definition, member.run
     data: Json = {"task": task.id}
+    if task.call is not None:
+        data["name"] = task.name
+        return RETURNED.entry(run, member.now, data if result.output is None else data | {"output": result.output})
     if result.patch:
-        if run.writes is not None and run.writes.since(result.seq):
-            result = result.with_patch(merged(workflow.context, run, run.writes, task, result))
+        writes = run.writes if task.calls is None else _writes_since(run, result)
+        if writes is not None and writes.since(result.seq):
+            result = result.with_patch(merged(workflow.context, run, writes, task, result))
         data["patch"] = result.patch
     if result.memory:
         data["memory"] = result.memory
@@ -86,6 +92,13 @@ def _finished(member: Member, task: Node, result: Finish) -> Entry:
     return COMPLETED.entry(run, member.now, data)
 
 
+def _writes_since(run: RunState, result: Finish) -> Writes:
+    """Work that makes calls sees the context as its first attempt did, which may be long ago and in another process."""
+    writes = Writes()
+    writes.record(diff(result.base, run.context.root), result.seq + 1, "other work")
+    return writes
+
+
 def chosen(state: State, returned: object) -> str | None:
     """The transition that a step's return value names."""
     own = state.own
@@ -113,8 +126,18 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
     if failure.traceback:
         error["traceback"] = printable(failure.traceback[-4 * _LONGEST_MESSAGE :])
     data: Json = {"task": task.id, "name": task.name, "attempt": task.attempts, "error": error}
-    work = None if task.workflow is not None else work_of(workflow, run, task)
-    if work is not None and failure.returned and not work.repeatable:
+    if task.call is not None:
+        work = failure.work
+        error["details"] = {"type": type(raised).__name__, **error.get("details", {})}
+    else:
+        work = None if task.workflow is not None else work_of(workflow, run, task)
+    if task.calls is not None and (blamed := _blamed(run, task, raised)):
+        data["blames"] = blamed
+    if error["code"] == "REPLAY_DIVERGED":
+        data["final"] = error["fatal"] = True
+    elif task.call is not None and failure.returned:
+        data |= _result_lost(workflow, task, error)
+    elif work is not None and failure.returned and not work.repeatable:
         data |= _returned_in_vain(workflow, task, error)
     elif work is None or error["code"] == "WRITE_CONFLICT":
         data["final"] = True
@@ -123,7 +146,7 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
     elif error["code"] == "LIMIT_REACHED":
         # As when it is found before work starts: a caller is refused, an owner goes stale, and any other run fails.
         data["final"] = True
-        if not (workflow.soft_limits or (task.claim is not None and task.claim["via"] == "caller")):
+        if not goes_on_at_limit(member, task):
             error["fatal"] = True
     elif isinstance(raised, work.retry.on) and task.failures + task.crashes + 1 < work.retry.attempts:
         if wait := pause(work.retry, task.failures + 1, seconds(error.get("details", {}).get("retryAfter")) or 0):
@@ -133,6 +156,21 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
     else:
         data["final"] = True
     return [ATTEMPT_FAILED.entry(run, member.now, data)]
+
+
+def _blamed(run: RunState, task: Node, raised: BaseException) -> list[str]:
+    calls = (run.graph.find(id) for owner, id in dict.fromkeys(origins(raised)) if owner == run.id)
+    return [call.id for call in calls if call is not None and call.parent == task.id and call.status == "failed"]
+
+
+def _result_lost(workflow: Definition, call: Node, error: Json) -> Json:
+    """A call has had its effect, so no retry of its own or of its caller's may run it again. A person must act."""
+    message = f"The call {call.name!r} returned, so it has had its effect, but its result was lost. {error['message']}"
+    error = error | {"message": message, "details": {"effect": "happened"}}
+    if call.fragile:
+        return _unknown(workflow, call, error)
+    advice = f" Resolve task {call.id}, or mend the function and retry the run, which calls it again."
+    return {"error": error | {"message": message + advice, "fatal": True}, "final": True}
 
 
 def _said(task: Node, raised: BaseException) -> str:
@@ -151,7 +189,7 @@ def shortened_message(text: str, length: int = _LONGEST_MESSAGE) -> str:
 
 
 def _unknown(workflow: Definition, task: Node, error: Json) -> Json:
-    survived = workflow.survives_unknown and task.moving
+    survived = workflow.survives_unknown and task.moving and task.call is None
     return {"error": unknown_error(task, error, fatal=not survived), "final": True}
 
 
@@ -171,12 +209,13 @@ def _interrupt(member: Member, command: Interrupt) -> list[Entry]:
     task = run.graph.active.get(command.task)
     if task is None:
         return []
-    work = work_of(workflow, run, task)
+    # A call's function is gone with its caller's attempt, and a crash counts against that caller.
+    work = work_of(workflow, run, task) if task.call is None else None
     data: Json = {"task": task.id, "name": task.name, "attempt": task.attempts}
     if command.crash:
         data["crash"] = True
-    attempts_left = work.retry.attempts - task.failures
-    if not work.repeatable:
+    attempts_left = 0 if work is None else work.retry.attempts - task.failures
+    if task.fragile if work is None else not work.repeatable:
         data |= _unknown(workflow, task, {"message": f"{task.name!r} was interrupted", "task": task.id})
     elif command.crash and not task.shared and task.crashes >= max(SUSPECT_AFTER, attempts_left - 1):
         message = f"The process died {task.crashes + 1} times while {task.name!r} ran. {_after_crashes(run, task)}"

@@ -12,7 +12,7 @@ from waystate.definition.policy import Limits
 from waystate.machine.graph import Dormant, Graph
 from waystate.machine.node import Node
 from waystate.machine.state import RunState
-from waystate.values.patch import Document
+from waystate.values.patch import Document, diff, patched
 from waystate.values.strict import Json, dumps, loads
 
 
@@ -25,14 +25,16 @@ RUN_KEYS = _same(
     *("parent", "parent_task", "root", "created", "updated", "deadline", "expires", "evidence", "migrations"),
     *("parked", "held", "cancelled", "error", "fatal", "state", "entered", "entered_by", "arguments", "unset"),
     *("caught", "terminal", "stepped", "chaining", "stalled", "timers", "keys", "numbered", "steps", "tasks"),
-    *("transitions", "spent", "spenders", "resets", "since", "chained", "shown_root"),
+    *("transitions", "spent", "spenders", "resets", "since", "chained", "shown_root", "messages", "undated"),
+    "called_root",
 )
 # These are also the keys of the spawns in a `completed` entry.
 TASK_KEYS = _same(
     *("id", "name", "status", "description", "work", "workflow", "parent", "moving", "after", "args", "unset", "refs"),
     *("priority", "optional", "internal", "spawned", "returned", "output", "error", "attempts", "failures"),
     *("fallbacks", "crashes", "counted", "not_before", "reserved", "fragile", "repeatable", "shared", "child"),
-    *("timeout", "report", "began", "ended", "held", "claim"),
+    *("timeout", "report", "began", "ended", "held", "claim", "call", "kind", "spare", "resolved", "until", "calls"),
+    *("awaited", "spends"),
 )
 # A process of layout 1 replays entries that set these, and leaves them out of its snapshots.
 _NEWER_RUN_KEYS, _NEWER_TASK_KEYS = ("validators", "unset"), ("unset", "repeatable", "shared")
@@ -57,6 +59,8 @@ def snapshot(run: RunState) -> str:
             resting[task.id] = task.report["due"]
     awake = sorted((task for task in graph.awake.values() if task.id not in texts), key=lambda task: int(task.id))
     stored = _whole(run, awake, graph.dormant.shown if graph.dormant else [*graph.shown])
+    if "saw" in stored:
+        stored["saw"] = {id: diff(run.context.root, saw) for id, saw in stored["saw"].items()}
     if texts:
         stored["dormant"] = {"ids": list(texts), "resting": resting}
     return "\n".join([dumps(stored), *texts.values()])
@@ -70,6 +74,7 @@ def restore(id: str, text: str) -> RunState:
     context, memory, limits = take("context"), take("memory"), take("limits")
     actor, caller, work, move = take("actor"), take("caller"), take("work"), take("move")
     tasks, shown, index = [*map(node_from, take("open"))], take("shown"), take("dormant", None)
+    called, saw = take("called", ()), take("saw", {})
     run = RunState(id, **_fields(stored, RUN_KEYS))
     run.context, run.memory = Document(context), {name: Document(value) for name, value in memory.items()}
     run.actor, run.caller, run.limits = actor_from(actor), actor_from(caller), limits and Limits(**limits)
@@ -79,6 +84,9 @@ def restore(id: str, text: str) -> RunState:
     if not texts:
         run.graph.wake()
     run.work, run.move = run.graph.find(work), run.graph.find(move)
+    run.called = [run.graph.task(each) if type(each) is str else node_from(each) for each in called]
+    for task, patch in saw.items():
+        run.graph.task(task).saw = patched(context, patch)
     run.graph.rebuild(run.updated)
     return run
 
@@ -105,7 +113,12 @@ def _whole(run: RunState, tasks: list[Node], shown: list[Node | str]) -> Json:
             return task
         return task.id if task.id in run.graph.awake else _stored(task, TASK_KEYS)
 
+    calls = {
+        "called": [*map(listed, run.called)],
+        "saw": {task.id: task.saw for task in tasks if task.saw is not None},
+    }
     return _stored(run, RUN_KEYS) | {
+        **{key: value for key, value in calls.items() if value},
         "context": run.context.root,
         "memory": {name: document.root for name, document in run.memory.items()},
         "actor": actor_json(run.actor),
@@ -119,7 +132,7 @@ def _whole(run: RunState, tasks: list[Node], shown: list[Node | str]) -> Json:
 
 
 def _may_be_dormant(task: Node) -> bool:
-    if task.parent is None or task.spawned:
+    if task.parent is None or task.below or task.call is not None:
         return False
     report = task.report
     if task.status == "completed":

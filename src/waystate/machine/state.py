@@ -10,7 +10,7 @@ from waystate.machine.graph import Graph
 from waystate.machine.node import ENDED, Node
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
-from waystate.values.strict import Json
+from waystate.values.strict import Json, fingerprint
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
@@ -28,6 +28,8 @@ class RunState:
     nonce: str = ""
     fingerprint: str = ""
     input: Json = None
+    # The data of its first entry, or the text of that. No snapshot holds it.
+    opening: Json = None
     labels: Mapping[str, str] = field(default_factory=dict)
     parent: str | None = None
     parent_task: str | None = None
@@ -47,6 +49,8 @@ class RunState:
     error: Json = None
     # The error that will fail the run as soon as nothing is running.
     fatal: Json = None
+    # Those that wait, oldest first: the `seq`, `time`, `actor`, `name` and `arguments` of each.
+    messages: Sequence[Json] = ()
 
     # This visit to this state.
     state: str = ""
@@ -62,6 +66,8 @@ class RunState:
     chaining: bool = False
     stalled: Json = None
     timers: Mapping[str, float | None] = field(default_factory=dict)
+    # The timers whose functions have yet to give their times.
+    undated: Sequence[str] = ()
     # For each action and arguments that have not yet succeeded, the task whose key they keep.
     keys: Mapping[str, str] = field(default_factory=dict)
     work: Node | None = None
@@ -81,6 +87,7 @@ class RunState:
     since: Sequence[int] = (0, 0)
     chained: int = 0
     shown_root: str | None = None
+    called_root: str | None = None
 
     # Set while running attempts may have to merge with what was committed since they began. No snapshot holds it.
     writes: Writes | None = None
@@ -89,6 +96,8 @@ class RunState:
     context: Document = field(default_factory=lambda: Document(None))
     memory: dict[str, Document] = field(default_factory=dict)
     graph: Graph = field(default_factory=Graph)
+    # The calls of the latest state that made any, which outlive its work.
+    called: list[Node] = field(default_factory=list)
 
     @property
     def shown(self) -> list[Node]:
@@ -148,12 +157,14 @@ class RunState:
         return self.move is not None and self.move.claim["via"] == "timer" and "interrupts" not in self.move.claim
 
     def _stirring(self) -> bool:
-        if self.graph.active or self.fatal or self.graph.upcoming():
+        if self.graph.active or self.fatal or self.undated or self.graph.upcoming():
             return True
         first = self.move or self.work
         return self.chaining if first is None else first.status in ENDED
 
     def key(self, task: Node) -> str:
-        """The idempotency key of a step, task or action."""
+        """The idempotency key of a step, task, action or call."""
+        if task.call is not None:
+            return fingerprint([self.key(self.graph.task(task.parent or "")), task.call])
         number = task.claim.get("repeats", task.id) if task.claim else task.id
         return f"{self.nonce}{int(number):08x}"

@@ -9,6 +9,7 @@ from waystate.machine.entries import ATTEMPT_FAILED, BEGAN, Began, Entry
 from waystate.machine.limits import crowded, shortfall
 from waystate.machine.members import Member
 from waystate.machine.node import Node
+from waystate.machine.parking import work_above
 from waystate.machine.state import RunState
 from waystate.machine.timers import moves, next_timer
 from waystate.machine.transitions import fail_run
@@ -43,7 +44,7 @@ def _suspects(member: Member) -> list[Node]:
     """Those that could start. A permit for one that an interruption holds up would keep it from that interruption."""
     tasks = member.run.graph.awake.values()
     pending = (task for task in tasks if task.status == "pending" and task.crashes >= SUSPECT_AFTER)
-    return [task for task in pending if (task.not_before or 0) <= member.now and not _must_wait(member, task)]
+    return [task for task in pending if (task.not_before or 0) <= member.now and not must_wait(member, task)]
 
 
 def begin(member: Member, state: State, task: Node, permits: Mapping[Place, bool]) -> list[Entry]:
@@ -56,24 +57,36 @@ def begin(member: Member, state: State, task: Node, permits: Mapping[Place, bool
         task = permitted[0]
         shared = permits[run.id, task.id]
     is_action, is_step, is_new = task.claim is not None, task is run.work, not task.counted
-    if (run.move or run.graph.fragile or run.parent) and _must_wait(member, task):
+    if (run.move or run.graph.fragile or run.parent) and must_wait(member, task):
         return []
     work = None if task.workflow is not None else work_of(workflow, run, task)
     if work is not None and not is_action and crowded(member):
         return []
+    if task.awaited:
+        return [began(member, task, work)]
     short = shortfall(
         member, step=is_step and is_new, task=is_new and bool(task.parent), move=is_step and bool(state.own), work=work
     )
     # Under soft limits the steps only keep the books, and must be able to record that a limit was reached.
     if short and not (task.internal or (is_step and workflow.soft_limits)):
         return [] if short.may_pass else _at_limit(member, task, {**short.error, "task": task.id})
+    return [began(member, task, work, shared)]
+
+
+def began(member: Member, task: Node, work: Work | None, shared: bool = False) -> Entry:
+    """The entry that starts an attempt at `work`, a child run, a sleep or a receive."""
+    run, is_action = member.run, task.claim is not None
     data: Began = {"task": task.id, "name": task.name}
+    if task.awaited:
+        data["woken"] = True
+        return BEGAN.entry(run, member.now, data)
     if task.attempts:
         data["attempt"] = task.attempts + 1
-    if work is None:
+    if task.workflow is not None:
         anew = task.report is None or task.report["status"] == "cancelled"
         data["child"] = (not anew and task.child) or fingerprint([run.nonce, task.id, task.attempts])[:20]
-        return [BEGAN.entry(run, member.now, data)]
+    if work is None:
+        return BEGAN.entry(run, member.now, data)
     if work.cost:
         data["cost"] = work.cost
     if is_action or not work.repeatable:
@@ -82,7 +95,13 @@ def begin(member: Member, state: State, task: Node, permits: Mapping[Place, bool
         data["repeatable"] = True
     if shared:
         data["shared"] = True
-    return [BEGAN.entry(run, member.now, data)]
+    return BEGAN.entry(run, member.now, data)
+
+
+def goes_on_at_limit(member: Member, task: Node) -> bool:
+    """Whether a limit that its work meets leaves the run as it is: a caller is refused, or an owner goes stale."""
+    claim = work_above(member.run.graph, task).claim
+    return member.definition.soft_limits or (claim is not None and claim["via"] == "caller")
 
 
 def _at_limit(member: Member, task: Node, error: Json) -> list[Entry]:
@@ -92,7 +111,7 @@ def _at_limit(member: Member, task: Node, error: Json) -> list[Entry]:
     return fail_run(member, error)
 
 
-def _must_wait(member: Member, task: Node) -> bool:
+def must_wait(member: Member, task: Node) -> bool:
     """Whether an interruption keeps it from starting. An action that has been tried before goes on to its end."""
     run, lineage = member.run, member.lineage
     if task.claim is not None:

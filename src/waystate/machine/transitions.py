@@ -7,6 +7,7 @@ from waystate.machine.entries import CLAIMED, FAILED, REFUSED, TRANSITION, Entry
 from waystate.machine.members import Member
 from waystate.machine.node import Node
 from waystate.machine.state import RunState
+from waystate.values.errors import WorkError
 from waystate.values.strict import Json, fingerprint
 
 
@@ -37,6 +38,8 @@ def entering(state: State, now: float, data: Json) -> Json:
         data["chain"] = True
     if state.timers:
         data["timers"] = {name: now + delay for name, delay in state.timers.items()}
+    if state.dated:
+        data["undated"] = state.dated
     return data
 
 
@@ -114,7 +117,7 @@ def transition(member: Member, edge: Edge, data: Json, actor: Actor, result: Fin
             target, data["branch"] = branch, index
             break
     data["from"], data["to"] = run.state, target
-    if edge.after:
+    if edge.after or (edge.at and (run.timers.get(edge.name) or member.now) > run.entered):
         data["waited"] = True
     if target is not None:
         entering(member.definition.states[target], member.now, data)
@@ -125,6 +128,12 @@ def refuse(member: Member, name: str, via: str, error: Json, actor: Actor = SYST
     """The entry for a move that did not happen."""
     data: Json = {"name": name, "via": via, "state": member.run.state, **error}
     return REFUSED.entry(member.run, member.now, data, actor)
+
+
+def refuse_message(member: Member, message: Json, error: WorkError) -> Entry:
+    """The entry that drops a message which was refused when its turn came."""
+    facts = {"code": error.code, "message": error.message, "sent": message["seq"]}
+    return refuse(member, message["name"], "caller", facts, actor_from(message["actor"]))
 
 
 def fail_run(member: Member, error: Json, facts: Json = None) -> list[Entry]:

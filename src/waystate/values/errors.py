@@ -69,3 +69,34 @@ class Deny(WorkError):
 
 class Objection(WorkError):
     """Raised by the guard of a caller's transition, to refuse with its own code in place of `GUARD_REJECTED`."""
+
+
+class CallFailed(WorkError):
+    """A call has used up its attempts. `type` names the exception that it raised, and `data` is JSON that it chose.
+
+    The function of a call may raise one itself, to have `data` recorded.
+    """
+
+    # The run and the task of the call, if that is where it comes from.
+    _origin: tuple[str, str] | None = None
+
+    def __init__(self, message: str, data: Any = None, *, code: str = "STEP_FAILED", type: str = "CallFailed") -> None:
+        super().__init__(code, str(message), {"type": type} | ({} if data is None else {"data": data}))
+        self.type, self.data = type, data
+
+
+def failure_of(recorded: Mapping[str, Any], data: Any, origin: tuple[str, str]) -> CallFailed:
+    """The exception for the stored error of a call."""
+    kind = recorded.get("details", {}).get("type", "CallFailed")
+    error = CallFailed(recorded["message"], data, code=recorded["code"], type=kind)
+    error._origin = origin  # noqa: SLF001
+    return error
+
+
+def origins(error: BaseException) -> list[tuple[str, str]]:
+    """The calls whose failures an exception is, was caused by, or holds in a group."""
+    found = [error]
+    for each in found:
+        linked = (each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))
+        found += [other for other in linked if other is not None and all(other is not seen for seen in found)]
+    return [each._origin for each in found if isinstance(each, CallFailed) and each._origin]  # noqa: SLF001

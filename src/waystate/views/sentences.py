@@ -54,6 +54,10 @@ def _wording(entry: Entry) -> tuple[str, Json]:
             return "{who} was refused {name:transition} in {state:name}", {}
         case "claimed":
             return "{who} asked for {name:transition}", {}
+        case "began" if "woken" in data:
+            return "{name:task} went on", {}
+        case "called" | "returned" | "parked" | "sent" | "scheduled":
+            return _call_wording(entry)
         case "began":
             child = " as the child run {child:run}" * ("child" in data)
             return "{name:task} began" + child + ", attempt {attempt}" * ("attempt" in data), {}
@@ -111,6 +115,29 @@ def _wording(entry: Entry) -> tuple[str, Json]:
         case "emitted":
             return "{name:task} emitted: {items:value}", {}
     return "{kind}: {data:value}", {"kind": entry.kind, "data": data}
+
+
+def _call_wording(entry: Entry) -> tuple[str, Json]:
+    data = entry.data
+    match entry.kind, data.get("kind"):
+        case "called", "question":
+            return "a person was asked: {question:text}", {"question": data["args"][0]["shown"]["question"]}
+        case "called", "sleep":
+            return "it sleeps for {length}", {"length": span(data["until"] - entry.time)}
+        case "called", "receive":
+            return "it waits for the message {message:transition}", {"message": data["args"][0]}
+        case "called", _:
+            return "{name:task} was called" + " with {args:value}" * ("args" in data), {}
+        case "returned", _ if "resolved" in data:
+            return "{who} resolved {name:task} as {output:value}", {}
+        case "returned", _:
+            return "{name:task} returned" + " {output:value}" * ("output" in data), {}
+        case "parked", _:
+            return "{name:task} waits for " + count(len(data["calls"]), "call"), {}
+        case "sent", _:
+            return "{who} sent the message {name:transition}", {}
+    times = (f"{name} in {span(due - entry.time)}" if due else f"no {name}" for name, due in data["timers"].items())
+    return "its timers were set: {times:text}", {"times": ", ".join(times)}
 
 
 def _names(names: Iterable[str]) -> Json:

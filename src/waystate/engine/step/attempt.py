@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -15,14 +15,16 @@ from waystate.definition.work import Work
 from waystate.engine.alarms import Alarm
 from waystate.engine.draft.copy import Draft
 from waystate.engine.draft.lending import Drafts
+from waystate.engine.loops import Whereabouts
 from waystate.engine.services import Services
+from waystate.engine.step.calls import Calls, OpenCall
 from waystate.engine.step.spawning import Spawner
 from waystate.engine.step.task_arguments import task_arguments
 from waystate.machine.commands import Fail, Finish, Interrupt, Note, Place
 from waystate.machine.entries import SPENT, Spent
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
-from waystate.machine.run import Task, task_views
+from waystate.machine.task_view import Task, task_views
 from waystate.machine.tasks import work_of
 from waystate.machine.transitions import asker
 from waystate.values.errors import WorkError
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 2**19
 _SHORT_TEXT = 2**12
+_GIVEN = ("actor", "document", "_mark", "_memory", "_way", "_arguments", "_unset")
 
 
 class Emits:
@@ -54,7 +57,10 @@ class Emits:
         return taken
 
 
-Message: TypeAlias = Finish | Fail | Interrupt | Note | Emits
+Message: TypeAlias = Finish | Fail | Interrupt | Note | Emits | OpenCall
+
+# The attempt whose function is calling, if any.
+INSIDE: "ContextVar[Attempt | None]" = ContextVar("waystate.attempt", default=None)
 
 DraftsOf: TypeAlias = Callable[[Member, str | None], Drafts]
 """Gives the drafts of a run's context, or of a state's memory."""
@@ -64,6 +70,11 @@ class Mailbox(Protocol):
     """Where an attempt leaves what is to be stored. See `Runner`."""
 
     family: Family
+    fault: Exception | None
+
+    def ask_for_turn(self) -> None: ...
+
+    def store(self, attempt: "Attempt", message: Message) -> None: ...
 
     def post(self, attempt: "Attempt", message: Message) -> None: ...
 
@@ -88,12 +99,22 @@ class Attempt:
     coroutine: "asyncio.Task[Any] | None" = None
     is_awaited = False
     has_returned = False
+    # Where its `def` runs, whether that is the thread of a caller, and whether Ctrl-C there is that caller's.
+    home: Whereabouts | None = None
+    is_lent_a_thread = is_interruptible = False
+    # The calls that it makes. Of a call: the attempt that made it, and the loop on which that awaits it.
+    calls: Calls | None = None
+    caller: "Attempt | None" = None
+    loop: "asyncio.AbstractEventLoop | None" = None
+    # The `Step` that its function has, if that is of another kind.
+    face: Any = None
     inputs: list[Json] = []
     spawned: Spawner | None = None
     _previews: tuple[Patch | None, Patch | None] = (None, None)
     _emits: Emits | None = None
     _written: Patch | None = None
     _extra: dict[str, Json] | None = None
+    _key: str | None = None
 
     def __init__(self, services: Services, member: Member, drafts: DraftsOf, name: str) -> None:
         run = self.run = member.run
@@ -102,7 +123,7 @@ class Attempt:
         self.services, self.definition, self.name, self.nonce = services, member.definition, name, run.nonce
         self.state = member.definition.states[run.state]
         self.caught, self.actor, self._seq = run.caught, run.actor, run.seq
-        self.input, self.evidence = run.input, run.evidence
+        self.input, self.evidence, self.now = run.input, run.evidence, member.now
         # The state and name of the transition whose arguments it has, those arguments, and their unset fields.
         self._way, self._arguments, self._unset = run.entered_by, run.arguments, run.unset
         self.document = run.context.freeze()
@@ -120,7 +141,10 @@ class Attempt:
     def at(cls, services: Services, mailbox: Mailbox, member: Member, drafts: DraftsOf, task: Node) -> "Attempt":
         """The attempt that has just begun."""
         self, run = cls(services, member, drafts, task.name), member.run
-        self.mailbox, self.task, self.number, self.place = mailbox, task, task.attempts, (run.id, task.id)
+        self.take_on(mailbox, task)
+        if task.saw is not None and task.saw is not self.document:
+            self.document, self._drafts = task.saw, Drafts(self.definition.context)
+            self._mark = self._drafts.latest
         self.work = work_of(member.definition, run, task)
         if task.args:
             self.inputs = run.graph.inputs(task)
@@ -131,6 +155,22 @@ class Attempt:
         elif task is run.work and self.state.memory is not None:
             self._keep_memory(drafts(member, run.state))
         return self
+
+    def take_on(self, mailbox: Mailbox, task: Node) -> None:
+        """Make it the running attempt at that task."""
+        self.mailbox, self.task, self.number, self.place = mailbox, task, task.attempts, (self.run.id, task.id)
+        self.now = task.began or self.now
+        if task.calls is not None:
+            self.calls = Calls(task, self.run.graph)
+
+    def for_call(self, member: Member, task: Node, call: OpenCall) -> "Attempt":
+        """The attempt at a call of its own that has just begun. That may read what this one was given."""
+        inner = Attempt(self.services, member, lambda *_: self._drafts, task.name)
+        vars(inner).update({name: getattr(self, name) for name in _GIVEN}, _key=member.run.key(task))
+        inner.take_on(self.mailbox, task)
+        assert call.command.work is not None
+        inner.work, inner.caller, inner.variables, inner.loop = call.command.work, self, call.variables, call.loop
+        return inner
 
     @classmethod
     def of_guard(
@@ -175,10 +215,11 @@ class Attempt:
         """The draft of the step's memory, if it has one."""
         if self._memory_draft is None and self._memory is not None:
             drafts, mark, kept = self._memory
-            if kept is None:  # The first visit that changes it stores all of it, with the defaults that it saw.
-                kept = drafts.codec.accept({})
+            # The first visit that changes it stores all of it, with the defaults that it saw.
+            if (kept is None or drafts is None) and (codec := self.state.memory) is not None:
+                kept = kept or codec.accept({})
                 self._memory = (None, mark, kept)
-                self._memory_draft = Draft(drafts.codec, kept)
+                self._memory_draft = Draft(codec, kept)
                 self._memory_draft.absorb(self._previews[1] or [])
                 self._memory_draft.previewed = self._previews[1]
                 self._memory_draft.settle()
@@ -222,9 +263,51 @@ class Attempt:
             raise WorkError("GUARD_REJECTED", f"A guard only reads, so it has no {wanted}.")
         return self.task
 
+    @property
+    def key(self) -> str:
+        """Its idempotency key."""
+        return self._key or self.run.key(self.working("key"))
+
+    def own_calls(self) -> Calls:
+        """Those that it makes."""
+        if self.calls is None:
+            with self.services.mutex:
+                self.calls = self.calls or Calls(self.working("call"), self.run.graph)
+        return self.calls
+
+    def lineage(self) -> Iterator["Attempt"]:
+        """Itself, the attempt that called it, and so on to `top`."""
+        attempt: Attempt | None = self
+        while attempt is not None:
+            yield attempt
+            attempt = attempt.caller
+
+    @property
+    def top(self) -> "Attempt":
+        """That of the step, task or action which it belongs to."""
+        return self if self.caller is None else self.caller.top
+
+    @property
+    def unrepeatable(self) -> str | None:
+        """The name of the work that keeps it from being parked, since that would run again."""
+        if not self.work.repeatable:
+            return self.name
+        return None if self.caller is None else self.caller.unrepeatable
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether it may be parked."""
+        return self.unrepeatable is None
+
+    def acting(self) -> "Attempt":
+        """Itself, or the call below it whose function is running here and has this step from a closure."""
+        inside = None if self.calls is None else INSIDE.get()
+        return inside if inside is not None and inside is not self and self in inside.lineage() else self
+
     def spawner(self, wanted: str) -> Spawner:
         """What collects its spawns and cancels."""
-        self.working(wanted)
+        if self.working(wanted).call is not None:
+            raise WorkError("INVALID_CALL", f"{self.name!r} is a call, so it cannot {wanted}. Its step can.")
         self.spawned = self.spawned or Spawner(self.services.catalog, self.definition, self.run.id)
         return self.spawned
 
@@ -254,7 +337,8 @@ class Attempt:
             size = len(dumps(stored).encode())
         if size > MAX_BYTES - 2**20:
             raise WorkError("TOO_LARGE", f"One emit holds at most {MAX_BYTES // 2**20 - 1} MB. Emit it in parts.")
-        if self.cancelled:
+        # What it emitted before it was parked is stored, under the same attempt.
+        if self.cancelled or (self.calls is not None and self.calls.is_woken and self.calls.unasked):
             return
         emits = self._emits
         if emits is None or emits.size > _BATCH_BYTES:
@@ -285,6 +369,11 @@ class Attempt:
         if not self.is_awaited:
             self.mailbox.flush()
 
+    def hand_in(self, call: OpenCall, blocks: bool) -> None:
+        """Leave a call for the family's next turn, which a thread that would only wait takes itself."""
+        self._emits = None
+        (self.mailbox.store if blocks else self.mailbox.post)(self, call)
+
     def cancel(self) -> None:
         """Its result is no longer wanted. A coroutine is cancelled; a `def` can only be told."""
         self.cancelled = True
@@ -292,6 +381,8 @@ class Attempt:
         if (task := self.coroutine) is not None:
             with suppress(RuntimeError):  # Its loop is closed.
                 task.get_loop().call_soon_threadsafe(task.cancel)
+        if self.calls is not None:
+            self.calls.wake()
 
     def stop_timeout(self) -> None:
         """It has ended in time."""
@@ -327,9 +418,13 @@ class Attempt:
     def finish(self, output: Any) -> Finish:
         """The result of a function that returned `output`."""
         task, self.has_returned = self.working("result"), True
+        if self.calls is not None:
+            self.calls.check_finished(self.name)
         if task.parent:
             output = self.work.output.encode(output, ("output",), lenient=True)
         patch, memory = self.changes()
+        if self.caller is not None and (patch or memory):
+            raise WorkError("INVALID_CALL", "It changed the context or the memory. Return that, for its step to store.")
         if self._written:
             patch += self._written
         spawner = self.spawned

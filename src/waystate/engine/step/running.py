@@ -2,25 +2,26 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
+from datetime import datetime
 from functools import partial
-from inspect import isawaitable
+from inspect import getfile, isawaitable
+from itertools import takewhile
 from typing import Any
 
 from waystate.definition.actor import Actor
 from waystate.definition.codec.writer import WRITER, writing
 from waystate.definition.compiled import Edge, Guard
+from waystate.engine.loops import whereabouts
 from waystate.engine.services import Services
-from waystate.engine.step.attempt import Attempt, DraftsOf, Message
+from waystate.engine.step.attempt import INSIDE, Attempt, DraftsOf, Message
+from waystate.engine.step.calls import unwinds
 from waystate.engine.step.step import Step
 from waystate.engine.waiting import Bell, Wait
 from waystate.machine.commands import Fail, Finish, Interrupt
 from waystate.machine.members import Member
-from waystate.values.errors import Objection, WorkError
+from waystate.values.errors import CallFailed, Objection, WorkError, origins
 from waystate.values.strict import SCALARS, Json, printable
-
-# The attempt whose function is calling, if any.
-INSIDE: ContextVar[Attempt | None] = ContextVar("waystate.attempt", default=None)
 
 ON_ANOTHER_LOOP = (
     "\nA Runtime runs async work on a loop of its own. If this uses what was opened on the caller's loop, "
@@ -55,6 +56,25 @@ def judge(
     return reason and printable(reason)[:2000]
 
 
+def time_of(services: Services, member: Member, drafts: DraftsOf, edge: Edge) -> float | None:
+    """When a timer's `at` function says that it is due. It sees the run as a guard does."""
+    attempt = Attempt(services, member, drafts, edge.name)
+    subject, outer = f"The at function of {edge.name!r} in {member.run.state!r}", INSIDE.set(attempt)
+    try:
+        assert edge.at is not None
+        due = edge.at(Step(attempt))
+        if due is None or (isinstance(due, datetime) and due.utcoffset() is not None):
+            return None if due is None else due.timestamp()
+    except Exception as error:
+        raise WorkError("STEP_FAILED", printable(f"{subject} raised {error!r:.2000}.")) from None
+    finally:
+        INSIDE.reset(outer)
+        with suppress(WorkError):
+            attempt.changes()
+    what = f"{due}, which has no time zone" if isinstance(due, datetime) else f"{due!r:.200}"
+    raise WorkError("INVALID_VALUE", printable(f"{subject} gave {what}. It must give an aware datetime or None."))
+
+
 def _objection(verdict: object) -> str | None:
     if verdict is True:
         return None
@@ -67,6 +87,7 @@ def call(attempt: Attempt, interruptible: bool = False) -> Finish | Fail:
     """Run a `def` on this thread. If `interruptible`, Ctrl-C and the like reach the caller."""
     if attempt.cancelled:
         return _failure(attempt, InterruptedError("it was cancelled before it could start"))
+    attempt.home, attempt.is_interruptible = whereabouts(attempt.services.system), interruptible
     outer, writer = INSIDE.set(attempt), WRITER.set(attempt)
     try:
         if attempt.services.tracer is None:
@@ -74,7 +95,7 @@ def call(attempt: Attempt, interruptible: bool = False) -> Finish | Fail:
         with _traced(attempt):
             return _call(attempt)
     except BaseException as error:
-        if interruptible and not isinstance(error, Exception):
+        if interruptible and not (isinstance(error, Exception) or unwinds(error)):
             raise
         return _failure(attempt, error)
     finally:
@@ -88,7 +109,8 @@ def _call(attempt: Attempt) -> Finish:
     if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
         import asyncio
 
-        future, bell = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), attempt.services.loop.get()), Bell()
+        loop = attempt.loop or attempt.services.loop.get()
+        future, bell = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), loop), Bell()
         future.add_done_callback(lambda _: bell.ring())
         attempt.services.scheduler.wait(Wait(bell))
         output = future.result()
@@ -109,6 +131,7 @@ async def run_async(attempt: Attempt) -> None:
         current = asyncio.current_task()
         # Cancelled, and not by us: the program is shutting its loop down, which is no fault of the step's.
         is_shut_down = current is not None and current.cancelling() and not attempt.cancelled
+        is_shut_down = is_shut_down and _comes_of_cancelling(error)
         outcome = partial(
             _as_is, Interrupt(attempt.place[1], crash=False) if is_shut_down else _failure(attempt, error)
         )
@@ -118,6 +141,15 @@ async def run_async(attempt: Attempt) -> None:
     attempt.stop_timeout()
     pool = attempt.services.pool
     pool.submit(pool.turns, partial(_deliver, attempt, outcome))
+
+
+def _comes_of_cancelling(error: BaseException | None) -> bool:
+    """Before Python 3.13, a `TaskGroup` whose task has failed leaves its own looking cancelled."""
+    from asyncio import CancelledError
+
+    while error is not None and not isinstance(error, CancelledError | ExceptionGroup):
+        error = error.__context__
+    return isinstance(error, CancelledError)
 
 
 def _as_is(message: Message) -> Message:
@@ -160,17 +192,23 @@ def _finish_or_fail(attempt: Attempt, output: Any) -> Finish | Fail:
 
 
 def _failure(attempt: Attempt, error: BaseException) -> Fail:
-    from traceback import format_exception
+    from traceback import TracebackException
 
-    task = attempt.place[1]
+    task, forgotten = attempt.place[1], "" if attempt.calls is None else attempt.calls.forgotten()
+    if attempt.cancelled:  # Nobody will read it.
+        return Fail(task, attempt.number, error, work=attempt.work)
     if isinstance(error, WorkError) and "errorClass" in (error.details or ()):  # An executor has no user's code.
-        return Fail(task, attempt.number, error)
+        return Fail(task, attempt.number, error, work=attempt.work)
     frames = error.__traceback__
     while frames is not None and frames.tb_frame.f_globals.get("__name__") in (__name__, Attempt.__module__):
         frames = frames.tb_next
-    traceback = "".join(format_exception(type(error), error, frames))
+    report = TracebackException(type(error), error, frames, compact=True)
+    if isinstance(error, CallFailed):  # It ends at the line that made the call.
+        report.stack[:] = takewhile(lambda frame: frame.filename != getfile(Step), report.stack)
+    traceback = "".join(report.format())
     is_on_wrong_loop = type(error) is RuntimeError and any(
         words in str(error) for words in ("a different loop", "a different event loop")
     )
     advice = ON_ANOTHER_LOOP if is_on_wrong_loop and attempt.services.loop.borrowed is None else ""
-    return Fail(task, attempt.number, error, traceback, returned=attempt.has_returned, advice=advice)
+    advice += f"\n{forgotten}" if forgotten and not origins(error) else ""
+    return Fail(task, attempt.number, error, traceback, returned=attempt.has_returned, advice=advice, work=attempt.work)

@@ -12,7 +12,7 @@ from waystate.definition.compiled import Definition
 from waystate.definition.inputs import opened
 from waystate.definition.work import Work
 from waystate.engine.catalog import Catalog
-from waystate.machine.run import Task, run_of
+from waystate.machine.task_view import Task, run_of
 from waystate.values.errors import Refused, WorkError
 from waystate.values.size import check_size, too_large
 from waystate.values.strict import MAX_BYTES, MAX_DEPTH, SCALARS, Json, Path, dumps, plain, plain_key
@@ -144,12 +144,9 @@ class Spawner:
         if len(args) > 1:
             raise _wrong(f"A child run takes one input, and {child.name!r} was given {len(args)}.")
         given = args[0] if args else {}
+        if not _has_handle(given, 0):
+            return child_input(child, given)
         try:
-            if not _has_handle(given, 0):
-                context, kept = opened(child, given)
-                if child.opening is None:
-                    return context if kept is None else kept
-                return _LOOSE.encode(given if kept is None else kept)
             return self._encode(_LOOSE, given, ("input",), [0], refs)
         except WorkError as error:
             raise WorkError(error.code, f"In the input of {child.name!r}, {error.message}") from None
@@ -185,6 +182,17 @@ class Spawner:
         if not id:
             raise _wrong(f"The attempt that spawned {other.name!r} has not committed, so that task does not exist.")
         return id
+
+
+def child_input(child: Definition, given: Any) -> Json:
+    """What a child run is to start with, checked."""
+    try:
+        context, kept = opened(child, given)
+        if child.opening is None:
+            return context if kept is None else kept
+        return _LOOSE.encode(given if kept is None else kept)
+    except WorkError as error:
+        raise WorkError(error.code, f"In the input of {child.name!r}, {error.message}") from None
 
 
 def _has_handle(value: Any, depth: int, seen: set[int] | None = None) -> bool:

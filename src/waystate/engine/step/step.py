@@ -1,19 +1,26 @@
 """What a step, a task, an action or a guard is given."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from datetime import datetime, timedelta
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
-from waystate.engine.step.attempt import Attempt
+from waystate.definition.policy import CallPolicy
+from waystate.engine.step.attempt import INSIDE, Attempt
 from waystate.engine.step.spawning import Handle
-from waystate.machine.run import Failure, Task, failure
+from waystate.machine.task_view import Failure, Task, failure, moment
 
 if TYPE_CHECKING:
     from typing import Generic
 
+    from pydantic import BaseModel
     from typing_extensions import TypeVar
+
+    from waystate.engine.step.calling import Caller
+    from waystate.machine.answers import Answer
 
     Context = TypeVar("Context", default=Any)
     Memory = TypeVar("Memory", default=Any)
@@ -71,7 +78,7 @@ class Step(_Parameters[Context, Memory]):
 
     @property
     def tasks(self) -> list[Task]:
-        """The tasks of the latest state that spawned any."""
+        """The tasks of the latest state that spawned any. No call is among them, so a replay sees the same."""
         return self._attempt.tasks()
 
     @property
@@ -91,13 +98,18 @@ class Step(_Parameters[Context, Memory]):
 
     @property
     def attempt(self) -> int:
-        """Which attempt this is, from 1."""
+        """Which attempt this is, from 1. One that has waited goes on under the same number."""
         return self._attempt.number
+
+    @property
+    def now(self) -> datetime:
+        """When this work first began, by the runtime's clock and in UTC. For a guard or an `at`, the present."""
+        return moment(self._attempt.now)
 
     @property
     def key(self) -> str:
         """An idempotency key: the same for every attempt at this work, and for no other work."""
-        return self._attempt.run.key(self._attempt.working("key"))
+        return self._attempt.key
 
     @property
     def cancelled(self) -> bool:
@@ -120,16 +132,127 @@ class Step(_Parameters[Context, Memory]):
         description: str | None = None,
     ) -> Handle:
         """Add a task or a child run. A handle in `args` is a dependency, and arrives as its output."""
-        return self._attempt.spawner("spawn").spawn(task, args, after, priority, optional, name, description)
+        return self._attempt.acting().spawner("spawn").spawn(task, args, after, priority, optional, name, description)
 
     def cancel(self, name: str) -> None:
         """Cancel the other open tasks of that name, and skip their dependents."""
-        self._attempt.spawner("cancel").cancel(name)
+        self._attempt.acting().spawner("cancel").cancel(name)
 
     def spend(self, cost: float) -> None:
         """Record a cost, in place of the reservation. It stands even if the attempt fails."""
-        self._attempt.spend(cost)
+        attempt = self._attempt.acting()
+        attempt.working("spend")
+        if not attempt.own_calls().has_spent_this():
+            attempt.spend(cost)
 
     def emit(self, data: Any) -> None:
         """Add progress or tokens to the journal, without waiting."""
-        self._attempt.emit(data)
+        self._attempt.acting().emit(data)
+
+    def call(
+        self,
+        function: Callable[..., Any] | Workflow | str,
+        /,
+        *args: Any,
+        name: str | None = None,
+        id: str | None = None,
+        output: Any = None,
+        **policy: Unpack[CallPolicy],
+    ) -> Any:
+        """Run `function(*args)`, or a child run, and store the result. When the step runs again it gets that at once.
+
+        The result is typed by `output` or the function's annotation. A failure raises `CallFailed`.
+        """
+        from waystate.engine.step import call_requests
+
+        caller = self._caller("call")
+        if not isinstance(function, Workflow | str):
+            return caller.make(call_requests.of_function(function, args, name, output, policy), id)
+        options = {**policy, **({} if output is None else {"output": output})}
+        return caller.make(
+            call_requests.of_workflow(caller.attempt.services.catalog, function, args, name, options), id
+        )
+
+    def ask_human(
+        self,
+        question: str,
+        answer: "type[BaseModel] | None" = None,
+        details: Any = None,
+        prefill: Any = None,
+        role: str | None = None,
+        timeout: float | timedelta | None = None,
+        id: str | None = None,
+    ) -> "Answer":
+        """Wait for a person to approve, with the fields of the model `answer`, or to reject."""
+        from waystate.engine.step.asking import Question
+
+        caller = self._caller("ask_human")
+        return Question(question, answer, details, prefill, role, timeout).ask(caller, id)  # type: ignore[no-any-return]
+
+    def sleep(self, until: float | timedelta | datetime, /) -> None:
+        """Wait for that long, or until that aware datetime. The deadline is stored."""
+        from waystate.engine.step.call_requests import of_sleep
+
+        return self._caller("sleep").make(of_sleep(until), None)  # type: ignore[no-any-return]
+
+    def receive(
+        self, name: str, input: "type[BaseModel] | None" = None, timeout: float | timedelta | None = None
+    ) -> Any:
+        """Wait for the next message of that name, and give its arguments, or None at the timeout."""
+        from waystate.engine.step.call_requests import of_message
+
+        return self._caller("receive").make(of_message(name, input, timeout), None)
+
+    def _caller(self, what: str) -> "Caller":
+        from waystate.engine.step.calling import Caller
+
+        return Caller(self._attempt.acting(), what)
+
+
+if TYPE_CHECKING:
+
+    class AsyncStep(Step[Context, Memory]):
+        """A `Step`, annotated for code that awaits its calls."""
+
+        async def call(
+            self,
+            function: Callable[..., Any] | Workflow | str,
+            /,
+            *args: Any,
+            name: str | None = None,
+            id: str | None = None,
+            output: Any = None,
+            **policy: Unpack[CallPolicy],
+        ) -> Any: ...
+
+        async def ask_human(  # type: ignore[override]
+            self,
+            question: str,
+            answer: type[BaseModel] | None = None,
+            details: Any = None,
+            prefill: Any = None,
+            role: str | None = None,
+            timeout: float | timedelta | None = None,
+            id: str | None = None,
+        ) -> Answer: ...
+
+        async def sleep(self, until: float | timedelta | datetime, /) -> None: ...  # type: ignore[override]
+
+        async def receive(
+            self, name: str, input: type[BaseModel] | None = None, timeout: float | timedelta | None = None
+        ) -> Any: ...
+
+else:
+    AsyncStep = Step
+
+
+def current_step() -> Step | None:
+    """The step whose function is running, or None. Inside a call, its `key` and `attempt` are the call's."""
+    attempt = INSIDE.get()
+    if attempt is None:
+        return None
+    if (face := attempt.top.face) is None:
+        return Step(attempt)
+    step: Step = copy(face)
+    Step.__init__(step, attempt)
+    return step
