@@ -82,7 +82,7 @@ def test_a_resolve_records_what_the_lost_step_changed(stored, ledger, context):
 def test_its_changes_may_be_typed_or_json_and_pass_the_validators(runtime, day):
     rt = runtime(refunds(Queue))
     run = rt.start("refunds", {"due": ["A"]})
-    assert rt.resolve(run.id, run.error.task_id, context={"due": [], "paid_on": day})._context == {
+    assert rt.resolve(run.id, run.error.task_id, context={"due": [], "paid_on": day}).to_json()["context"] == {
         "due": [],
         "left": 0,
         "paid_on": "2030-01-02",
