@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from waystate.definition.compiled import Rule as Rule
     from waystate.definition.policy import Limits as Limits
     from waystate.definition.policy import Retry as Retry
+    from waystate.definition.tools.facts import ToolCall as ToolCall
+    from waystate.definition.tools.rule import ToolRule as ToolRule
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
     from waystate.engine.step.spawning import Handle as Handle
@@ -79,6 +81,8 @@ _HOMES = {
     "StoreError": "values.errors",
     "Task": "machine.run",
     "Team": "agents.team.builder",
+    "ToolCall": "definition.tools.facts",
+    "ToolRule": "definition.tools.rule",
     "Transition": "definition.builder",
     "WaystateError": "values.errors",
     "Workflow": "definition.builder",

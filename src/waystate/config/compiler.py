@@ -35,13 +35,14 @@ class Loaded(Workflow):
     def __init__(self, definition: Definition, source: "Source") -> None:
         it = self._definition = definition
         self._source = source
-        super().__init__(it.name, None, it.rules, it.limits, it.version, it.migrations, it.internal)
+        rules = [*it.rules, *(clause.declared for clause in it.tool_rules if clause.declared)]
+        super().__init__(it.name, None, rules, it.limits, it.version, it.migrations, it.internal, tools=it.tools)
 
     def _compile(self) -> Definition:
         if self._states or self._tasks:
             self._problems.append("It was loaded from a file. Declare its states and tasks there.")
         settings = {key: getattr(self, key) for key in ("name", "limits", "version", "migrations", "internal")}
-        return replace(self._definition, rules=tuple(self.rules), **settings)
+        return replace(self._definition, **self._governance(), **settings)
 
 
 def source_of(workflow: Loaded) -> "Source":

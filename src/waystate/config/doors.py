@@ -9,7 +9,7 @@ from waystate.config.executors.targets import Target, target
 from waystate.config.findings import Finding, Place, where
 from waystate.definition.builder import Workflow, compiled
 from waystate.definition.compiled import Definition, Rule
-from waystate.definition.prover import describe, moves, prove
+from waystate.definition.prover import alternatives, describe, moves, prove
 from waystate.values.errors import DefinitionError
 from waystate.values.strict import Json
 
@@ -72,7 +72,7 @@ def _gated(definition: Definition, rule: Rule, calls: Sequence[Call]) -> list[Ca
     for call in calls:
         name = call.state if call.transition is None else f"{call.state}.{call.transition}"
         names = {name} if call.transition in definition.states else {name, call.transition}
-        if rule.after not in names or rule.reach in names or rule.by or rule.role:
+        if names.isdisjoint(alternatives(rule.after)) or rule.reach in names or rule.by or rule.role:
             asked.append((call, replace(rule, reach=name, since=None)))
     proofs = prove(replace(definition, rules=tuple(each for _, each in asked))) if asked else []
     return [call for (call, _), proof in zip(asked, proofs, strict=True) if proof.holds]

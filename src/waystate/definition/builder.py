@@ -11,6 +11,8 @@ from waystate.definition.checks import problems
 from waystate.definition.codec import OBJECT, Codec, is_model
 from waystate.definition.compiled import Definition, Edge, Migration, Rule, State
 from waystate.definition.policy import Limits, Retry, seconds
+from waystate.definition.tools.patterns import listed
+from waystate.definition.tools.rule import ToolRule, clauses
 from waystate.definition.work import ONCE, Work, is_async, policy_problems
 from waystate.values.errors import DefinitionError
 
@@ -56,23 +58,26 @@ class Workflow:
     """A state machine. The first state declared is the initial one; a `Runtime` checks it when it takes it.
 
     `input` is what a caller may give to `start`. Without it, a caller can set every field of the context.
+    `tools` are offered in every state that is not an end. Once it or a state lists any, the rest are refused.
     """
 
     def __init__(
         self,
         name: str,
         context: "type[BaseModel] | None" = None,
-        rules: Iterable[Rule] = (),
+        rules: Iterable[Rule | ToolRule] = (),
         limits: Limits = Limits(),  # noqa: B008
         version: int = 1,
         migrations: Mapping[int, Migration] | None = None,
         internal: bool = False,
         *,
         input: "type[BaseModel] | None" = None,
+        tools: str | Sequence[str] = (),
     ) -> None:
         self.name = name
         self.context = context
         self.input = input
+        self.tools = tools
         self.rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
         self.limits = limits
         self.version = version
@@ -87,9 +92,18 @@ class Workflow:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
-    def state(self, name: str, to: To = None, terminal: bool = False, goal: str | None = None) -> None:
+    def state(
+        self,
+        name: str,
+        to: To = None,
+        terminal: bool = False,
+        goal: str | None = None,
+        *,
+        tools: str | Sequence[str] = (),
+    ) -> None:
         """Declare a state that waits for a caller, or an end."""
-        self._declare(State(name, self._edges(name, to, has_step=False), bool(terminal), goal))
+        edges = self._edges(name, to, has_step=False)
+        self._declare(State(name, edges, bool(terminal), goal, tools=self._patterns(tools, name)))
 
     def step(
         self,
@@ -97,6 +111,8 @@ class Workflow:
         name: str | None = None,
         on_error: str | None = None,
         memory: "type[BaseModel] | None" = None,
+        *,
+        tools: str | Sequence[str] = (),
         **policy: Unpack[Policy],
     ) -> Callable[[Function], Function]:
         """Declare a state, named after the decorated function, which runs on each entry."""
@@ -107,7 +123,8 @@ class Workflow:
             work = self._work(function, name, policy)
             kept = self._model(memory, f"The memory of {work.name!r}")
             edges = self._edges(work.name, to, has_step=True)
-            self._declare(State(work.name, edges, step=work, on_error=on_error, memory=kept))
+            offered = self._patterns(tools, work.name)
+            self._declare(State(work.name, edges, step=work, on_error=on_error, memory=kept, tools=offered))
             return function
 
         return declare
@@ -142,12 +159,26 @@ class Workflow:
             context=self._model(self.context, "The context") or OBJECT,
             input=input,
             tasks=dict(self._tasks),
-            rules=self.rules,
             limits=self.limits,
             migrations=self.migrations,
             internal=bool(self.internal),
             about={} if input is None else {"inputSchema": input.schema},
+            **self._governance(),
         )
+
+    def _governance(self) -> dict[str, Any]:
+        """The fields of its definition that its `rules` and `tools` fill."""
+        return {
+            "rules": tuple(rule for rule in self.rules if not isinstance(rule, ToolRule)),
+            "tool_rules": clauses(self.rules),
+            "tools": self._patterns(self.tools, self.name),
+        }
+
+    def _patterns(self, tools: object, owner: str) -> tuple[str, ...]:
+        patterns = listed(tools)
+        if patterns is None:
+            self._problems.append(f"The tools of {owner!r} must be a list of names or patterns, not {tools!r:.200}.")
+        return patterns or ()
 
     def _declare(self, state: State) -> None:
         if not is_name(state.name):
@@ -190,8 +221,8 @@ class Workflow:
         if isinstance(to, Mapping):
             pairs = to.items()
         else:
-            listed = () if to is None else to if isinstance(to, list | tuple) else (to,)
-            pairs = [(each.target if isinstance(each, Transition) else each, each) for each in listed]
+            given = () if to is None else to if isinstance(to, list | tuple) else (to,)
+            pairs = [(each.target if isinstance(each, Transition) else each, each) for each in given]
         edges: dict[str, Edge] = {}
         name: Any
         for name, each in pairs:

@@ -24,6 +24,10 @@ def problems(workflow: Definition, proved: bool = True) -> list[str]:
         from waystate.definition.prover import rule_problems
 
         found += rule_problems(workflow, proved)
+    if workflow.tool_rules:
+        from waystate.definition.tools.checks import faults
+
+        found += map(str, faults(workflow))
     return found
 
 
@@ -77,6 +81,8 @@ def _structure(workflow: Definition) -> Iterator[str]:
                 yield f"State {state.name!r} leads to {target!r}, which is not a state.{suggest(target, states)}"
         if state.terminal and state.edges:
             yield f"State {state.name!r} is terminal, so it cannot have transitions."
+        if state.terminal and state.tools:
+            yield f"State {state.name!r} is terminal, so it cannot offer tools."
         # A flat tool list may be empty until its tools are imported.
         excused = workflow.survives_unknown or (workflow.deadline and workflow.deadline.target)
         if not state.terminal and not state.edges and not excused:

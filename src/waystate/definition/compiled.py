@@ -1,12 +1,14 @@
 """A workflow as data: what Python, YAML, teams and workspaces all compile to, and what `decide` reads."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from waystate.definition.codec import OBJECT, Codec
 from waystate.definition.policy import Limits
+from waystate.definition.tools.patterns import matches
+from waystate.definition.tools.rule import Clause, clause_from
 from waystate.definition.work import Work
 from waystate.values.strict import Json, dumps, fingerprint, loads
 
@@ -15,13 +17,21 @@ Guard: TypeAlias = Callable[[Any], object]
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Every path to `reach` passes `after`: taken by a human or a `role` if given, and since the last `since`."""
+    """Every path to `reach` passes `after`: taken by a human or a `role` if given, and since the last `since`.
+
+    `reach` may name a tool, for every state that offers it. A list in `after` or `since` means any of them.
+    """
 
     reach: str
-    after: str
+    after: str | Sequence[str]
     by: Literal["human"] | None = None
     role: str | None = None
-    since: str | None = None
+    since: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("after", "since"):
+            if isinstance(names := getattr(self, key), list):
+                object.__setattr__(self, key, tuple(names))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +98,8 @@ class State:
     on_error: str | None = None
     memory: Codec | None = None
     about: Mapping[str, Json] = field(default_factory=dict)
+    # Patterns of the tools that it offers, beyond the workflow's.
+    tools: tuple[str, ...] = ()
 
     @cached_property
     def own(self) -> tuple[str, ...]:
@@ -161,10 +173,32 @@ class Definition:
     survives_unknown: bool = False
     # False once a run has effects that a copy of it would share.
     forkable: bool = True
+    tool_rules: tuple[Clause, ...] = ()
+    # Patterns of the tools that are offered in every state that is not an end.
+    tools: tuple[str, ...] = ()
 
     def edges(self) -> Iterator[tuple[State, Edge]]:
         """Every declared transition, with the state that it leaves."""
         return ((state, edge) for state in self.states.values() for edge in state.edges.values())
+
+    @cached_property
+    def listed_tools(self) -> tuple[str, ...]:
+        """Every pattern that it or one of its states lists. With none, all tools are offered."""
+        of_states = (pattern for state in self.states.values() for pattern in state.tools)
+        return tuple(dict.fromkeys((*self.tools, *of_states)))
+
+    def tools_in(self, state_name: str) -> tuple[str, ...]:
+        """The patterns that are listed for that state, by itself or by the workflow."""
+        state = self.states.get(state_name)
+        return () if state is None or state.terminal else (*self.tools, *state.tools)
+
+    def offers(self, state_name: str, tool: str) -> bool:
+        """Whether the tool may be called in that state."""
+        return not self.listed_tools or matches(self.tools_in(state_name), tool)
+
+    def offered_in(self, tool: str) -> list[str]:
+        """The states that offer the tool."""
+        return [name for name in self.states if self.offers(name, tool)]
 
     @cached_property
     def validators(self) -> frozenset[str]:
@@ -191,6 +225,8 @@ class Definition:
                 "soft_limits": self.soft_limits,
                 "forkable": self.forkable,
             }
+            | ({"tools": self.tools} if self.tools else {})
+            | ({"tool_rules": [clause.shape for clause in self.tool_rules]} if self.tool_rules else {})
         )
 
     @cached_property
@@ -214,7 +250,7 @@ def _state_shape(state: State) -> Json:
             | ({"at": True} if edge.at else {})
             for name, edge in state.edges.items()
         },
-    }
+    } | ({"tools": state.tools} if state.tools else {})
 
 
 _EDGE_FACTS = ("target", "by", "human", "role", "interrupts", "after")
@@ -245,7 +281,8 @@ def from_shape(text: str) -> Definition:
     def state(name: str, stored: Json) -> State:
         edges = {key: edge(key, value) for key, value in stored["edges"].items()}
         step = Work(name, _absent) if stored["step"] else None
-        return State(name, edges, stored["terminal"], stored["goal"], step, stored["on_error"], about=stored["about"])
+        facts = {key: stored[key] for key in ("terminal", "goal", "on_error", "about")}
+        return State(name, edges, step=step, tools=tuple(stored.get("tools", ())), **facts)
 
     definition = Definition(
         **{key: shape[key] for key in ("name", "version", "initial", "internal", "about", "soft_limits", "forkable")},
@@ -253,6 +290,8 @@ def from_shape(text: str) -> Definition:
         rules=tuple(Rule(**rule) for rule in shape["rules"]),
         limits=Limits(**shape["limits"]),
         deadline=shape["deadline"] and Deadline(**shape["deadline"]),
+        tool_rules=tuple(map(clause_from, shape.get("tool_rules", ()))),
+        tools=tuple(shape.get("tools", ())),
     )
     vars(definition)["shape"] = text
     return definition

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from waystate.definition.actor import is_name
 from waystate.definition.compiled import Definition, Rule, State, successors
+from waystate.definition.tools.patterns import may_overlap
 from waystate.values.suggestions import suggest
 
 Via: TypeAlias = Literal["caller", "step", "timer", "chain", "error", "deadline"]
@@ -128,10 +129,19 @@ def dead_ends(definition: Definition) -> list[str]:
 
 def describe(rule: Rule) -> str:
     """The rule as a clause: "every path to 'published' passes 'approve', taken by a human"."""
-    text = f"every path to {rule.reach!r} passes {rule.after!r}"
+    text = f"every path to {rule.reach!r} passes {_any_of(rule.after)}"
     if rule.by or rule.role:
         text += f", taken by a {rule.by or 'caller'}" + (f" with the role {rule.role!r}" if rule.role else "")
-    return text + (f", since the last {rule.since!r}" if rule.since else "")
+    return text + (f", since the last {_any_of(rule.since)}" if rule.since else "")
+
+
+def alternatives(names: str | Sequence[str] | None) -> Sequence[str]:
+    """The names in a rule's `after` or `since`."""
+    return (names,) if isinstance(names, str) else names or ()
+
+
+def _any_of(names: str | Sequence[str]) -> str:
+    return " or ".join(map(repr, alternatives(names)))
 
 
 def spell_path(path: Iterable[Move]) -> str:
@@ -168,18 +178,37 @@ def _places(name: str, definition: Definition, transitions: set[str]) -> list[_P
     return [(state, edge) for state, edge in splits if state in states and edge in states[state].edges]
 
 
+def _offering(tool: str, definition: Definition) -> list[str]:
+    """The states for which a tool is listed. If it is a pattern, those that may offer one of its tools."""
+    return [name for name in definition.states if any(may_overlap(tool, each) for each in definition.tools_in(name))]
+
+
+def _name_fault(key: str, name: object, definition: Definition, transitions: set[str]) -> str | None:
+    if not isinstance(name, str):
+        others = ", or of a tool" if key == "reach" else ", or a list of at least one"
+        return f"{key} must be the name of one state or transition{others}, not {name!r}."
+    if _places(name, definition, transitions):
+        return None
+    is_tool = bool(_offering(name, definition))
+    if is_tool and key == "reach":
+        return None
+    dotted = (f"{state.name}.{edge.name}" for state, edge in definition.edges())
+    tools = definition.listed_tools if key == "reach" else ()
+    advice = suggest(name, dotted if "." in name else [*definition.states, *transitions, *tools])
+    if is_tool:
+        advice += " A state offers a tool of that name, but no proof can show that it is called: use a tool rule."
+    return f"{key} is {name!r}, which is neither a state nor a transition{', nor a listed tool' * bool(tools)}.{advice}"
+
+
 def _faults(rule: object, definition: Definition, transitions: set[str]) -> Iterator[str]:
     if not isinstance(rule, Rule):
         yield f"{rule!r} is not a Rule. Write Rule(reach=..., after=...)."
         return
     named: dict[str, object] = {"reach": rule.reach, "after": rule.after}
     for key, name in (named if rule.since is None else named | {"since": rule.since}).items():
-        if not isinstance(name, str):
-            yield f"{key} must be the name of one state or transition, not {name!r}."
-        elif not _places(name, definition, transitions):
-            dotted = (f"{state.name}.{edge.name}" for state, edge in definition.edges())
-            names = dotted if "." in name else [*definition.states, *transitions]
-            yield f"{key} is {name!r}, which is neither a state nor a transition.{suggest(name, names)}"
+        for each in name if key != "reach" and isinstance(name, tuple) and name else (name,):
+            if fault := _name_fault(key, each, definition, transitions):
+                yield fault
     if rule.by not in (None, "human"):
         yield f"by must be 'human' or left out, not {rule.by!r}. To ask for a role, use role."
     if rule.role is not None and not is_name(rule.role):
@@ -215,14 +244,21 @@ class _Prover:
         self.reach: dict[_Place, int] = {}
         self.after: dict[_Place, int] = {}
         self.since: dict[_Place, int] = {}
+        # By state, the rules whose `reach` is a tool that it offers.
+        self.offered: dict[str, int] = {}
         self.roles: dict[str | None, int] = {}
         self.human = 0
         transitions = _transitions(definition)
         for number, rule in enumerate(rules):
             bit = 1 << number
-            for table, name in ((self.reach, rule.reach), (self.after, rule.after), (self.since, rule.since)):
-                for place in _places(name, definition, transitions) if name else ():
-                    table[place] = table.get(place, 0) | bit
+            for table, names in ((self.reach, rule.reach), (self.after, rule.after), (self.since, rule.since)):
+                for name in alternatives(names):
+                    for place in _places(name, definition, transitions):
+                        table[place] = table.get(place, 0) | bit
+            if not _places(rule.reach, definition, transitions):
+                for state in _offering(rule.reach, definition):
+                    self.reach[state, None] = self.reach.get((state, None), 0) | bit
+                    self.offered[state] = self.offered.get(state, 0) | bit
             self.roles[rule.role] = self.roles.get(rule.role, 0) | bit
             self.human |= bit if rule.by else 0
 
@@ -247,10 +283,12 @@ class _Prover:
         """A move leaves its source, is its transition, and enters its target, in that order.
 
         At each point `reach` is checked before `since` voids, so `since` may equal `reach`: one approval, one use.
+        A move that stays put leaves its state's tools on offer, so it must not void what they need.
         """
         voided = _named(self.since, move)
         reached, voided_there = self.reach.get((move.target, None), 0), self.since.get((move.target, None), 0)
-        return _Effect(pays, _named(self.reach, move) | reached, voided & reached, voided | voided_there)
+        exposed = self.offered.get(move.source, 0) if move.target is None else reached
+        return _Effect(pays, _named(self.reach, move) | reached, voided & exposed, voided | voided_there)
 
     def proofs(self) -> list[Proof]:
         at_once, owed = self.enter(self.definition.initial, self.every)

@@ -1,0 +1,44 @@
+"""The functions that every expression can call, beyond the evaluator's own."""
+
+import ntpath
+import posixpath
+from pathlib import PurePath, PurePosixPath, PureWindowsPath
+
+from waystate.definition.cel.values import Undecided
+
+_LONGEST_PATH = 32_768
+
+
+def size(value: object) -> int:
+    """The length of a list, a map or a text. The evaluator's own counts a text's bytes, not its characters."""
+    if not isinstance(value, str | bytes | list | dict):
+        raise Undecided("size takes a text, a list or a map")
+    return len(value)
+
+
+def under(path: object, folder: object) -> bool:
+    """Whether `path` is `folder` or lies in it, by its spelling alone.
+
+    A rule may allow a folder or forbid it, so a path whose spelling leaves that open is an error, and not false.
+    """
+    if not isinstance(path, str) or not isinstance(folder, str):
+        raise Undecided("under takes a path and a folder, both as text")
+    if any(not 0 < len(each) <= _LONGEST_PATH or "\0" in each for each in (path, folder)):
+        raise Undecided("a path is empty, too long, or holds a NUL character")
+    on_windows = _inside(PureWindowsPath(ntpath.normpath(path)), PureWindowsPath(ntpath.normpath(folder)))
+    if "\\" in folder or PureWindowsPath(folder).drive:
+        on_posix = on_windows
+    else:
+        on_posix = _inside(PurePosixPath(posixpath.normpath(path)), PurePosixPath(posixpath.normpath(folder)))
+    if on_posix is None or on_windows is None or path.startswith("~") != folder.startswith("~"):
+        raise Undecided(f"{path!r:.100} and {folder!r:.100} start from different places, so write the path like that")
+    if on_posix != on_windows:
+        raise Undecided(f"whether {path!r:.100} is under {folder!r:.100} depends on backslashes or upper case")
+    return on_posix
+
+
+def _inside(path: PurePath, folder: PurePath) -> bool | None:
+    """None if they start from different places: one is absolute, or climbs higher than the other."""
+    if path.anchor.lower() != folder.anchor.lower() or path.parts.count("..") != folder.parts.count(".."):
+        return None
+    return path.is_relative_to(folder)

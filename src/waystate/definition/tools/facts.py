@@ -1,0 +1,137 @@
+"""What a condition judges. `Facts` share their JSON with the run, and `ToolCall` hands out copies of it."""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from waystate.definition.actor import Actor
+from waystate.definition.codec import Codec, jsonable
+from waystate.values.strict import Json, clone
+
+
+class Past(NamedTuple):
+    """A call that succeeded. Its result is as stored, so JSON text is still text."""
+
+    tool: str
+    arguments: Json
+    result: Json
+
+
+class Facts(NamedTuple):
+    """One call, and what is known when it is judged. `codec` is the context's. Only `failed` has an outcome."""
+
+    tool: str
+    arguments: Json
+    now: float
+    earlier: Past | None
+    context: Json
+    codec: Codec
+    latest: Callable[[str, Json], Past | None]
+    actor: Actor
+    deps: Any
+    result: Json = None
+    error: str | None = None
+
+
+def parsed(result: Json) -> Json:
+    """The value of a result that is JSON text. Any other result is given back as it is, uncopied."""
+    if not isinstance(result, str):
+        return result
+    try:
+        return json.loads(result, parse_constant=_not_json)
+    except json.JSONDecodeError:
+        return result
+
+
+def _not_json(word: str) -> None:
+    raise json.JSONDecodeError("JSON has no such number", word, 0)
+
+
+class PastCall:
+    """A call that succeeded: its `tool`, `arguments` and `result`."""
+
+    def __init__(self, past: Past) -> None:
+        self._past = past
+        self.tool = past.tool
+
+    def __repr__(self) -> str:
+        return f"PastCall({self.tool!r})"
+
+    @cached_property
+    def arguments(self) -> Any:
+        """What the tool was given."""
+        return clone(self._past.arguments)
+
+    @cached_property
+    def result(self) -> Any:
+        """What it returned. JSON text is parsed."""
+        return clone(parsed(self._past.result))
+
+
+class ToolCall:
+    """The call that a `ToolRule`'s condition judges. Its values are copies, so changing them changes nothing."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+
+    def __repr__(self) -> str:
+        return f"ToolCall({self.tool!r})"
+
+    @property
+    def tool(self) -> str:
+        """The tool's name."""
+        return self._facts.tool
+
+    @cached_property
+    def arguments(self) -> Any:
+        """Its arguments by name, as JSON."""
+        return clone(self._facts.arguments)
+
+    @cached_property
+    def earlier(self) -> PastCall | None:
+        """The call that satisfies the rule's `after`, with its `tool`, `arguments` and `result`."""
+        return None if self._facts.earlier is None else PastCall(self._facts.earlier)
+
+    @cached_property
+    def context(self) -> Any:
+        """The run's context, as last committed."""
+        return self._facts.codec.decode(self._facts.context)
+
+    @property
+    def now(self) -> datetime:
+        """The runtime's time, in UTC."""
+        return datetime.fromtimestamp(self._facts.now, UTC)
+
+    @property
+    def actor(self) -> Actor:
+        """Who makes the call."""
+        return self._facts.actor
+
+    @property
+    def deps(self) -> Any:
+        """The runtime's `deps`."""
+        return self._facts.deps
+
+    @cached_property
+    def result(self) -> Any:
+        """In `failed`, what the tool returned. JSON text is parsed."""
+        return clone(parsed(self._facts.result))
+
+    @property
+    def error(self) -> str | None:
+        """In `failed`, the message of what the tool raised."""
+        return self._facts.error
+
+    def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> PastCall | None:
+        """The latest successful call of a tool that matches `pattern`, and that had those arguments."""
+        past = find_latest(self._facts, pattern, {} if arguments is None else arguments)
+        return None if past is None else PastCall(past)
+
+
+def find_latest(facts: Facts, pattern: object, arguments: object) -> Past | None:
+    """`facts.latest`, for what a condition passed."""
+    if not isinstance(pattern, str) or not isinstance(arguments, Mapping):
+        raise TypeError("latest takes a tool's name or pattern, and a map of arguments")
+    return facts.latest(pattern, jsonable(dict(arguments)))
