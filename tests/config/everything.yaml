@@ -31,7 +31,11 @@ workflows:
     revision: 2
     migrations: { 1: { states: { old: a }, rename: { m: n }, set: { k: 1 } } }
     limits: { steps: 5, cost: 1.5, parallel: 2 }
-    rules: [{ reach: c, after: ask, by: human, role: r, since: a }]
+    tools: [look, pay]
+    rules:
+      - { reach: c, after: ask, by: human, role: r, since: [a] }
+      - { tool: pay, when: "true", after: look, since: pay, same: id, at_most: 1, require: "true", reason: No. }
+      - { tool: [pay], by: human, role: r, edit: [id], failed: error != null }
     inputSchema: { type: object, properties: { id: { default: 1 } }, additionalProperties: false }
     initialContext: { n: 0 }
     timeoutMs: 1000
@@ -59,6 +63,7 @@ workflows:
             guards:
               - { kind: not, guard: { kind: expr, expr: $.context.n < 0 } }
               - { kind: any_of, guards: [{ kind: role, role: r }, { kind: all_of, guards: [] }] }
+              - { kind: cel, expr: "context.n in [0, 1]" }
               - { kind: evidence, requires: [human_request, { kind: mcp_tool_result, count: 1 }] }
             executor:
               kind: rest

@@ -15,6 +15,7 @@ from waystate.definition.compiled import Definition
 from waystate.definition.inputs import describe_settable, settable
 from waystate.definition.model_checks import model_findings
 from waystate.definition.prover import Move, describe, prove, spell_path
+from waystate.definition.tools.rule import Clause
 from waystate.values.errors import DefinitionError, Refused
 from waystate.values.text import write_atomically
 from waystate.views import diagram, timeline
@@ -27,13 +28,19 @@ File = Annotated[str | None, typer.Argument(metavar="FILE", help="FILE.py, MODUL
 Format = Literal["mermaid", "dot", "svg"]
 
 _SUFFIXES: dict[str, Format] = {".mmd": "mermaid", ".mermaid": "mermaid", ".dot": "dot", ".gv": "dot", ".svg": "svg"}
-_VERDICTS = {"proved": ("  proved  ", "green"), "open": ("  OPEN    ", "yellow"), "broken": ("  BROKEN  ", "red")}
+_VERDICTS = {
+    "proved": ("  proved  ", "green"),
+    "open": ("  OPEN    ", "yellow"),
+    "broken": ("  BROKEN  ", "red"),
+    "enforced": ("  enforced  ", "green"),
+}
 
 
 def check(cli: Invocation, file: File = None) -> int:
     """Check workflows, prove their rules, and warn of likely mistakes. It runs no step, and opens no store.
 
     Exits 1 if a definition is wrong or a rule is broken. Warnings and open doors alone do not fail it.
+    Tool rules are listed as enforced.
     """
     from waystate.config.doors import open_doors
     from waystate.config.warnings import endless
@@ -72,8 +79,11 @@ def check(cli: Invocation, file: File = None) -> int:
     rules = [rule for each in checked for rule in each["rules"]]
     ok = all(rule["holds"] for rule in rules) and not problems
     tally = [count(len(checked), "workflow")]
-    if rules:
-        tally.append(f"{sum(rule['verdict'] == 'proved' for rule in rules)} of {count(len(rules), 'rule')} proved")
+    verdicts = Counter(rule["verdict"] for rule in rules)
+    if provable := len(rules) - verdicts["enforced"]:
+        tally.append(f"{verdicts['proved']} of {count(provable, 'rule')} proved")
+    if verdicts["enforced"]:
+        tally.append(f"{count(verdicts['enforced'], 'tool rule')} enforced")
     tally += [
         count(len(found), noun)
         for found, noun in ((doors, "open door"), (problems, "error"), (warnings, "warning"))
@@ -86,7 +96,7 @@ def check(cli: Invocation, file: File = None) -> int:
 
 
 def _proved(cli: Invocation, definition: Definition, doors: "list[Door]") -> dict[str, Any]:
-    """Print a workflow's proofs and what its callers can set, and give them as JSON."""
+    """Print a workflow's proofs, its tool rules and what its callers can set, and give them as JSON."""
     states, transitions, rules = len(definition.states), sum(1 for _ in definition.edges()), []
     cli.say(f"{definition.name}: {count(states, 'state')}, {count(transitions, 'transition')}", "bold")
     for rule, path in prove(definition):
@@ -101,9 +111,28 @@ def _proved(cli: Invocation, definition: Definition, doors: "list[Door]") -> dic
         steps = None if path is None else [move._asdict() for move in path]
         proof = {"verdict": verdict, "holds": path is None, "path": steps, "doors": [each._asdict() for each in around]}
         rules.append({**asdict(rule), "text": describe(rule), **proof})
+    for clause in definition.tool_rules:
+        cli.wrap(clause.label, *_VERDICTS["enforced"])
+        proof = {"verdict": "enforced", "holds": True, "path": None, "doors": []}
+        rules.append({**_written(clause), "text": clause.label, **proof})
     if fields := settable(definition):
         cli.wrap(describe_settable(fields), "  input   ", "yellow")
     return {"name": definition.name, "states": states, "transitions": transitions, "rules": rules, "settable": fields}
+
+
+def _written(clause: Clause) -> dict[str, Any]:
+    """A tool rule under the keys that it is written with."""
+    lists = {"after": clause.after, "since": clause.since, "same": clause.same, "edit": clause.edit}
+    tests = {"when": clause.when, "require": clause.require, "failed": clause.failed}
+    return {
+        "tool": list(clause.tools),
+        **{key: list(names) for key, names in lists.items()},
+        **{key: test and test.text for key, test in tests.items()},
+        "at_most": clause.at_most,
+        "by": "human" if clause.asks_human else None,
+        "role": clause.role,
+        "reason": clause.reason,
+    }
 
 
 def draw(

@@ -21,6 +21,9 @@ from waystate.definition.builder import Workflow
 from waystate.definition.checks import problems
 from waystate.definition.compiled import Deadline, Definition, Edge, Migration, Rule, State
 from waystate.definition.policy import Limits
+from waystate.definition.tools.checks import faults
+from waystate.definition.tools.patterns import listed
+from waystate.definition.tools.rule import ToolRule, clauses
 from waystate.definition.work import Work
 from waystate.values.size import check_size
 from waystate.values.strict import Json, clone, plain
@@ -35,7 +38,7 @@ class Loaded(Workflow):
     def __init__(self, definition: Definition, source: "Source") -> None:
         it = self._definition = definition
         self._source = source
-        rules = [*it.rules, *(clause.declared for clause in it.tool_rules if clause.declared)]
+        rules: list[Rule | ToolRule] = [*it.rules, *(clause.declared for clause in it.tool_rules if clause.declared)]
         super().__init__(it.name, None, rules, it.limits, it.version, it.migrations, it.internal, tools=it.tools)
 
     def _compile(self) -> Definition:
@@ -121,15 +124,30 @@ class Compiler:
             deadline=Deadline(spec["timeoutMs"] / 1000, late) if "timeoutMs" in spec else None,
             longest_chain=spec.get("maxChainDepth", 50),
             opening=lambda given: (clone(context), checks.receive({} if given is None else given)[0]),
+            tools=self._tools(spec),
         )
         for problem in problems(definition, proved=False):
             if self._whole or problem.startswith(("Rule", "Migration", "A migration")):
                 self._findings.error(_place_of(problem, spec, rules), problem.replace(" with state() or @step()", ""))
         for rule in rules:
-            if rule["after"] == late and "onEnter" in declared.get(late, ()):
+            if late in (listed(rule["after"]) or ()) and "onEnter" in declared.get(late, ()):
                 message = f"A timeout enters {late!r} without its onEnter, so passing it would prove nothing."
                 self._findings.error(where(rule), f"{message} Give onTimeout another target.")
+        return self._governed(definition, [rule for rule in spec.get("rules", ()) if "tool" in rule])
+
+    def _governed(self, definition: Definition, specs: Sequence[Json]) -> Definition:
+        """The definition with those tool rules. A fault is reported at the key that has it."""
+        definition = replace(definition, tool_rules=clauses(ToolRule(**plain(spec)) for spec in specs))
+        written = dict(zip(definition.tool_rules, specs, strict=True))
+        for fault in faults(definition):
+            self._findings.error(where(written[fault.clause], fault.key), fault.sentence)
         return definition
+
+    def _tools(self, spec: Json) -> tuple[str, ...]:
+        patterns = listed(spec.get("tools"))
+        if patterns is None:
+            self._findings.error(where(spec, "tools"), "A tool's name is one line of at most 255 characters.")
+        return patterns or ()
 
     def proxy(self, tools: Sequence[Json]) -> Definition:
         """The one state in which every tool is a transition."""
@@ -166,7 +184,9 @@ class Compiler:
             check = guard(entry.get("guards", ()), site)
             step = Job(self._name, name, "on_enter", entry, site, self._around, self._tasks, check).work()
         about = _about(spec, "description", "guidance", "linkFilter")
-        return State(name, edges, spec.get("terminal", False), spec.get("goal"), step, about=about)
+        return State(
+            name, edges, spec.get("terminal", False), spec.get("goal"), step, about=about, tools=self._tools(spec)
+        )
 
     def _edge(self, state: str, name: str, spec: Json, place: Place) -> Edge:
         self._named(name, place)

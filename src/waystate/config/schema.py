@@ -62,6 +62,8 @@ _TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "objec
 _NAME = {"type": "string", "minLength": 1}
 _WORD = {"type": ["string", "number", "boolean"]}
 _TEXTS, _GUARDS = _list(_TEXT), _list(_ref("guard"))
+_NAMES = _NAME | {"type": ["string", "array"], "items": _NAME}
+_TOOLS = _told(_NAMES, "Names or patterns of the tools on offer. Once a workflow lists any, the rest are refused.")
 _LINK_FILTER = _told(_one_of("all", "byGuards"), "byGuards hides the links whose guards fail.")
 _INPUT = _told(_OBJECT, "A JSON Schema. Its defaults are applied, and a remote $ref is never fetched.")
 _MAPPING = _told(_OBJECT, "Keys to values: a path, a literal, or one of set, add, subtract, multiply, divide, concat.")
@@ -85,6 +87,7 @@ _DEFINITIONS = {
     "guard": _kinds(
         expr=_EXPR,
         jsonpath=_EXPR,
+        cel=_record("expr", expr=_told(_NAME, "CEL on arguments, context and input, such as arguments.n in [1, 2]")),
         role=_record("role", role=_NAME),
         permission=_record("permission", permission=_NAME),
         all_of=_record("guards", guards=_GUARDS),
@@ -153,13 +156,36 @@ _DEFINITIONS = {
         goal=_TEXT,
         guidance=_TEXT,
         terminal=_FLAG,
+        tools=_TOOLS,
         linkFilter=_LINK_FILTER,
         transitions=_named(_ref("transition")),
         onEnter=_told(_record(output=_MAPPING, **_WORK), "Runs on each entry. If it fails, the run does."),
     ),
-    "rule": _told(
-        _record("reach after", reach=_NAME, after=_NAME, by=_one_of("human"), role=_NAME, since=_NAME),
+    # A rule with `tools` is a tool rule with a slip, and is told so.
+    "rule": _either(
+        {"required": ["tool"]}, _ref("toolRule"), _either({"required": ["tools"]}, _ref("toolRule"), _ref("pathRule"))
+    ),
+    "pathRule": _told(
+        _record("reach after", reach=_NAME, after=_NAMES, by=_one_of("human"), role=_NAME, since=_NAMES),
         "Proved before anything runs: every path to reach passes after.",
+    ),
+    "toolRule": _told(
+        _record(
+            "tool",
+            tool=_told(_NAMES, "Names or patterns of the tools that the rule is about."),
+            when=_told(_NAME, "CEL. The rule is only about the calls for which it is true."),
+            after=_told(_NAMES, "Of these tools, the call that began last must have succeeded. It is earlier."),
+            since=_told(_NAMES, "None of these tools has been open since earlier began."),
+            same=_told(_NAMES, "Only calls with the same values of these arguments count."),
+            at_most=_told(_count(0), "How many such calls are let through."),
+            require=_told(_NAME, "CEL that must be true."),
+            by=_told(_one_of("human"), "A person approves each call."),
+            role=_told(_NAME, "A person with this role approves each call."),
+            edit=_told(_NAMES, "The arguments that the approver may change."),
+            failed=_told(_NAME, "CEL on result and error: which outcomes are failures without effect."),
+            reason=_told(_NAME, "What a refused model is told."),
+        ),
+        "Enforced on each call of a tool.",
     ),
     "workflow": _record(
         "initialState states",
@@ -174,6 +200,7 @@ _DEFINITIONS = {
         maxChainDepth=_count(0),
         linkFilter=_LINK_FILTER,
         rules=_list(_ref("rule")),
+        tools=_TOOLS,
         limits=_record(
             steps=_LIMIT,
             tasks=_LIMIT,

@@ -59,7 +59,7 @@ def _check(value: Json, schema: Json, name: str, place: Place, findings: Finding
         if _check(value["kind"], kinds, "'kind'", where(value, "kind"), findings) is _WRONG:
             return Map(place)
         schema = schema["allOf"][kinds["enum"].index(value["kind"])]["then"]
-    if "items" in schema:
+    if "items" in schema and isinstance(value, list):
         items = Items(place)
         for index, item in enumerate(value):
             at = where(value, index)

@@ -120,7 +120,8 @@ def _workflow(definition: Definition, taken: Iterable[Move], current: str | None
     for name, state in states.items():
         classes = ["state", *["step"] * (state.step is not None), *["end"] * state.terminal]
         classes += [mark for mark in ("taken", "broken", "current") if name in visited[mark]]
-        boxes.append(_Box(ids[name], [name], classes))
+        tools = ", ".join(dict.fromkeys(definition.tools_in(name)))
+        boxes.append(_Box(ids[name], [name, *[f"tools: {tools}"] * bool(tools)], classes))
         for edge in state.edges.values():
             kind = ["timer"] if edge.by == "timer" else ["human"] if edge.human and edge.by == "caller" else []
             for target in dict.fromkeys(edge.targets):

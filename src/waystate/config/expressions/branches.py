@@ -22,7 +22,8 @@ class Branches:
         for branch in owner.get("branches", ()):
             reads, evidence = len(site.reads), len(site.evidence)
             test = condition(branch.get("when", {}), site)
-            keys = {path.keys[0] for path, _ in site.reads[reads:] if path.root == "context"}
+            read = [path for path, _ in site.reads[reads:] if path.root == "context"]
+            keys = {key for path in read for key in path.keys[:1] or owner.get("output", ())}
             needs_executor = len(site.evidence) > evidence and owner.get("executor", {}).get("kind", "noop") != "noop"
             if self._early == self._tests and not needs_executor and keys.isdisjoint(owner.get("output", ())):
                 self._early.append(test)

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from waystate.config.expressions.comparisons import Undecidable, comparison
-from waystate.config.expressions.paths import MISSING, Site
+from waystate.config.expressions.paths import MISSING, Path, Site
 from waystate.config.findings import Place, where
+from waystate.definition.cel.expression import Expression
+from waystate.definition.cel.scan import Unreadable
+from waystate.definition.cel.values import Undecided
 from waystate.definition.compiled import Guard
 from waystate.engine.extension import Extension
 from waystate.values.errors import WorkError
@@ -31,6 +34,8 @@ class No(NamedTuple):
 
 Test: TypeAlias = Callable[[Case], No | None]
 
+_VARIABLES = ("arguments", "context", "input")
+
 
 def guard(specs: Sequence[Json], site: Site) -> Guard | None:
     """Passes if all of `specs` do, and otherwise raises with the reason of the first that does not."""
@@ -50,6 +55,8 @@ def guard(specs: Sequence[Json], site: Site) -> Guard | None:
 def condition(spec: Json, site: Site) -> Test:
     """The test for one guard, or for the `when` of a branch."""
     match spec:
+        case {"kind": "cel", "expr": text}:
+            return _cel(text, where(spec, "expr"), site)
         case {"expr": text}:
             return _expression(text, where(spec, "expr"), site)
         case {"kind": kind, "role": name} | {"kind": kind, "permission": name}:
@@ -131,3 +138,27 @@ def _expression(text: str, place: Place, site: Site) -> Test:
         return No(f"{text.strip()} cannot be decided: {verdict.why}", undecidable=True, mismatched=not verdict.missing)
 
     return compares
+
+
+def _cel(text: str, place: Place, site: Site) -> Test:
+    shown = " ".join(text.split())
+    untrue = No(f"{shown} is not true")
+    try:
+        expression = Expression(text)
+    except Unreadable as error:
+        site.findings.error(place, f"This guard {error}.{' In CEL, a path has no $.' * ('$.' in text)}")
+        return lambda case: untrue
+    for problem in expression.problems(_VARIABLES, {}):
+        site.findings.error(place, f"This guard {problem}")
+    for each in expression.mentions:
+        if each.arguments is None and each.name in _VARIABLES:
+            site.reads.append((Path(".".join((each.name, *each.keys)), each.name, each.keys), place))
+
+    def evaluates(case: Case) -> No | None:
+        context = case.step.context if case.context is MISSING else case.context
+        try:
+            return None if expression.holds(site.scope(case.step, context)._asdict(), {}) else untrue
+        except Undecided as error:
+            return No(f"{shown} cannot be decided: {error}", undecidable=True, mismatched=not error.missing)
+
+    return evaluates

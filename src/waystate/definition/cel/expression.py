@@ -14,13 +14,18 @@ from waystate.values.errors import WaystateError
 from waystate.values.suggestions import suggest
 
 MAX_ROUNDS = 100_000
+# Any round of a loop may go through all that the expression reads, so the more it reads, the fewer rounds it gets.
+_MAX_WORK = 5_000_000
+_TOO_MANY_ROUNDS = "its loops take too many rounds over values as large as these"
 
 _TYPES = frozenset({"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"})
 _PARTS_OF_TIME = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear", "Hours", "Minutes", "Seconds")
 # How many arguments each takes, written as `f(x)` and as `x.f()`.
 _FUNCTIONS: Mapping[str, Collection[int]] = {
     **dict.fromkeys(("bytes", "double", "duration", "dyn", "has", "int", "size", "string", "timestamp"), (1,)),
-    **{"type": (1,), "uint": (1,), "under": (2,)},
+    "type": (1,),
+    "uint": (1,),
+    "under": (2,),
 }
 _METHODS: Mapping[str, Collection[int]] = {
     **dict.fromkeys(("contains", "endsWith", "matches", "startsWith", "under"), (1,)),
@@ -47,7 +52,8 @@ class Expression:
             if each.arguments is None:
                 _want(self._wanted, each)
             elif each.is_method and each.name in MACROS and each.arguments > 1:
-                tokens[each.at + 3] += " _spent() ? false :"
+                # After the comma. The conditional binds least of all, so the body needs no brackets.
+                tokens[each.at + 3] += " !_round() ? false :"
                 self._loops = True
             elif each.name in _OURS or not (each.is_method or each.name in _FUNCTIONS):
                 tokens[each.at] = f"_{each.name}_{each.at}"
@@ -76,17 +82,18 @@ class Expression:
         """Whether it is true, or `Undecided`."""
         evaluation = _Evaluation(Intake(self._wide))
         values = evaluation.intake.take(variables, self._wanted)
-        calls: dict[str, Callable[..., object]] = {"_spent": evaluation.is_spent} if self._loops else {}
+        calls: dict[str, Callable[..., object]] = {"_round": evaluation.count_round} if self._loops else {}
         for alias, (name, wanted) in self._calls.items():
-            calls[alias] = partial(evaluation.call, _OURS.get(name) or functions[name], wanted)
+            if function := _OURS.get(name) or functions.get(name):
+                calls[alias] = partial(evaluation.call, function, wanted)
         try:
             verdict = self._program.execute(_cel().Context(values, calls))
         except BaseException as error:
             if not _is_the_evaluators(error):
                 raise
             verdict = evaluation.explained(error)
-        if evaluation.rounds > MAX_ROUNDS:
-            raise Undecided(f"its loops take more than {MAX_ROUNDS:,} rounds")
+        if evaluation.was_stopped:
+            raise Undecided(_TOO_MANY_ROUNDS)
         if isinstance(verdict, Undecided):
             raise verdict
         if type(verdict) is not bool:
@@ -99,12 +106,17 @@ class _Evaluation:
 
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
-        self.rounds = 0
+        self.was_stopped = False
+        self._rounds = 0
         self._fault: Exception | None = None
 
-    def is_spent(self) -> bool:
-        self.rounds += 1
-        return self.rounds > MAX_ROUNDS
+    def count_round(self) -> bool:
+        """Raises once the loops have had their rounds, since only an error ends a loop at once."""
+        self._rounds += 1
+        self.was_stopped = self._rounds > MAX_ROUNDS or self._rounds * self.intake.weight > _MAX_WORK
+        if self.was_stopped:
+            raise Undecided(_TOO_MANY_ROUNDS)
+        return True
 
     def call(self, function: Callable[..., object], wanted: Wanted, *arguments: object) -> object:
         try:

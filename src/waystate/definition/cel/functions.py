@@ -31,7 +31,7 @@ def under(path: object, folder: object) -> bool:
     else:
         on_posix = _inside(PurePosixPath(posixpath.normpath(path)), PurePosixPath(posixpath.normpath(folder)))
     if on_posix is None or on_windows is None or path.startswith("~") != folder.startswith("~"):
-        raise Undecided(f"{path!r:.100} and {folder!r:.100} start from different places, so write the path like that")
+        raise Undecided(f"{path!r:.100} and {folder!r:.100} start from different places")
     if on_posix != on_windows:
         raise Undecided(f"whether {path!r:.100} is under {folder!r:.100} depends on backslashes or upper case")
     return on_posix

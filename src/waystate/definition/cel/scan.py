@@ -34,10 +34,8 @@ class Mention(NamedTuple):
     at: int
     name: str
     keys: tuple[str, ...]
-    # Whether it is only compared with null, so that nothing in it is read.
+    # Whether it is only compared with null or given to `has`, so that nothing in it is read.
     is_shallow: bool
-    # Whether it is the argument of `has`, so that its last key may well be missing.
-    is_tested: bool
     # Of a call: how many arguments it has, the first if that is a plain text, and whether it is written `x.f()`.
     arguments: int | None = None
     subject: str | None = None
@@ -71,9 +69,9 @@ def mentions(tokens: Sequence[str]) -> Iterator[Mention]:
             if is_member and name in MACROS:
                 bound.append((tokens[at + 2], range(at, end)))
             subject = _text(tokens[at + 2]) if _at(tokens, at + 3) in (",", ")") else None
-            yield Mention(at, name, *_keys(tokens, end + 1), is_tested, count, subject, is_member)
+            yield Mention(at, name, *_keys(tokens, end + 1, is_tested), count, subject, is_member)
         elif not is_member and not any(name == variable and at in scope for variable, scope in bound):
-            yield Mention(at, name, *_keys(tokens, at + 1), is_tested)
+            yield Mention(at, name, *_keys(tokens, at + 1, is_tested))
 
 
 def wide_numbers(tokens: Sequence[str]) -> frozenset[type]:
@@ -111,8 +109,8 @@ def _arguments(tokens: Sequence[str], opening: int) -> tuple[int, int]:
     return at, commas + (at > opening + 1)
 
 
-def _keys(tokens: Sequence[str], at: int) -> tuple[tuple[str, ...], bool]:
-    """The `.key`s and `["key"]`s from `at` on, and whether the value is then only compared with null."""
+def _keys(tokens: Sequence[str], at: int, is_tested: bool) -> tuple[tuple[str, ...], bool]:
+    """The `.key`s and `["key"]`s from `at` on, and whether the mention is shallow. It `is_tested` inside `has(`."""
     keys = []
     while True:
         first, second, third = (_at(tokens, at + ahead) for ahead in range(3))
@@ -123,4 +121,4 @@ def _keys(tokens: Sequence[str], at: int) -> tuple[tuple[str, ...], bool]:
             keys.append(key)
             at += 3
         else:
-            return tuple(keys), first in ("==", "!=") and second == "null"
+            return tuple(keys), (is_tested and first == ")") or (first in ("==", "!=") and second == "null")

@@ -33,7 +33,13 @@ class Intake:
 
     def __init__(self, wide: frozenset[type]) -> None:
         self._wide = set(wide)
-        self._left = MAX_VALUES
+        self._values = 0
+        self._characters = 0
+
+    @property
+    def weight(self) -> int:
+        """About what it costs to go through all that was taken in. A hundred characters count as one value."""
+        return self._values + self._characters // 100
 
     def take(self, value: Any, wanted: Wanted, depth: int = 0) -> Any:
         """A copy of the `wanted` part of `value`, or `Undecided` if the evaluator would crash on it or round it."""
@@ -43,11 +49,13 @@ class Intake:
             except (RecursionError, ValueError):
                 raise Undecided("a result nests too deeply, or holds too long a number") from None
         if isinstance(value, str):
+            self._characters += len(value)
             return value
         if isinstance(value, dict):
             if wanted is not None:
                 return {key: self.take(value[key], part, depth + 1) for key, part in wanted.items() if key in value}
             self._enter(len(value), depth)
+            self._characters += sum(map(len, value))
             return {key: self.take(item, None, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
             if wanted is not None:  # It is only compared with null, or asked for a key, which no list has.
@@ -59,8 +67,8 @@ class Intake:
         return value
 
     def _enter(self, parts: int, depth: int) -> None:
-        self._left -= parts
-        if self._left < 0:
+        self._values += parts
+        if self._values > MAX_VALUES:
             raise Undecided(f"it reads more than {MAX_VALUES:,} values")
         if depth > MAX_DEPTH:
             raise Undecided(f"a value nests more than {MAX_DEPTH} levels deep")

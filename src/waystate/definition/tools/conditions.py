@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import ClassVar
 
 from waystate.definition.cel.expression import Expression
+from waystate.definition.cel.scan import Unreadable
 from waystate.definition.cel.values import Deferred, Undecided
 from waystate.definition.tools.facts import Facts, Past, ToolCall, find_latest, parsed
 from waystate.values.errors import Deny, WorkError
@@ -61,6 +62,8 @@ class CelCondition(Condition):
             return self.expression.holds(variables, {"latest": latest})
         except Undecided as error:
             raise self._refusal(f"cannot be decided: {error}") from None
+        except Unreadable as error:
+            raise self._refusal(str(error)) from None
 
 
 class PythonCondition(Condition):
