@@ -233,3 +233,28 @@ def test_check_warns_of_an_input_that_allows_what_the_context_refuses(waystate):
 def test_serve_names_the_fields_that_a_caller_could_set(process):
     Path("app.py").write_text(MODELS.format(field="text: str", options=""))
     assert "its context set: amount, approved" in process("serve", "--app", "app.py").communicate(timeout=60)[1]
+
+
+GOVERNED = BLOG.replace(
+    "    states:\n      draft:\n",
+    "      - {tool: post, after: read_feed, same: id, require: arguments.n < 5}\n"
+    "    tools: [read_feed]\n    states:\n      draft:\n        tools: [post]\n",
+)
+
+
+def test_check_lists_each_rule_as_proved_or_enforced(waystate):
+    Path("blog.yaml").write_text(GOVERNED)
+    checked = waystate("check", "blog.yaml").out
+    assert "  enforced  post after read_feed, same id, requires arguments.n < 5\n" in checked
+    assert checked.endswith("OK: 1 workflow, 1 of 1 rule proved, 1 tool rule enforced.\n")
+    proved, enforced = waystate("check", "blog.yaml", "--json").json["workflows"][0]["rules"]
+    assert (proved["verdict"], proved["after"]) == ("proved", "approve")
+    assert (enforced["verdict"], enforced["tool"], enforced["require"]) == ("enforced", ["post"], "arguments.n < 5")
+
+
+def test_draw_shows_each_states_tools_also_from_a_stored_run(waystate):
+    Path("blog.yaml").write_text(GOVERNED)
+    waystate("start", "blog", "-c", "blog.yaml", "--id", "b1")
+    for words in (["blog.yaml"], ["--run", "b1"]):
+        drawn = waystate("draw", *words, "--format", "dot").out
+        assert 'label="draft\\ntools: read_feed, post"' in drawn and 'label="published"' in drawn

@@ -49,29 +49,11 @@ def _not_json(word: str) -> None:
     raise json.JSONDecodeError("JSON has no such number", word, 0)
 
 
-class PastCall:
-    """A call that succeeded: its `tool`, `arguments` and `result`."""
-
-    def __init__(self, past: Past) -> None:
-        self._past = past
-        self.tool = past.tool
-
-    def __repr__(self) -> str:
-        return f"PastCall({self.tool!r})"
-
-    @cached_property
-    def arguments(self) -> Any:
-        """What the tool was given."""
-        return clone(self._past.arguments)
-
-    @cached_property
-    def result(self) -> Any:
-        """What it returned. JSON text is parsed."""
-        return clone(parsed(self._past.result))
-
-
 class ToolCall:
-    """The call that a `ToolRule`'s condition judges. Its values are copies, so changing them changes nothing."""
+    """The call that a `ToolRule`'s condition judges. Its values are copies, so changing them changes nothing.
+
+    `earlier` and `latest` give past calls. Only the `tool`, `arguments` and `result` of those are their own.
+    """
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
@@ -90,9 +72,9 @@ class ToolCall:
         return clone(self._facts.arguments)
 
     @cached_property
-    def earlier(self) -> PastCall | None:
+    def earlier(self) -> "ToolCall | None":
         """The call that satisfies the rule's `after`, with its `tool`, `arguments` and `result`."""
-        return None if self._facts.earlier is None else PastCall(self._facts.earlier)
+        return self._view(self._facts.earlier)
 
     @cached_property
     def context(self) -> Any:
@@ -116,7 +98,7 @@ class ToolCall:
 
     @cached_property
     def result(self) -> Any:
-        """In `failed`, what the tool returned. JSON text is parsed."""
+        """What the tool returned, in `failed` or of an earlier call. JSON text is parsed."""
         return clone(parsed(self._facts.result))
 
     @property
@@ -124,10 +106,12 @@ class ToolCall:
         """In `failed`, the message of what the tool raised."""
         return self._facts.error
 
-    def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> PastCall | None:
+    def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> "ToolCall | None":
         """The latest successful call of a tool that matches `pattern`, and that had those arguments."""
-        past = find_latest(self._facts, pattern, {} if arguments is None else arguments)
-        return None if past is None else PastCall(past)
+        return self._view(find_latest(self._facts, pattern, {} if arguments is None else arguments))
+
+    def _view(self, past: Past | None) -> "ToolCall | None":
+        return None if past is None else ToolCall(self._facts._replace(**past._asdict(), earlier=None, error=None))
 
 
 def find_latest(facts: Facts, pattern: object, arguments: object) -> Past | None:
