@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from waystate import Actor, DefinitionError, Refused, Rule, Runtime, ToolRule, Transition, Workflow
 from waystate.definition.builder import compiled
 from waystate.definition.compiled import from_shape
-from waystate.definition.tools.checks import unmatched_rules
+from waystate.definition.tool_checks import unmatched_rules
 
 
 class Desk(BaseModel):
@@ -59,6 +59,7 @@ async def awaited(call):
         ({"require": awaited}, "not an async one"),
         ({"require": lambda: True}, "with the call alone"),
         ({"require": "arguments.n >"}, "not valid CEL at column 14"),
+        ({"require": "1\xa0> 0"}, "'\\xa0'"),
         ({"require": ""}, "not valid CEL"),
         ({"require": "argumets.n > 1"}, "Did you mean 'arguments'?"),
         ({"require": "[1].all(x, x > 0) && x > 1"}, "reads 'x'"),

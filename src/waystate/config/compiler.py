@@ -21,7 +21,7 @@ from waystate.definition.builder import Workflow
 from waystate.definition.checks import problems
 from waystate.definition.compiled import Deadline, Definition, Edge, Migration, Rule, State
 from waystate.definition.policy import Limits
-from waystate.definition.tools.checks import faults
+from waystate.definition.tool_checks import faults
 from waystate.definition.tools.patterns import listed
 from waystate.definition.tools.rule import ToolRule, clauses
 from waystate.definition.work import Work

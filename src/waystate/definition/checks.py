@@ -25,7 +25,7 @@ def problems(workflow: Definition, proved: bool = True) -> list[str]:
 
         found += rule_problems(workflow, proved)
     if workflow.tool_rules:
-        from waystate.definition.tools.checks import faults
+        from waystate.definition.tool_checks import faults
 
         found += map(str, faults(workflow))
     return found

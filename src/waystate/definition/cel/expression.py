@@ -169,7 +169,8 @@ def _compile(text: str) -> Any:
         if found is None:
             raise Unreadable("is not valid CEL") from None
         place = f"column {found[2]}" if found[1] == "1" else f"its line {found[1]}, column {found[2]}"
-        raise Unreadable(f"is not valid CEL at {place}: {found[3]:.100}") from None
+        said = "".join(each if each.isprintable() else repr(each)[1:-1] for each in found[3][:100])
+        raise Unreadable(f"is not valid CEL at {place}: {said}") from None
 
 
 @cache

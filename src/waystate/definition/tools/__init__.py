@@ -1,1 +1,1 @@
-"""Rules about tools: how they are declared, compiled and checked, and what their conditions see."""
+"""Rules about tools: how they are declared and compiled, and what their conditions see."""
