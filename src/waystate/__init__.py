@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from waystate.machine.answers import Answer as Answer
     from waystate.machine.answers import Explanation as Explanation
     from waystate.machine.answers import Migrated as Migrated
+    from waystate.machine.answers import Permit as Permit
     from waystate.machine.entries import Entry as Entry
     from waystate.machine.run import Failure as Failure
     from waystate.machine.run import Offer as Offer
@@ -70,6 +71,7 @@ _HOMES = {
     "Migration": "definition.compiled",
     "MultiAgentState": "agents.team.state",
     "Offer": "machine.run",
+    "Permit": "machine.answers",
     "Recompile": "agents.team.state",
     "Refused": "values.errors",
     "Retry": "definition.policy",

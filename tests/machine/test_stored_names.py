@@ -20,7 +20,7 @@ RUN_KEYS = """
 TASK_KEYS = """
     after args attempts awaited began call calls child claim counted crashes description ended error failures
     fallbacks fragile held id internal kind moving name not_before optional output parent priority refs repeatable
-    report reserved resolved returned shared spare spawned spends status timeout unset until work workflow
+    report reserved resolved returned shared spare spawned spends status timeout unset until use work workflow
 """
 # These need more than a copy, and are always there.
 WHOLE_KEYS = "actor caller context limits memory move open shown work"
@@ -46,6 +46,8 @@ def test_the_keys_of_a_snapshot_stay_as_they_are():
 def test_a_snapshot_has_a_key_for_every_field():
     stored = {*snapshot.RUN_KEYS.values(), *WHOLE_KEYS.split()} - {"open", "shown"}
     # The store has the id, `open` and `shown` are the graph, and no snapshot is taken while there are `writes`.
-    # `opening` is the first entry. `called`, and the `saw` of each task, are there only if calls were made.
-    assert stored | {"id", "graph", "writes", "opening", "called"} == {field.name for field in fields(RunState)}
+    # `opening` is the first entry. `called`, `permits`, `tools` and each task's `saw` come with calls.
+    assert stored | {"id", "graph", "writes", "opening", "called", "permits", "tools"} == {
+        field.name for field in fields(RunState)
+    }
     assert sorted([*snapshot.TASK_KEYS.values(), "saw"]) == sorted(field.name for field in fields(Node))

@@ -89,6 +89,23 @@ class Work:
         return ANY if annotation is inspect.Signature.empty else Codec(self.resolve(annotation))
 
 
+@dataclass(frozen=True, eq=False)
+class CallWork(Work):
+    """That of a call. Its function has the arguments, and no use for the step. `view` is that of a tool."""
+
+    returns: Codec = ANY
+    awaits: bool = False
+    view: Callable[[Any], Any] | None = None
+
+    @cached_property
+    def output(self) -> Codec:
+        return self.returns
+
+    @cached_property
+    def is_async(self) -> bool:
+        return self.awaits
+
+
 def is_async(function: object) -> bool:
     """Whether calling `function` gives a coroutine."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

@@ -12,12 +12,15 @@ from waystate.engine.call import Call, Shell
 from waystate.engine.engine import Engine
 from waystate.engine.waiting import Waiting
 from waystate.journal.replay import history
+from waystate.machine.answers import Permit
 from waystate.machine.callers import obstruction
 from waystate.machine.commands import (
     Answer,
+    AskPermit,
     Declined,
     Obstructed,
     Pending,
+    Record,
     Resume,
     Send,
     Start,
@@ -83,6 +86,20 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
     if isinstance(answer, Declined):
         raise refusal_of(answer.entry.data, run.transitions)
     return run
+
+
+def permit(shell: Shell, command: AskPermit) -> Waiting[Permit]:
+    """Decide on a call of a tool, and drive nothing."""
+    with call_on(shell, command.run) as call:
+        answer = yield from call.patient_turn(lambda: call.decide(command).permit, drive=False)
+    assert answer is not None
+    return answer
+
+
+def record(shell: Shell, command: Record) -> Waiting[None]:
+    """Store how such a call ended."""
+    with call_on(shell, command.run) as call:
+        yield from call.turn(partial(call.decide, command), drive=False)
 
 
 def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:

@@ -81,6 +81,8 @@ class AsyncRuntime:
     start = _awaited(Runtime.start, takes_turns=True)
     submit = _awaited(Runtime.submit, takes_turns=True)
     send = _awaited(Runtime.send, takes_turns=True)
+    permit = _awaited(Runtime.permit, takes_turns=True)
+    record = _awaited(Runtime.record, takes_turns=True)
     explain = _awaited(Runtime.explain)
     resume = _awaited(Runtime.resume, takes_turns=True)
     get = _awaited(Runtime.get)

@@ -10,7 +10,7 @@ from waystate.engine.engine import Engine
 from waystate.engine.source import StoredRuns, descendants
 from waystate.engine.waiting import Waiting
 from waystate.journal.chain import verified
-from waystate.journal.hazards import cancel_warning, fork_past, plan_fork, retry_warning
+from waystate.journal.hazards import cancel_warning, fork_past, plan_fork, retry_warning, uses_to_carry
 from waystate.journal.replay import Journal, unseal
 from waystate.journal.store import Query, Store
 from waystate.machine.answers import Explanation, Migrated
@@ -75,10 +75,11 @@ def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
     """Copy a run's past as far as that version. Nothing drives the copy, so a warning comes in time."""
     engine = shell.engine
     id, plan = new_id(engine), plan_fork(engine.store, source, version)
+    uses = uses_to_carry(engine.store, source, version, plan)
 
     def request() -> None:
         past = fork_past(plan, (unseal(id, sealed) for sealed in verified(engine.store, source)))
-        call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats))
+        call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats, uses))
 
     with Call(shell, engine.runner(id), id) as call:
         yield from call.turn(request, drive=False)

@@ -30,8 +30,8 @@ from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting
 from waystate.journal import replay
 from waystate.journal.opening import open_store
-from waystate.machine.answers import Explanation, Migrated
-from waystate.machine.commands import Resolve, Revive, Send
+from waystate.machine.answers import Explanation, Migrated, Permit
+from waystate.machine.commands import AskPermit, Record, Resolve, Revive, Send
 from waystate.machine.entries import Entry
 from waystate.machine.run import Run
 from waystate.values.arguments import wrong
@@ -134,6 +134,21 @@ class Runtime:
         run = id if code is None else checked_name("id", id)
         command = Send(run, checked_name("A message's name", name), arguments, checked_actor(actor), stored_key(key))
         return self._wait(acting.send(self._shell, command, code, input))
+
+    def permit(self, id: str, tool: str, arguments: Any, call_id: str | None = None, actor: Actor = AGENT) -> Permit:
+        """Whether a loop that runs elsewhere may call a tool. If so the call counts from now, and `record` ends it.
+
+        If a person must approve it, ask the same again with the permit's `call_id`.
+        """
+        call = self._engine.system.token(8) if call_id is None else checked_name("call_id", call_id)
+        return self._wait(acting.permit(self._shell, AskPermit(id, tool, arguments, call, checked_actor(actor))))
+
+    def record(self, id: str, call_id: str, result: Any = None, error: str | BaseException | None = None) -> None:
+        """Say how a call ended that `permit` allowed. The first word stands."""
+        if not isinstance(error, str | BaseException | None):
+            raise wrong("error", "some text or an exception", error)
+        said = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
+        return self._wait(acting.record(self._shell, Record(id, checked_name("call_id", call_id), result, said)))
 
     def explain(self, id: str, transition: str, arguments: Any = None, actor: Actor = AGENT) -> Explanation:
         """Whether that submit would be taken. Nothing changes, and no action runs."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context, copy_context
+from typing import Any, TypeVar
 
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition, Edge, Guard
 from waystate.engine.draft.lending import Drafts
 from waystate.engine.services import Services
-from waystate.engine.step.running import judge, time_of
+from waystate.engine.step.running import consult, judge, time_of
 from waystate.journal.holder import is_of_layout_1
-from waystate.journal.replay import Journal, history
+from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Append, Identity, Query, Store, Summary
 from waystate.journal.summary import summary_of
 from waystate.machine.commands import Finish
@@ -18,6 +19,8 @@ from waystate.machine.members import Driven, Member
 from waystate.machine.state import RunState
 from waystate.values.errors import Refused
 from waystate.values.strict import Json, Path
+
+Result = TypeVar("Result")
 
 
 class OpenRun:
@@ -135,6 +138,18 @@ class StoredRuns:
 
     def past(self, id: str) -> Iterable[Entry]:
         return history(self._services.store, id, kinds=MOVING)
+
+    def entry(self, id: str, seq: int) -> Entry:
+        return unseal(id, self._services.store.entries(id, seq - 1, 1)[0])
+
+    @property
+    def deps(self) -> Any:
+        return self._services.deps
+
+    def consult(self, member: Member, function: Callable[[], Result]) -> Result:
+        with self._services.pool.aside():
+            variables = copy_context() if self.variables is None else self.variables.copy()
+            return variables.run(consult, self._services, member, self.open[member.run.id].drafts, function)
 
     def has_key(self, id: str, key: str) -> bool:
         return self._services.store.has_key(id, key)

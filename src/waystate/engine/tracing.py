@@ -59,7 +59,7 @@ class Spans:
     def attempt(self, attempt: Attempt) -> Iterator[None]:
         """Linked to the attempt that spawned it or its run, if that ran in this process."""
         run, task = attempt.run, attempt.working("span")
-        kind = "call" if task.call else "task" if task.parent else "action" if task.moving else "step"
+        kind = (task.kind or "call") if task.call else "task" if task.parent else "action" if task.moving else "step"
         attributes: dict[str, Any] = {
             "gen_ai.workflow.name": run.workflow,
             "waystate.run.id": run.id,

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from waystate.definition.actor import SYSTEM, Actor
 from waystate.journal.replay import Journal, history
 from waystate.journal.store import Store
 from waystate.machine.apply import apply
-from waystate.machine.entries import VERSIONED, Entry
+from waystate.machine.entries import KINDS, VERSIONED, Entry, Kind
 from waystate.machine.state import RunState
+from waystate.machine.tool_history import permit_id
 from waystate.machine.unknown import begins_unrepeatable, unknown_outcomes
+from waystate.values.strict import Json
 
 _NAMED = 5
 
@@ -54,6 +57,26 @@ def fork_past(plan: ForkPlan, entries: Iterable[Entry]) -> Iterator[Entry]:
             yield entry
             return
         yield entry
+
+
+def uses_to_carry(store: Store, id: str, version: int, plan: ForkPlan) -> list[tuple[Kind[Json], Json, Actor]]:
+    """The entries that make a fork count the calls of tools that its source made at that version.
+
+    Those of a step count only in a fork of the last version, where they are not yet part of the past. The fork makes
+    them anew and has none of their results, so to it their outcomes are unknown.
+    """
+    source = Journal(store, id).load(version).run
+    if source.tools is None:
+        return []
+    is_last, carried = Journal(store, id).load().run.version == version, []
+    for use, is_end in source.tools.events:
+        is_permit = use.id.startswith(permit_id(""))
+        if not is_end and use.began > plan.seq and (is_permit or is_last):
+            data = {"use": use.id if is_permit else f">{id}{use.id}", "tool": use.tool, "arguments": use.arguments}
+            carried.append((KINDS["permitted"], data | {"when": use.when, "run": id}, use.actor))
+        elif is_end and is_permit and use.ended is not None and use.ended > plan.seq:
+            carried.append((KINDS["recorded"], next(history(store, id, use.ended - 1)).data, SYSTEM))
+    return carried
 
 
 def _before_cancel(store: Store, id: str) -> RunState:

@@ -1,4 +1,4 @@
-"""What `explain`, `migrate` and `ask_human` return."""
+"""What `explain`, `migrate`, `ask_human` and `permit` return."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,3 +38,21 @@ class Answer:
 
     def __bool__(self) -> bool:
         return self.approved
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """Whether a tool may be called, and on which `arguments`. It is true only if it is `allowed`.
+
+    Otherwise `code` is `TOOL_REFUSED`, or `APPROVAL_NEEDED` with the id of the question in `pending`.
+    """
+
+    allowed: bool
+    code: str | None
+    message: str
+    call_id: str
+    arguments: Any
+    pending: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.allowed

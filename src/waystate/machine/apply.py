@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 
-from waystate.definition.actor import SYSTEM, actor_json
+from waystate.definition.actor import SYSTEM
 from waystate.definition.policy import Limits
+from waystate.machine import call_effects as calls
 from waystate.machine import entries, parking
+from waystate.machine import tool_effects as tools
 from waystate.machine.entries import Entry
 from waystate.machine.failures import is_fatal, replaces_coming, worst
 from waystate.machine.node import ENDED, Node
 from waystate.machine.snapshot import node_from
 from waystate.machine.state import RunState
 from waystate.values.merge import Writes
-from waystate.values.patch import Document, patched
+from waystate.values.patch import Document
 from waystate.values.strict import Json
 
 
@@ -23,6 +25,8 @@ def apply(run: RunState, entry: Entry) -> None:
     _EFFECTS[entry.kind](run, entry, entry.data)
     if run.writes is not None and not run.graph.active:
         run.writes = None
+    if run.tools is not None and run.tools.in_steps:
+        tools.close_abandoned(run, entry, run.tools)
 
 
 def _started(run: RunState, entry: Entry, data: entries.Started) -> None:
@@ -41,6 +45,8 @@ def _enter(run: RunState, state: str, time: float, data: entries.Visit) -> None:
     run.state, run.entered, run.stepped = state, time, False
     if run.keys or run.stalled:
         run.keys, run.stalled = {}, None
+    if run.permits:
+        tools.drop_permits(run, time)
     _open(run, data)
 
 
@@ -67,7 +73,7 @@ def _transition(run: RunState, entry: Entry, data: entries.Transition) -> None:
         graph.remove(run.work, entry.time)
         run.work = None
     if via != "step":
-        _take_message(run, data.get("sent"))
+        calls.take_message(run, data.get("sent"))
         _count(run, entry, data)
     if target is not None:
         run.entered_by, run.arguments = (data["from"], data["name"]), data.get("arguments")
@@ -87,23 +93,18 @@ def _count(run: RunState, entry: Entry, data: entries.Transition) -> None:
     match data["via"]:
         case "caller":
             run.caller = entry.actor
-            _reset(run)
+            run.reset_limits()
         case "chain":
             run.chained += 1
         case "deadline":
             run.deadline = None
-            _reset(run)
+            run.reset_limits()
         case "timer" if data["to"] is None:
             _fired(run, data["name"])
         case "timer" if "waited" in data:
-            _reset(run)
+            run.reset_limits()
         case "timer":
             run.steps += 1  # Or a loop of timers that do not wait would never meet a limit.
-
-
-def _reset(run: RunState) -> None:
-    run.since, run.chained = (run.steps, run.tasks), 0
-    run.resets += 1
 
 
 def _fired(run: RunState, timer: str) -> None:
@@ -131,7 +132,7 @@ def _write(run: RunState, entry: Entry, data: entries.Changes, task: Node) -> No
 
 def _claimed(run: RunState, entry: Entry, data: entries.Claimed) -> None:
     _unclaim(run, entry.time)
-    _take_message(run, data.get("sent"))
+    calls.take_message(run, data.get("sent"))
     run.numbered += 1
     actor = entry.actor
     claim = {**data, "seq": entry.seq, "actor": {"kind": actor.kind, "name": actor.name, "roles": list(actor.roles)}}
@@ -145,7 +146,7 @@ def _claimed(run: RunState, entry: Entry, data: entries.Claimed) -> None:
     if data["via"] == "timer":
         _fired(run, data["name"])
     elif data["via"] == "caller":
-        _reset(run)
+        run.reset_limits()
 
 
 def _began(run: RunState, entry: Entry, data: entries.Began) -> None:
@@ -174,6 +175,8 @@ def _began(run: RunState, entry: Entry, data: entries.Began) -> None:
     if task.kind in ("sleep", "receive"):
         task.status = "waiting"
         return
+    if task.kind == "tool":
+        tools.began(run, entry, data, task)
     if "cost" in data:
         task.reserved = data["cost"]
         _charge(run, task.reserved)
@@ -202,7 +205,7 @@ def _completed(run: RunState, entry: Entry, data: entries.Completed) -> None:
         root = run.move if task.moving else run.work
         if root is task:
             run.shown_root = task.id
-            _forget_closed_calls(run)
+            calls.forget_closed_calls(run)
         if root is not None and run.shown_root == root.id:
             run.graph.show(spawns, anew=root is task)
     run.graph.returned(task, spawns, data.get("cancels", ()), entry.time)
@@ -210,68 +213,9 @@ def _completed(run: RunState, entry: Entry, data: entries.Completed) -> None:
 
 
 def _called(run: RunState, entry: Entry, data: entries.Called) -> None:
-    graph = run.graph
-    caller = graph.task(data["parent"])
-    call = Node(data["task"], data["name"], parent=caller.id, moving=caller.moving, optional=True, call=data["call"])
-    call.kind, call.workflow, call.until = data.get("kind"), data.get("workflow"), data.get("until")
-    call.args = data.get("args", ())
-    if caller.calls is None:
-        caller.calls = {}
-    if caller.saw is None and caller.call is None:
-        caller.saw = patched(run.context.freeze(), data.get("saw", ()))
-    caller.calls[data["call"]], caller.awaited, caller.spends = call.id, (), data.get("spends", caller.spends)
-    graph.awake[call.id] = call
-    run.numbered += 1
-    root = run.move if call.moving else run.work
-    if root is not None and run.called_root != root.id:
-        run.called_root = root.id
-        _forget_closed_calls(run)
-    run.called.append(call)
+    calls.called(run, entry, data)
     if "began" in data:
         begin_plainly(run, entry)
-
-
-def _forget_closed_calls(run: RunState) -> None:
-    if run.called:
-        run.called = [call for call in run.called if call.id in run.graph.awake]
-
-
-def _returned(run: RunState, entry: Entry, data: entries.Returned) -> None:
-    call = run.graph.task(data["task"])
-    call.output, call.resolved = data.get("output"), "resolved" in data
-    run.graph.returned(call, (), (), entry.time)
-    if "sent" in data:
-        _take_message(run, data["sent"])
-        _reset(run)
-    _call_ended(run, call)
-
-
-def _call_ended(run: RunState, call: Node) -> None:
-    """Work that gets further between its crashes is not what causes them."""
-    above = parking.work_above(run.graph, call)
-    above.crashes = 0
-    if above.awaited:
-        parking.review(run, above)
-
-
-def _parked(run: RunState, entry: Entry, data: entries.Parked) -> None:
-    task = run.graph.task(data["task"])
-    run.graph.stop(task)
-    task.awaited, task.crashes = data["calls"], 0
-    run.graph.park(task)
-    if task.call is None:
-        parking.review(run, task)
-
-
-def _sent(run: RunState, entry: Entry, data: entries.Sent) -> None:
-    sender = {"seq": entry.seq, "time": entry.time, "actor": actor_json(entry.actor)}
-    run.messages = [*run.messages, {**sender, "name": data["name"], "arguments": data["arguments"]}]
-    parking.review_all(run)
-
-
-def _take_message(run: RunState, seq: int | None) -> None:
-    if seq is not None:
-        run.messages = [each for each in run.messages if each["seq"] != seq]
 
 
 def _scheduled(run: RunState, entry: Entry, data: entries.Scheduled) -> None:
@@ -295,13 +239,17 @@ def _attempt_failed(run: RunState, entry: Entry, data: entries.AttemptEnded) -> 
     else:
         task.failures += 1
     if task.calls is not None:
-        _caller_failed(run, task, data)
+        calls.caller_failed(run, task, data)
     if "final" in data:
         if task.resolved:
             task.status, task.resolved, task.returned, task.output = "running", False, False, None
         run.graph.end(task, "failed", entry.time)
+        if task.use is not None:
+            tools.ended(
+                run, entry, task, {"unknown": True} if is_fatal(task.error) else {"error": task.error["message"]}
+            )
         if task.call is not None and entry.kind != "interrupted":
-            _call_ended(run, task)
+            calls.call_ended(run, task)
         if is_fatal(task.error):
             run.graph.worsen(task)
         if replaces_coming(task.error, run.fatal):
@@ -314,23 +262,8 @@ def _attempt_failed(run: RunState, entry: Entry, data: entries.AttemptEnded) -> 
     run.graph.queue(task)
 
 
-def _caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None:
-    """The calls that it failed on run again when it does. A fallback is other code, and owes no call a replay."""
-    task.awaited = ()
-    if "unmerged" in data:  # On the context that it saw, it would conflict again.
-        task.saw = None
-    blamed = [*map(run.graph.task, data.get("blames", ()))]
-    for call in blamed:
-        call.optional = False
-    for call in () if "final" in data else blamed:
-        blamed += [each for each in map(run.graph.task, call.below) if each.fails and not is_fatal(each.error)]
-        call.reopen()
-    for id in task.below if "fallback" in data else ():
-        run.graph.task(id).spare = True
-
-
 def _refused(run: RunState, entry: Entry, data: entries.Refused) -> None:
-    _take_message(run, data.get("sent"))
+    calls.take_message(run, data.get("sent"))
     if "claim" in data:
         _unclaim(run, entry.time)
     if data["via"] == "timer":
@@ -359,7 +292,7 @@ def _reported(run: RunState, entry: Entry, data: entries.Reported) -> None:
     task, report = run.graph.task(data["task"]), data["report"]
     before: Json = task.report or dict.fromkeys(report, 0)
     if report["resets"] != before["resets"]:
-        _reset(run)
+        run.reset_limits()
     run.steps += report["steps"] - before["steps"]
     run.tasks += report["tasks"] - before["tasks"]
     run.transitions += report["transitions"] - before["transitions"]
@@ -373,6 +306,7 @@ def _cancelled(run: RunState, entry: Entry, data: entries.Stopped) -> None:
     _unclaim(run, entry.time)
     if run.work is not None:
         run.graph.remove(run.work, entry.time)
+    tools.drop_permits(run, entry.time)
     run.cancelled, run.chaining, run.work, run.fatal = True, False, None, None
     run.error, run.stalled, run.held, run.undated = None, None, False, ()
 
@@ -394,13 +328,14 @@ def _retried(run: RunState, entry: Entry, data: entries.Revived) -> None:
         run.chaining, run.stalled = True, None
     if "limits" in data:
         run.limits = Limits(**data["limits"])
-    _reset(run)
+    run.reset_limits()
 
 
 def _forked(run: RunState, entry: Entry, data: entries.Forked) -> None:
     run.nonce, run.fingerprint, run.keys, run.parked = data["nonce"], "", {}, True
     run.parent, run.parent_task, run.expires, run.root, run.created = None, None, None, run.id, entry.time
     run.held = False
+    tools.forked(run, entry.time)
 
 
 def _resumed(run: RunState, entry: Entry, data: entries.Nothing) -> None:
@@ -453,9 +388,12 @@ _EFFECTS: dict[str, Callable[[RunState, Entry, Json], None]] = {
     entries.ATTEMPT_FAILED.name: _attempt_failed,
     entries.INTERRUPTED.name: _attempt_failed,
     entries.CALLED.name: _called,
-    entries.RETURNED.name: _returned,
-    entries.PARKED.name: _parked,
-    entries.SENT.name: _sent,
+    entries.RETURNED.name: calls.returned,
+    entries.PARKED.name: calls.parked,
+    entries.SENT.name: calls.sent,
+    entries.PERMITTED.name: tools.permitted,
+    entries.RECORDED.name: tools.recorded,
+    entries.DENIED.name: lambda run, entry, data: None,
     entries.SCHEDULED.name: _scheduled,
     entries.EMITTED.name: lambda run, entry, data: None,
     entries.SPENT.name: _spent,

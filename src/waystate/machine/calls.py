@@ -11,6 +11,7 @@ from waystate.machine.members import Family, Member
 from waystate.machine.node import ENDED, Node
 from waystate.machine.parking import message_for, work_above
 from waystate.machine.state import RunState
+from waystate.machine.tools import step_tools
 from waystate.machine.transitions import refuse_message
 from waystate.values.errors import WorkError
 from waystate.values.patch import diff
@@ -31,8 +32,10 @@ def ask(family: Family, command: Ask) -> None:
     try:
         if find(member.run, command) is None:
             record(family, member, [_called(member, caller, command)])
-        while (call := find(member.run, command)) is not None and (entries := _next(member, call, command)):
-            record(family, member, entries)
+        call, seq = find(member.run, command), 0
+        while call is not None and member.run.seq != seq:
+            seq = member.run.seq
+            _go_on(family, member, call, command)
     except WorkError as error:  # An entry is too large.
         refused = WorkError(error.code, f"In the call {command.call['name']!r}: {error.message}")
         take_outcome(family, Outcome(command.run, command.code, Fail(caller.id, caller.attempts, refused)))
@@ -57,11 +60,23 @@ def _called(member: Member, caller: Node, command: Ask) -> Entry:
     return CALLED.entry(run, member.now, data)
 
 
-def _next(member: Member, call: Node, command: Ask) -> list[Entry]:
+def _go_on(family: Family, member: Member, call: Node, command: Ask) -> None:
+    is_parked = call.status == "waiting" and bool(call.awaited)
+    if is_parked and member.run.graph.task(call.awaited[0]).kind == "approval":
+        return
+    if call.status != "pending" and not is_parked:
+        record(family, member, _ending(member, call, command))
+    elif (held_up := _held_up(member, call, command)) is not None:
+        record(family, member, held_up)
+    elif command.tool is not None:
+        step_tools.begin(family, member, call, command, command.tool)
+    else:
+        record(family, member, [tasks.began(member, call, command.work)])
+
+
+def _ending(member: Member, call: Node, command: Ask) -> list[Entry]:
     if call.status in ENDED:
         return _resolved_in_vain(member, call, command.misfit) if call.resolved and command.misfit else []
-    if call.status == "pending" or (call.awaited and call.status == "waiting"):
-        return _begin(member, call, command)
     if call.kind == "receive" and (message := message_for(member.run, call)):
         return [_receive(member, call, command, message)]
     if call.until is not None and call.until <= member.now:
@@ -69,7 +84,8 @@ def _next(member: Member, call: Node, command: Ask) -> list[Entry]:
     return []
 
 
-def _begin(member: Member, call: Node, command: Ask) -> list[Entry]:
+def _held_up(member: Member, call: Node, command: Ask) -> list[Entry] | None:
+    """None if it may start. Otherwise nothing for now, or its failure at a limit."""
     run = member.run
     if call.not_before is not None and call.not_before > member.now:
         return []
@@ -79,7 +95,7 @@ def _begin(member: Member, call: Node, command: Ask) -> list[Entry]:
             return []
     short = None if call.awaited else shortfall(member, task=not call.counted, work=command.work)
     if short is None:
-        return [tasks.began(member, call, command.work)]
+        return None
     if short.may_pass and any(each.call and each.reserved and not each.calls for each in run.graph.active.values()):
         return []
     error = {**short.error, "task": call.id}

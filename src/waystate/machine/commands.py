@@ -8,6 +8,7 @@ from waystate.definition.actor import Actor
 from waystate.definition.codec import OBJECT, Codec
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
+from waystate.definition.tools.signature import UNKNOWN, Signature
 from waystate.definition.work import Work
 from waystate.machine.entries import Entry, Kind
 from waystate.values.patch import Patch
@@ -56,6 +57,26 @@ class Send(NamedTuple):
     actor: Actor
     key: str | None = None
     start: Start | None = None
+
+
+class AskPermit(NamedTuple):
+    """A loop that runs elsewhere asks whether it may call a tool."""
+
+    run: str
+    tool: Any
+    arguments: Any
+    call_id: str
+    actor: Actor
+    signature: Signature = UNKNOWN
+
+
+class Record(NamedTuple):
+    """It says how that call ended."""
+
+    run: str
+    call_id: str
+    result: Any
+    error: str | None
 
 
 class Explain(NamedTuple):
@@ -113,6 +134,8 @@ class Fork(NamedTuple):
     past: Iterable[Entry]
     nonce: str
     repeats: Sequence[str] = ()
+    # Each call of a tool that it counts although its past lacks it or its end: a `permitted` or a `recorded` entry.
+    uses: Sequence[tuple[Kind[Json], Json, Actor]] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -172,6 +195,16 @@ class Outcome:
     result: Finish | Fail | Interrupt
 
 
+class ToolAsk(NamedTuple):
+    """What the rules must know of a call of a tool. `repeatable` is None if the call does not say."""
+
+    actor: Actor
+    signature: Signature
+    # What is wrong with its arguments.
+    problem: str | None
+    repeatable: bool | None
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Ask:
     """The attempt at `caller` waits for a call. `call` has the keys of its entry, and `saw` is the attempt's context.
@@ -193,6 +226,7 @@ class Ask:
     input: Codec = OBJECT
     # Why its result, which an operator gave, does not fit its type.
     misfit: str | None = None
+    tool: ToolAsk | None = None
     # As for `Advance`.
     begin: bool = True
 
@@ -239,6 +273,8 @@ Command: TypeAlias = (
     Start
     | Submit
     | Send
+    | AskPermit
+    | Record
     | Explain
     | Resume
     | Migrate

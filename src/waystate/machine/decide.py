@@ -11,11 +11,14 @@ from waystate.machine import agenda, calls, commands, requests
 from waystate.machine import family as rules
 from waystate.machine.commands import Command
 from waystate.machine.members import Decision, Family
+from waystate.machine.tools import permits
 
 _RULES: dict[type, Callable[[Family, Any], None]] = {
     commands.Start: requests.start,
     commands.Submit: requests.submit,
     commands.Send: requests.send,
+    commands.AskPermit: permits.permit,
+    commands.Record: permits.record_outcome,
     commands.Explain: requests.explain,
     commands.Resume: requests.resume,
     commands.Migrate: requests.migrate,

@@ -172,11 +172,14 @@ class Began(TypedDict, total=False):
     shared: bool
     # It was parked, and goes on as the same attempt.
     woken: bool
+    # Of a tool that is let through: its arguments if a person has approved them, and what each `when` said.
+    arguments: Json
+    when: dict[str, bool]
 
 
 class Called(TypedDict, total=False):
     task: Required[str]
-    parent: Required[str]
+    parent: str
     # What tells it from its caller's other calls.
     call: Required[str]
     name: Required[str]
@@ -197,6 +200,9 @@ class Returned(TypedDict, total=False):
     child: str
     sent: int
     resolved: bool
+    # What the `view` of a tool made of its output, or that it could make nothing of it.
+    result: Json
+    unread: bool
 
 
 class Parked(TypedDict):
@@ -209,6 +215,33 @@ class Sent(TypedDict, total=False):
     name: Required[str]
     arguments: Required[Json]
     key: str
+
+
+class Permitted(TypedDict, total=False):
+    use: Required[str]
+    tool: Required[str]
+    arguments: Required[Json]
+    when: dict[str, bool]
+    call_id: str
+    # The descendant that makes the call, or the run that this one was forked from.
+    run: str
+    repeats: str
+
+
+class Recorded(TypedDict, total=False):
+    use: Required[str]
+    tool: Required[str]
+    result: Json
+    error: str
+    unknown: bool
+
+
+class Denied(TypedDict, total=False):
+    call_id: Required[str]
+    tool: Required[str]
+    message: Required[str]
+    arguments: Json
+    rule: str
 
 
 class Scheduled(TypedDict):
@@ -345,6 +378,9 @@ CALLED = Kind("called", Called)
 RETURNED = Kind("returned", Returned)
 PARKED = Kind("parked", Parked)
 SENT = Kind("sent", Sent)
+PERMITTED = Kind("permitted", Permitted)
+RECORDED = Kind("recorded", Recorded)
+DENIED = Kind("denied", Denied)
 SCHEDULED = Kind("scheduled", Scheduled)
 EMITTED = Kind("emitted", Emitted)
 SPENT = Kind("spent", Spent)

@@ -3,15 +3,18 @@
 A child begins when its task does, reports each change to its parent, and is cancelled when its task is dropped.
 """
 
+from typing import cast
+
 from waystate.definition.actor import SYSTEM
 from waystate.definition.codec.writer import writing
 from waystate.definition.question import QUESTION, question
 from waystate.machine import callers, operators, reports, results, timers
 from waystate.machine.commands import Fail, Finish, Interrupt, Note, Outcome, Resolve, Revive, Start
-from waystate.machine.entries import EMITTED, HELD, RELEASED, SPENT, Entry, Spent
+from waystate.machine.entries import EMITTED, HELD, RECORDED, RELEASED, SPENT, Entry, Recorded, Spent
 from waystate.machine.failures import Rank, is_fatal, rank
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
+from waystate.machine.tool_history import Use, ending_of, id_above
 from waystate.values.errors import Refused, WorkError
 from waystate.values.strict import fingerprint
 
@@ -23,6 +26,7 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
     run, decision = member.run, family.decision
     for entry in entries:
         was_changed, was_interrupting = run.id in decision.changed, entry.kind == "refused" and run.interrupting
+        events = 0 if run.tools is None else len(run.tools.events)
         decision.changed[run.id] = member  # First, so that a Ctrl-C in the middle is undone too.
         try:
             member.add(entry)
@@ -31,6 +35,8 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
                 del decision.changed[run.id]
             raise
         family.agenda[run.id] = None
+        if run.tools is not None and member.parent is not None:
+            _pass_on_outcomes(family, member, run.tools.events[events:])
         if entry.kind == "began":
             task = run.graph.task(entry.data["task"])
             if task.workflow is not None:
@@ -45,6 +51,14 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
         record(family, member, timers.schedule(member), report=False)
     if report and entries and member.parent is not None:
         _report(family, member)
+
+
+def _pass_on_outcomes(family: Family, child: Member, events: list[tuple[Use, bool]]) -> None:
+    """The calls of tools in a child count for its parent too."""
+    parent = _parent(family, child)
+    for use in [use for use, is_end in events if is_end and parent.run.tools is not None]:
+        data = {"use": id_above(child.run.id, use.id), "tool": use.tool, **ending_of(use)}
+        record(family, parent, [RECORDED.entry(parent.run, family.now, cast(Recorded, data))])
 
 
 def start(family: Family, member: Member, command: Start, task: Node | None = None) -> None:

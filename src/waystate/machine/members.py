@@ -1,14 +1,15 @@
 """What `decide` works on: a family of runs in memory, with the entries that it has gained since its last commit."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from waystate.definition.actor import SYSTEM, Actor, actor_json
 from waystate.definition.codec import Codec
 from waystate.definition.compiled import Definition, Edge, Guard
 from waystate.definition.question import QUESTION, question
+from waystate.machine.answers import Permit
 from waystate.machine.apply import apply, begin_plainly
 from waystate.machine.commands import Answer, Finish, Place
 from waystate.machine.entries import Entry
@@ -18,6 +19,8 @@ from waystate.values.errors import Refused, WorkError
 from waystate.values.patch import Patch, shortened
 from waystate.values.size import check_size
 from waystate.values.strict import MAX_BYTES, Json, Path, dumps
+
+Result = TypeVar("Result")
 
 Line: TypeAlias = tuple[int, int, str, float, str | None, str]
 """An entry as it will be stored: seq, version, kind, time, and the actor and the data as JSON text."""
@@ -63,6 +66,16 @@ class Source(Protocol):
 
     def past(self, id: str) -> Iterable[Entry]:
         """A run's stored start, transitions and migrations."""
+
+    def entry(self, id: str, seq: int) -> Entry:
+        """One that is stored."""
+
+    @property
+    def deps(self) -> Any:
+        """What the runtime was given for users' code."""
+
+    def consult(self, member: "Member", function: Callable[[], Result]) -> Result:
+        """Call what calls users' conditions. As with a guard, those can only read."""
 
     def has_key(self, id: str, key: str) -> bool:
         """Whether a submit with this key landed."""
@@ -172,6 +185,11 @@ class Member:
         run = self.run
         return question(run.input) if run.workflow == QUESTION else self.source.code(run.workflow)
 
+    def entry(self, seq: int) -> Entry:
+        """One of the run's entries, committed or not."""
+        back = self.run.seq - seq
+        return self.entries[-1 - back] if back < len(self.entries) else self.source.entry(self.run.id, seq)
+
     def past(self) -> Iterable[Entry]:
         """The run's start, transitions and migrations, with those that are not yet committed."""
         committed = self.run.seq - len(self.entries)
@@ -189,15 +207,16 @@ class Member:
 class Decision:
     """What follows from the commands since the last commit. None of it holds until all of it is committed."""
 
-    __slots__ = ("answer", "changed", "start", "stop")
+    __slots__ = ("answer", "changed", "permit", "start", "stop")
 
     def __init__(self) -> None:
         # The runs that have new entries.
         self.changed: dict[str, Member] = {}
         self.start: list[tuple[Member, Node]] = []
         self.stop: list[Place] = []
-        # What the latest submit is told.
+        # What the latest submit is told, and the latest who asked for a permit.
         self.answer: Answer | None = None
+        self.permit: Permit | None = None
 
 
 class Family:

@@ -24,8 +24,6 @@ def send(member: Member, command: Send) -> Entry:
     if len(run.messages) >= MOST_WAITING:
         message = f"Run {run.id} has {MOST_WAITING:,} messages waiting, the oldest {run.messages[0]['name']!r}."
         raise Refused("MAILBOX_FULL", f"{message} Send again when it has taken some.")
-    if member.source.is_held_by_layout_1(run.root):
-        raise Refused("BUSY", f"Run {run.id} is being worked on by waystate 0.1.0, which cannot read messages.")
     if _is_for_people(member.definition, run, name):
         message = f"Only a human can take {name!r}, and only once it is offered, so it cannot be sent ahead. Submit it."
         return refuse(member, name, "caller", {"code": "ACTOR_MISMATCH", "message": message}, command.actor)

@@ -58,12 +58,15 @@ class Node:
     held: str | None = None
     claim: Json = None
 
-    # Of a call: what tells it from its caller's others, and "sleep", "receive" or "question" if it is one of those.
+    # Of a call: what tells it from its caller's others, and its kind unless it is a plain one or a child run:
+    # "sleep", "receive", "question", "tool", "permit", or the "approval" of one of those two.
     call: str | None = None
     kind: str | None = None
-    # Whether its caller need not ask for it again, as after it was reopened.
+    # Whether its caller need not ask for it again, as after it was reopened. Of an approval: whether it is void.
     spare: bool = False
     resolved: bool = False
+    # Of a tool that has been let through: its place in the run's history of tools.
+    use: str | None = None
     # When a sleep or a receive ends, or when parked work wakes for one.
     until: float | None = None
     # Of a caller: the id for each `call`, those that it was parked on, and the context that all its attempts see.

@@ -109,8 +109,10 @@ def _resolve_call(member: Member, call: Node, command: Resolve) -> list[Entry]:
     if command.context:
         message = f"Task {call.id} is a call, which changes no context. Give only its output, and its step goes on."
         raise Refused("INVALID_ARGUMENT", message)
-    if call.kind is not None:
+    if call.kind not in (None, "tool"):
         raise Refused("UNKNOWN_TASK", f"Task {call.id} is a {call.kind}, which has no outcome to give. Retry the run.")
+    if call.kind == "tool" and call.use is None:
+        raise Refused("UNKNOWN_TASK", f"Task {call.id} is a tool that was never let through. Retry the run.")
     data: Returned = {"task": call.id, "name": call.name, "resolved": True}
     data["output"] = jsonable(command.output, ("output",))
     reopened = _reopened(member, {"task": call.id}, command.actor)
@@ -120,7 +122,7 @@ def _resolve_call(member: Member, call: Node, command: Resolve) -> list[Entry]:
 def resolvable(run: RunState) -> list[Node]:
     """The tasks that `resolve` takes now."""
     failed = () if run.error is None else _failed(run)
-    return [task for task in failed if task.id not in run.graph.children and task.kind is None]
+    return [task for task in failed if task.id not in run.graph.children and task.kind in (None, "tool")]
 
 
 def _failed(run: RunState) -> list[Node]:

@@ -1,6 +1,7 @@
 """What a parent hears of its child."""
 
 from waystate.definition.actor import actor_json
+from waystate.definition.question import QUESTION
 from waystate.machine.entries import ATTEMPT_FAILED, COMPLETED, REPORTED, RETURNED, Entry, Standing, in_sequence
 from waystate.machine.failures import Rank, is_fatal, rank, supersedes, without_fatal
 from waystate.machine.members import Member
@@ -38,7 +39,7 @@ def report(parent: Member, member: Member) -> list[Entry]:
     if heard or early or standing["status"] in ("running", "waiting"):
         return []
     if standing["status"] == "completed":
-        data["output"] = _answer(child) if task.kind == "question" else child.context.freeze()
+        data["output"] = _answer(child) if child.workflow == QUESTION else child.context.freeze()
         return [(COMPLETED if task.call is None else RETURNED).entry(run, parent.now, data)]
     return [_child_failed(parent, child, data)]
 

@@ -22,7 +22,7 @@ from waystate.machine.commands import (
     Submit,
     Taken,
 )
-from waystate.machine.entries import COMPLETED, RESUMED
+from waystate.machine.entries import COMPLETED, RECORDED, RESUMED
 from waystate.machine.family import record
 from waystate.machine.members import Driven, Family, Member, as_text
 from waystate.machine.migration import refit
@@ -84,6 +84,19 @@ def _fire_timers(family: Family, member: Member) -> bool:
     return fired
 
 
+def ready_for_caller(family: Family, member: Member) -> bool:
+    """Bring a run under the loaded code and up to the present. Says whether any timer fired."""
+    _fit_when_idle(family, member)
+    _unpark(family, member)
+    return _fire_timers(family, member)
+
+
+def check_readable(member: Member) -> None:
+    """Refuse to add a newer kind of entry while a process has the run that would take it for damage."""
+    if member.source.is_held_by_layout_1(member.run.root):
+        raise Refused("BUSY", f"Run {member.run.id} is being worked on by waystate 0.1.0. Try again shortly.")
+
+
 def submit(family: Family, command: Submit) -> None:
     """Fire the timers that are due, and take one transition."""
     member = family.get(command.run)
@@ -99,9 +112,7 @@ def _submit(family: Family, member: Member, command: Submit) -> Answer:
             return Pending(run.move.claim["seq"])
         if family.source.has_key(run.id, command.key):
             return Taken()
-    _fit_when_idle(family, member)
-    _unpark(family, member)
-    fired = _fire_timers(family, member)
+    fired = ready_for_caller(family, member)
     while True:
         if command.may_wait and (obstructed := callers.obstruction(member, command)) is not None:
             return obstructed
@@ -135,6 +146,7 @@ def send(family: Family, command: Send) -> None:
         raise family.source.unknown(command.run)
     elif command.key is not None and family.source.has_key(run.id, command.key):
         return
+    check_readable(member)
     with writing(member):
         entry = messages.send(member, command)
     if entry.kind == "refused":
@@ -211,3 +223,10 @@ def fork(family: Family, command: Fork) -> None:
     member.run.graph.dropped.clear()
     member.use(family.source.shape(member.run))
     record(family, member, operators.fork(member, command))
+    for kind, data, actor in command.uses:
+        record(family, member, [kind.entry(member.run, family.now, data, actor)])
+    # Nobody will ever tell the fork how the rest ended.
+    for use in [] if member.run.tools is None else list(member.run.tools.open.values()):
+        record(
+            family, member, [RECORDED.entry(member.run, family.now, {"use": use.id, "tool": use.tool, "unknown": True})]
+        )

@@ -53,7 +53,7 @@ def _finished(member: Member, task: Node, result: Finish) -> Entry:
     workflow, run = member.definition, member.run
     data: Json = {"task": task.id}
     if task.call is not None:
-        data["name"] = task.name
+        data |= {"name": task.name, **(result.extra or {})}
         return RETURNED.entry(run, member.now, data if result.output is None else data | {"output": result.output})
     if result.patch:
         writes = run.writes if task.calls is None else _writes_since(run, result)

@@ -12,6 +12,7 @@ from waystate.definition.policy import Limits
 from waystate.machine.graph import Dormant, Graph
 from waystate.machine.node import Node
 from waystate.machine.state import RunState
+from waystate.machine.tool_history import history_from
 from waystate.values.patch import Document, diff, patched
 from waystate.values.strict import Json, dumps, loads
 
@@ -34,7 +35,7 @@ TASK_KEYS = _same(
     *("priority", "optional", "internal", "spawned", "returned", "output", "error", "attempts", "failures"),
     *("fallbacks", "crashes", "counted", "not_before", "reserved", "fragile", "repeatable", "shared", "child"),
     *("timeout", "report", "began", "ended", "held", "claim", "call", "kind", "spare", "resolved", "until", "calls"),
-    *("awaited", "spends"),
+    *("awaited", "spends", "use"),
 )
 # A process of layout 1 replays entries that set these, and leaves them out of its snapshots.
 _NEWER_RUN_KEYS, _NEWER_TASK_KEYS = ("validators", "unset"), ("unset", "repeatable", "shared")
@@ -75,6 +76,7 @@ def restore(id: str, text: str) -> RunState:
     actor, caller, work, move = take("actor"), take("caller"), take("work"), take("move")
     tasks, shown, index = [*map(node_from, take("open"))], take("shown"), take("dormant", None)
     called, saw = take("called", ()), take("saw", {})
+    permits, tools = take("permits", {}), take("tools", None)
     run = RunState(id, **_fields(stored, RUN_KEYS))
     run.context, run.memory = Document(context), {name: Document(value) for name, value in memory.items()}
     run.actor, run.caller, run.limits = actor_from(actor), actor_from(caller), limits and Limits(**limits)
@@ -84,6 +86,7 @@ def restore(id: str, text: str) -> RunState:
     if not texts:
         run.graph.wake()
     run.work, run.move = run.graph.find(work), run.graph.find(move)
+    run.permits, run.tools = permits, tools and history_from(tools)
     run.called = [run.graph.task(each) if type(each) is str else node_from(each) for each in called]
     for task, patch in saw.items():
         run.graph.task(task).saw = patched(context, patch)
@@ -116,6 +119,8 @@ def _whole(run: RunState, tasks: list[Node], shown: list[Node | str]) -> Json:
     calls = {
         "called": [*map(listed, run.called)],
         "saw": {task.id: task.saw for task in tasks if task.saw is not None},
+        "permits": run.permits,
+        "tools": run.tools and run.tools.stored(),
     }
     return _stored(run, RUN_KEYS) | {
         **{key: value for key, value in calls.items() if value},

@@ -8,6 +8,7 @@ from waystate.definition.policy import Limits
 from waystate.machine.failures import supersedes
 from waystate.machine.graph import Graph
 from waystate.machine.node import ENDED, Node
+from waystate.machine.tool_history import History
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
 from waystate.values.strict import Json, fingerprint
@@ -70,6 +71,8 @@ class RunState:
     undated: Sequence[str] = ()
     # For each action and arguments that have not yet succeeded, the task whose key they keep.
     keys: Mapping[str, str] = field(default_factory=dict)
+    # For the `call_id` of each permit that a person has been asked about, its task.
+    permits: Mapping[str, str] = field(default_factory=dict)
     work: Node | None = None
     move: Node | None = None
 
@@ -98,6 +101,7 @@ class RunState:
     graph: Graph = field(default_factory=Graph)
     # The calls of the latest state that made any, which outlive its work.
     called: list[Node] = field(default_factory=list)
+    tools: History | None = None
 
     @property
     def shown(self) -> list[Node]:
@@ -161,6 +165,11 @@ class RunState:
             return True
         first = self.move or self.work
         return self.chaining if first is None else first.status in ENDED
+
+    def reset_limits(self) -> None:
+        """Limits on steps and tasks count from now."""
+        self.since, self.chained = (self.steps, self.tasks), 0
+        self.resets += 1
 
     def key(self, task: Node) -> str:
         """The idempotency key of a step, task, action or call."""

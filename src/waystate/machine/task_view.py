@@ -78,8 +78,9 @@ def _output(task: "Task") -> Any:
 class Task:
     """A spawned task, a child run or a call. `parent` is the task that spawned or called it, if a task did.
 
-    `kind` is "task" or "child" for a spawn, and otherwise "call", "question", "sleep" or "receive". `until` is when a
-    sleep or a receive ends. `inputs` has None for an output that is not there; a child's `output` is its last context.
+    `kind` is "task" or "child" for a spawn, and otherwise "call", "tool", "question", "sleep" or "receive". `until` is
+    when a sleep or a receive ends. `inputs` has None for an output that is not there. The `output` of a child is
+    its last context.
     """
 
     id: str
@@ -162,7 +163,9 @@ def task_views(
             task.optional and task.call is None,
             None if task.began is None else moment(task.began),
             None if task.ended is None else moment(task.ended),
-            task.kind or ("call" if task.call else "child" if task.workflow else "task"),
+            "question"
+            if task.kind == "approval"
+            else task.kind or ("call" if task.call else "child" if task.workflow else "task"),
             None if task.until is None or task.call is None else moment(task.until),
             _values=values,
         )

@@ -300,6 +300,10 @@ class Codec:
         """The JSON of a caller's input, after the coercions and defaults that its type allows."""
         return self.receive(given)[0]
 
+    def coerce(self, given: Json) -> Json:
+        """What JSON becomes by the coercions that the type allows, whether or not that is a model."""
+        return given if self._is_json(given) else self.restored(self._coerced(given))
+
     def receive(self, given: Any) -> tuple[Json, Json]:
         """As `accept`, with the paths of the fields that the caller left unset."""
         if self.model is None:

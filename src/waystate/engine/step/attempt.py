@@ -11,7 +11,7 @@ from waystate.definition.codec import OBJECT, Codec, jsonable
 from waystate.definition.codec.records import mark_unset
 from waystate.definition.compiled import Arguments, Edge
 from waystate.definition.policy import seconds
-from waystate.definition.work import Work
+from waystate.definition.work import CallWork, Work
 from waystate.engine.alarms import Alarm
 from waystate.engine.draft.copy import Draft
 from waystate.engine.draft.lending import Drafts
@@ -28,6 +28,7 @@ from waystate.machine.task_view import Task, task_views
 from waystate.machine.tasks import work_of
 from waystate.machine.transitions import asker
 from waystate.values.errors import WorkError
+from waystate.values.log import log
 from waystate.values.patch import Patch
 from waystate.values.strict import MAX_BYTES, Json, Path, dumps
 
@@ -170,6 +171,8 @@ class Attempt:
         inner.take_on(self.mailbox, task)
         assert call.command.work is not None
         inner.work, inner.caller, inner.variables, inner.loop = call.command.work, self, call.variables, call.loop
+        if call.bind is not None:
+            inner.work = call.bind(inner.work, task)
         return inner
 
     @classmethod
@@ -421,7 +424,9 @@ class Attempt:
         if self.calls is not None:
             self.calls.check_finished(self.name)
         if task.parent:
-            output = self.work.output.encode(output, ("output",), lenient=True)
+            given, output = output, self.work.output.encode(output, ("output",), lenient=True)
+            if isinstance(self.work, CallWork):
+                self._extra = None if self.work.view is None else _viewed(self.work.view, given, self.name)
         patch, memory = self.changes()
         if self.caller is not None and (patch or memory):
             raise WorkError("INVALID_CALL", "It changed the context or the memory. Return that, for its step to store.")
@@ -432,3 +437,12 @@ class Attempt:
         return Finish(
             task.id, self.number, output, patch, memory, self.document, self._seq, spawns, cancels, self._extra
         )
+
+
+def _viewed(view: Callable[[Any], Any], output: Any, name: str) -> Json:
+    """What the rules are to see of a tool's output. If there is no telling, its outcome is unknown to them."""
+    try:
+        return {"result": jsonable(view(output), ("result",))}
+    except Exception as error:
+        log().warning("The view of the tool %r failed, so no rule takes that call for a success: %r", name, error)
+        return {"unread": True}

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from waystate.definition.actor import is_name
@@ -13,9 +12,11 @@ from waystate.definition.codec import ANY, OBJECT, Codec, is_model
 from waystate.definition.codec.records import fields_of, is_record
 from waystate.definition.codec.refusals import spelled
 from waystate.definition.policy import CallPolicy, seconds
-from waystate.definition.work import ONCE, Work, is_async, policy_problems
+from waystate.definition.work import ONCE, CallWork, Work, is_async, policy_problems
 from waystate.engine.catalog import Catalog
 from waystate.engine.step.spawning import child_input
+from waystate.machine.commands import ToolAsk
+from waystate.machine.node import Node
 from waystate.values.errors import Refused, WorkError
 from waystate.values.size import check_size
 from waystate.values.strict import SCALARS, Json, Path, dumps, fingerprint, invalid, plain, printable
@@ -34,22 +35,9 @@ class Request(NamedTuple):
     work: Callable[[], Work] | None = None
     seconds: float | None = None
     input: Codec = OBJECT
-
-
-@dataclass(frozen=True, eq=False)
-class _CallWork(Work):
-    """Its function has the call's arguments, and no use for the step."""
-
-    returns: Codec = ANY
-    awaits: bool = False
-
-    @cached_property
-    def output(self) -> Codec:
-        return self.returns
-
-    @cached_property
-    def is_async(self) -> bool:
-        return self.awaits
+    # Of a tool: what the rules must know, and what makes its work once they have let it through.
+    tool: ToolAsk | None = None
+    bind: Callable[[Work, Node], Work] | None = None
 
 
 def wrong(message: str) -> WorkError:
@@ -73,24 +61,35 @@ def of_function(
     function: Any, args: tuple[Any, ...], name: str | None, output: Any, policy: Mapping[str, Any]
 ) -> Request:
     """A call of a plain or an async function."""
+    name = checked_call(function, name, policy)
+    stored, codec = stored_arguments(name, list(args)), result_codec(name, function, output)
+    bound = _bound(name, function)
+
+    def work() -> Work:
+        # A replay does not run the function, so what it did to the step's own objects would then be missing.
+        own = args if SCALARS.issuperset(map(type, args)) else _copied(name, args)
+        return work_of(name, function, lambda _: function(*own), codec, policy, None)
+
+    call = {"name": name, "args": stored + bound} if stored or bound else {"name": name}
+    return Request(call, digest(name, stored, bound), partial(codec.decode, path=("output",)), work)
+
+
+def checked_call(function: Any, name: str | None, policy: Mapping[str, Any]) -> str:
+    """The name of a call whose function and policy are sound."""
     if isinstance(function, Work):
         raise wrong(f"{function.name!r} is a task, which takes a step. Spawn it, or call a plain function.")
     name = _name_of(function) if name is None else checked("A call's name", name)
     if problems := policy_problems(function, policy, CallPolicy.__annotations__):
         advice = " Give the function's own keywords with functools.partial." if "not one of" in problems[0] else ""
         raise wrong(f"In the call {name!r}: {'; '.join(problems)}.{advice}")
-    stored, codec = stored_arguments(name, list(args)), _result_codec(name, function, output)
-    bound = _bound(name, function)
+    return name
 
-    def work() -> Work:
-        # A replay does not run the function, so what it did to the step's own objects would then be missing.
-        own = args if SCALARS.issuperset(map(type, args)) else _copied(name, args)
-        retry, timeout, cost = policy.get("retry") or ONCE, seconds(policy.get("timeout")), seconds(policy.get("cost"))
-        settings = (retry, timeout, None, cost or 0.0, bool(policy.get("repeatable", True)))
-        return _CallWork(name, lambda _: function(*own), *settings, returns=codec, awaits=is_async(function))
 
-    call = {"name": name, "args": stored + bound} if stored or bound else {"name": name}
-    return Request(call, digest(name, stored, bound), partial(codec.decode, path=("output",)), work)
+def work_of(name: str, function: Any, run: Any, codec: Codec, policy: Mapping[str, Any], view: Any) -> Work:
+    """`run` takes the step, and calls the user's `function`."""
+    retry, timeout, cost = policy.get("retry") or ONCE, seconds(policy.get("timeout")), seconds(policy.get("cost"))
+    settings = (retry, timeout, None, cost or 0.0, policy.get("repeatable") is None or bool(policy["repeatable"]))
+    return CallWork(name, run, *settings, returns=codec, awaits=is_async(function), view=view)
 
 
 def _name_of(function: Any) -> str:
@@ -150,7 +149,7 @@ def _copied(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
         raise wrong(f"The arguments of the call {name!r} cannot be copied: {error!r}.") from None
 
 
-def _result_codec(name: str, function: Any, output: Any) -> Codec:
+def result_codec(name: str, function: Any, output: Any) -> Codec:
     """It is found before the function runs, since afterwards its result would be lost."""
     try:
         return _codec(_returns(function) if output is None else output)

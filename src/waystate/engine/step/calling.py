@@ -15,7 +15,7 @@ from waystate.engine.step.calls import AttemptOver, OpenCall, spelled
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.machine.commands import Ask, Fail, Interrupt
 from waystate.machine.node import Node
-from waystate.values.errors import WorkError, failure_of
+from waystate.values.errors import Refused, WorkError, failure_of
 from waystate.values.strict import clone
 
 # Both are counted in ticks, so that a process or a loop that is held up is not taken for a step that stands still.
@@ -65,6 +65,8 @@ class Caller:
         call = yield from self._ended(request, key)
         if call.status != "completed":
             error = call.error or {"code": "STEP_FAILED", "message": f"The call {call.name!r} was {call.status}."}
+            if "refused" in error.get("details", ()):
+                raise Refused(error["code"], error["message"])
             raise failure_of(error, clone(error.get("details", {}).get("data")), (self.attempt.run.id, call.id))
         try:
             return request.read(call.output)
@@ -85,7 +87,7 @@ class Caller:
         stored = calls.results.get(key)
         if stored is not None and not (calls.unasked and key in calls.unseen):
             return stored
-        call = OpenCall(self._command(request, key, runs=stored is None))
+        call = OpenCall(self._command(request, key, runs=stored is None), request.bind)
         if calls.unasked and key not in calls.spare:
             yield from self._wait_for_replay(call)
             if calls.unasked and calls.is_new(key):
@@ -107,6 +109,7 @@ class Caller:
             request.seconds,
             request.input,
             misfit,
+            request.tool if runs else None,
         )
 
     def _wait_for_replay(self, call: OpenCall) -> Waiting[None]:

@@ -6,6 +6,7 @@ from inspect import CORO_CREATED, getcoroutinestate
 from threading import Lock as Mutex
 from typing import Any
 
+from waystate.definition.work import Work
 from waystate.engine.alarms import Alarm
 from waystate.engine.waiting import Bell
 from waystate.machine.commands import Ask
@@ -42,15 +43,15 @@ class OpenCall:
     is_left = False
     alarm: Alarm | None = None
 
-    def __init__(self, command: Ask) -> None:
-        self.command, self.bell = command, Bell()
+    def __init__(self, command: Ask, bind: Callable[[Work, Node], Work] | None = None) -> None:
+        self.command, self.bind, self.bell = command, bind, Bell()
 
 
 class Calls:
     """It is made under the family's lock, if the task has made calls before. After that, any thread may use it."""
 
     def __init__(self, task: Node, graph: Graph) -> None:
-        recorded = {key: graph.task(id) for key, id in (task.calls or {}).items()}
+        recorded = {key: graph.task(id) for key, id in (task.calls or {}).items() if graph.task(id).kind != "approval"}
         self._recorded = set(recorded)
         self.results = {key: call for key, call in recorded.items() if has_result(call)}
         # Those that it must ask for before anything goes on, and those whose results it has yet to see.

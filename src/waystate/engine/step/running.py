@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from inspect import getfile, isawaitable
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 from waystate.definition.actor import Actor
 from waystate.definition.codec.writer import WRITER, writing
@@ -22,6 +22,8 @@ from waystate.machine.commands import Fail, Finish, Interrupt
 from waystate.machine.members import Member
 from waystate.values.errors import CallFailed, Objection, WorkError, origins
 from waystate.values.strict import SCALARS, Json, printable
+
+Result = TypeVar("Result")
 
 ON_ANOTHER_LOOP = (
     "\nA Runtime runs async work on a loop of its own. If this uses what was opened on the caller's loop, "
@@ -73,6 +75,15 @@ def time_of(services: Services, member: Member, drafts: DraftsOf, edge: Edge) ->
             attempt.changes()
     what = f"{due}, which has no time zone" if isinstance(due, datetime) else f"{due!r:.200}"
     raise WorkError("INVALID_VALUE", printable(f"{subject} gave {what}. It must give an aware datetime or None."))
+
+
+def consult(services: Services, member: Member, drafts: DraftsOf, function: Callable[[], Result]) -> Result:
+    """Call it as a guard is called, so that it can neither make a call nor act on a run."""
+    outer = INSIDE.set(Attempt(services, member, drafts, "a condition"))
+    try:
+        return function()
+    finally:
+        INSIDE.reset(outer)
 
 
 def _objection(verdict: object) -> str | None:

@@ -1,6 +1,6 @@
 """What a step, a task, an action or a guard is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from datetime import datetime, timedelta
 from types import GenericAlias
@@ -173,6 +173,25 @@ class Step(_Parameters[Context, Memory]):
             call_requests.of_workflow(caller.attempt.services.catalog, function, args, name, options), id
         )
 
+    def tool(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        name: str | None = None,
+        id: str | None = None,
+        output: Any = None,
+        view: Callable[[Any], Any] | None = None,
+        **policy: Unpack[CallPolicy],
+    ) -> Any:
+        """Call `function(**arguments)` if the tool rules allow it, or else raise `Refused`. Either is stored.
+
+        `view` picks the tool's own value out of what it returns, for the rules and for people.
+        """
+        from waystate.engine.step.tool_requests import of_tool
+
+        caller = self._caller("tool")
+        return caller.make(of_tool(function, arguments, name, output, view, policy, caller.attempt.actor), id)
+
     def ask_human(
         self,
         question: str,
@@ -222,6 +241,17 @@ if TYPE_CHECKING:
             name: str | None = None,
             id: str | None = None,
             output: Any = None,
+            **policy: Unpack[CallPolicy],
+        ) -> Any: ...
+
+        async def tool(
+            self,
+            function: Callable[..., Any],
+            arguments: Mapping[str, Any],
+            name: str | None = None,
+            id: str | None = None,
+            output: Any = None,
+            view: Callable[[Any], Any] | None = None,
             **policy: Unpack[CallPolicy],
         ) -> Any: ...
 
