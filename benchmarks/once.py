@@ -4,6 +4,7 @@ usage: python -m benchmarks.once MODULE FUNCTION SIZE [STORE]
 
   MODULE     FUNCTION                       SIZE
   workloads  counting, appending, fanning   steps or tasks
+  calls      counting, awaiting, resuming   calls
   awaited    directly, through_a_worker     runs
   followed   streaming                      runs
   chat       filling, then continuing       turns

@@ -5,7 +5,8 @@ import os
 import sys
 
 HELP = """environment:
-  BENCH_SCALE     0.05 makes awaited, chat, children, followed and the races a twentieth of their size (default: 1)
+  BENCH_SCALE     0.05 makes awaited, calls, chat, children, followed, parked, tools and the races a twentieth
+                  of their size (default: 1)
   BENCH_DEADLINE  seconds after which one of those workloads gives up and says what is left (default: 900)
 
 To run one workload alone, as for a profiler, see python -m benchmarks.once"""

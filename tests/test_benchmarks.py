@@ -18,6 +18,8 @@ def python(*arguments, **settings):
 @pytest.mark.parametrize(
     ("group", "goals"),
     [
+        ("calls", ["at most 3", "at most 3", "at most 0.1"]),
+        ("tools", ["at most 1.5", "at most 1.3", "at most 1.3"]),
         ("chat", ["at most 8"]),
         ("children", ["at most 5"]),
         ("followed", ["at least 2", "at most 40", "at most 0.25"]),

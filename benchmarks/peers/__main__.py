@@ -14,14 +14,16 @@ GROUPS = {
     "release": race.against_the_release,
     "awaited": duels.awaited_runs,
     "chat": duels.long_chat,
+    "calls": duels.calls_in_a_step,
 }
-DEFAULT = ["libraries", "awaited", "chat"]
+DEFAULT = ["libraries", "awaited", "chat", "calls"]
 EPILOG = f"""groups:
   libraries  counter, appends, parallel tasks and imports, against the libraries and the release;
              at full size it draws the chart
   release    the same against the release alone, which installs nothing
   awaited    2,000 awaited runs, against LangGraph
   chat       one more turn of a chat of 2,000, against LangGraph with DeltaChannel
+  calls      2,000 calls in one step, against the steps of a DBOS workflow
 
 {settings.HELP}"""
 

@@ -1,12 +1,12 @@
-"""The workloads whose goals are set against LangGraph alone: thousands of awaited runs, and a long chat."""
+"""The workloads whose goals are set against one library: thousands of awaited runs, a long chat, and calls."""
 
 import statistics
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks import awaited, chat, turns
+from benchmarks import awaited, calls, chat, turns
 from benchmarks.figures import Figure
-from benchmarks.floor import scratch
+from benchmarks.floor import on_fresh_store, ratio, scratch
 from benchmarks.peers.environment import peer
 from benchmarks.rounds import in_turns
 from benchmarks.settings import scaled
@@ -32,5 +32,12 @@ def long_chat(rounds: int) -> Iterator[Figure]:
         taken = in_turns(rounds, *(partial(workloads.run, "continuing", store, size) for workloads, store in both))
     ours, theirs = ([seconds for each in found for seconds in each] for found in taken)
     detail = f"{turns.described(ours)} against {turns.described(theirs)}"
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    yield Figure(chat.title(size), ratio, "× LangGraph", at_most=0.75, detail=detail)
+    times = statistics.median(ours) / statistics.median(theirs)
+    yield Figure(chat.title(size), times, "× LangGraph", at_most=0.75, detail=detail)
+
+
+def calls_in_a_step(rounds: int) -> Iterator[Figure]:
+    """Against the steps of one DBOS workflow, which store a result and no start."""
+    both = (on_fresh_store(partial(each.run, "counting"), calls.CALLS) for each in (calls.OURS, peer("with_dbos")))
+    found = ratio(*both, rounds=rounds)
+    yield Figure(f"Each of {calls.CALLS:,} calls in one step", found.value, "× a DBOS step", 0.5, detail=found.detail)

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from waystate.machine.run import Offer as Offer
     from waystate.machine.run import Run as Run
     from waystate.machine.run import Task as Task
+    from waystate.machine.run import WaitingMessage as WaitingMessage
     from waystate.values.errors import CallFailed as CallFailed
     from waystate.values.errors import DefinitionError as DefinitionError
     from waystate.values.errors import Deny as Deny
@@ -86,6 +87,7 @@ _HOMES = {
     "ToolCall": "definition.tools.facts",
     "ToolRule": "definition.tools.rule",
     "Transition": "definition.builder",
+    "WaitingMessage": "machine.run",
     "WaystateError": "values.errors",
     "Workflow": "definition.builder",
     "Workspace": "agents.workspace.builder",

@@ -27,6 +27,7 @@ MODULES = ("waystate", "waystate.llm", "waystate.otel", "waystate.testing", "way
 BUILT = {
     *("AsyncRuntime", "Clock", "Console", "Limits", "Migration", "Retry", "Rule", "Runtime", "StateBag", "Team"),
     *("Transition", "Workflow", "Workspace", "WaystateError", "ModelError", "ModelUnavailable"),
+    *("CallFailed", "ToolRule"),
 }
 # Private, but pydantic stores no field whose name starts with an underscore, and a named tuple can have none.
 BOOKKEEPING = {"ledger", "dependents", "past", "time", "model_config"}
@@ -48,7 +49,8 @@ def members(cls):
             with suppress(KeyError, OSError):  # It has no __init__, or a generated one.
                 tree = ast.parse(textwrap.dedent(inspect.getsource(vars(base)["__init__"])))
                 assigned = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store))
-                found |= {node.attr for node in assigned if isinstance(node, ast.Attribute)}
+                own = (node for node in assigned if isinstance(node, ast.Attribute))
+                found |= {node.attr for node in own if ast.unparse(node.value) == "self"}
     return sorted(name for name in found - BOOKKEEPING if not name.startswith("_"))
 
 
