@@ -13,7 +13,7 @@ from threading import Event
 import httpx
 import pytest
 
-from tests.llm.provider import refuses, says, serving
+from tests.llm.provider import hangs_up, refuses, says, serving
 from tests.services import ROOT, Server, wait_until
 from tests.test_docs import FENCE
 
@@ -176,6 +176,26 @@ def test_a_stop_at_the_other_process_ends_its_own_reply_and_keeps_what_the_user_
     assert prompt(model) == ["Tell a story\n\nA short one"]
 
 
+def test_a_message_that_waits_at_a_stop_gets_its_reply(webs, model):
+    model.script[:] = [stalled := Stalled("Once upon", " a time"), says("Fine")]
+    webs[0].say("next", "Tell a story")
+    _, other = stalled.sides(webs)
+    with other.events("next") as stream:
+        button = dict(stream.until("text"))["start"]
+        other.say("next", "A short one")
+        stream.until("said")
+        other.client.post("/next/stop", params=button)
+        assert stream.until("start") == [("end", {"reason": "stop"}), ("start", {"version": 3})]
+        assert stream.until("idle") == [text("Fine"), REPLIED, IDLE]
+    assert prompt(model) == ["Tell a story\n\nA short one"]
+
+
+def test_a_reply_that_breaks_off_starts_again_and_its_text_stays_text(webs, model):
+    model.script[:] = [hangs_up("Hel"), says(tricky := "Hello\n\nevent: idle\r\n")]
+    webs[0].say("again", "Hi")
+    assert webs[1].rest("again")[2:] == [text("Hel"), text(tricky, attempt=2), REPLIED, IDLE]
+
+
 def test_a_reply_that_fails_says_so_and_keeps_what_the_user_said(webs, model):
     model.script[:] = [refuses(400)]
     webs[0].say("fails", "Hi")
@@ -186,7 +206,16 @@ def test_a_reply_that_fails_says_so_and_keeps_what_the_user_said(webs, model):
 def test_an_unknown_chat_is_a_404(webs):
     client = webs[0].client
     answers = [client.get("/nobody"), client.get("/nobody/events"), client.post("/nobody/stop?version=1")]
-    assert [answer.status_code for answer in answers] == [404] * 3
+    assert [(answer.status_code, answer.json()) for answer in answers] == [(404, {"code": "UNKNOWN_RUN"})] * 3
+
+
+@pytest.mark.parametrize("position", ["-1", str(2**31), "first"])
+def test_a_position_that_no_event_can_have_is_refused_before_the_stream_starts(webs, model, position):
+    model.script[:] = [says("Hello")]
+    webs[0].say("position", "Hi")
+    webs[0].rest("position")
+    for given in ({"params": {"after": position}}, {"headers": {"Last-Event-ID": position}}):
+        assert webs[0].client.get("/position/events", **given).status_code == 422
 
 
 def test_the_other_process_finishes_the_reply_and_the_queue_of_one_that_is_killed(webs, model):
