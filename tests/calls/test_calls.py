@@ -191,6 +191,18 @@ def test_a_retry_runs_again_only_the_call_whose_failure_ended_the_step(runtime, 
     assert ledger.lines == ["caught", "first", "flaky", "flaky"]
 
 
+def test_a_retry_leaves_alone_the_failure_that_was_being_handled_when_another_call_failed(runtime, ledger):
+    def work(step):
+        try:
+            step.call(failing, "reserve")
+        except CallFailed:
+            step.call(failing, "release", 1)
+
+    rt = runtime(one_step(work))
+    assert rt.retry(rt.start("flow").id).status == "completed"
+    assert ledger.lines == ["reserve", "release", "release"]
+
+
 def test_a_call_that_failed_the_step_may_be_mended_or_resolved(plain):
     def work(step):
         step.context["said"] = step.call(failing, *arguments)

@@ -40,7 +40,7 @@ def checked_limits(limits: object) -> Limits | None:
 def counted(what: str, value: Any) -> int | None:
     """A number of things, or None."""
     if value is not None and (type(value) is not int or not 0 <= value < 2**31):
-        raise wrong(what, "a whole number of at least 0", value)
+        raise wrong(what, "a whole number from 0 to 2,147,483,647", value)
     return value
 
 

@@ -94,9 +94,14 @@ def failure_of(recorded: Mapping[str, Any], data: Any, origin: tuple[str, str]) 
 
 
 def origins(error: BaseException) -> list[tuple[str, str]]:
-    """The calls whose failures an exception is, was caused by, or holds in a group."""
+    """The calls whose failures an exception is, was caused by, or holds in a group.
+
+    A call that fails while another's failure is being handled is the only one to blame.
+    """
     found = [error]
     for each in found:
+        if isinstance(each, CallFailed) and each._origin:  # noqa: SLF001
+            continue
         linked = (each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))
         found += [other for other in linked if other is not None and all(other is not seen for seen in found)]
     return [each._origin for each in found if isinstance(each, CallFailed) and each._origin]  # noqa: SLF001
