@@ -11,8 +11,9 @@ from pydantic_ai.models.test import TestModel
 
 from tests.llm.flows import asked, blog
 from tests.llm.provider import KEY, MODEL, refuses, says
-from waystate import Actor, AsyncRuntime, Retry, Runtime, WaystateError, Workflow, otel
+from waystate import Actor, AsyncRuntime, Refused, Retry, Runtime, ToolRule, WaystateError, Workflow, otel
 from waystate.llm import ask, drive
+from waystate.testing import Clock
 
 
 class Traces:
@@ -146,6 +147,54 @@ def test_each_failed_attempt_is_marked(traces):
     attempts = [(span.attributes["waystate.task.attempt"], span.attributes["error.type"]) for span in spans]
     assert attempts == [(1, "ZeroDivisionError"), (2, "ZeroDivisionError")]
     assert {span.status.status_code for span in traces.named()} == {StatusCode.ERROR}
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_calls_waits_refusals_and_messages_each_have_one_span(traces, awaited, tmp_path):
+    def pay(amount: int) -> int:
+        return amount
+
+    desk = Workflow("desk", rules=[ToolRule("pay", at_most=1), ToolRule("pay", by="human")])
+
+    @desk.step(to="done")
+    def work(step):
+        step.call(len, "private")
+        step.ask_human("Private?")
+        step.tool(pay, {"amount": 1})
+        with pytest.raises(Refused):
+            step.tool(pay, {"amount": 2})
+        step.sleep(3600)
+        step.receive("go")
+
+    async def send_awaited():
+        async with AsyncRuntime(store, [desk], clock=clock) as rt:
+            await rt.send("r", "go")
+
+    desk.state("done", terminal=True)
+    clock, store = Clock(), tmp_path / "runs.db"
+    with Runtime(store, [desk], clock=clock) as rt:
+        rt.start(desk, id="r")
+        asyncio.run(send_awaited()) if awaited else rt.send("r", "go")
+        for answer in ("reject", "approve"):
+            rt.submit(rt.get("r").pending[0], answer, actor=Actor.human("ana"))
+        clock.advance(3600)
+        assert rt.resume("r").status == "completed"
+    spans = [span for span in traces.named() if not span.name.startswith(("step", "invoke"))]
+    assert [(span.name, span.attributes.get("waystate.wait.outcome")) for span in spans] == [
+        ("call len", None),
+        ("question", "rejected"),
+        ("tool pay", None),
+        ("approval", "approved"),
+        ("tool pay", None),
+        ("sleep", None),
+        ("receive go", "received"),
+    ]
+    assert spans[4].attributes["error.type"] == "TOOL_REFUSED"
+    assert spans[5].end_time - spans[5].start_time == 3600 * 10**9
+    assert all(traces.above(span)[-2] == "step work" for span in spans)
+    (sent,) = [span.attributes for span in traces.named() if "waystate.message.name" in span.attributes]
+    assert (sent["waystate.message.name"], sent["waystate.run.messages"]) == ("go", 1)
+    assert "rivate" not in traces.text()
 
 
 def test_a_walk_is_in_its_runs_trace(traces):

@@ -83,6 +83,8 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
             command = command._replace(start=opening)
         answer = yield from call.turn(lambda: call.decide(command).answer, drive=False)
         run = yield from call.finish()
+        if engine.tracer is not None:
+            engine.tracer.sent(command.name, len(run.messages))
     if isinstance(answer, Declined):
         raise refusal_of(answer.entry.data, run.transitions)
     return run

@@ -43,6 +43,10 @@ class Tracer(Protocol):
 
     def attempt(self, attempt: Any) -> AbstractContextManager[object]: ...
 
+    def ended(self, attempt: Any, call: Any) -> None: ...
+
+    def sent(self, name: str, waiting: int) -> None: ...
+
 
 class Landed(NamedTuple):
     """What a commit added to one run, and the run as that leaves it."""

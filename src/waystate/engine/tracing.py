@@ -14,6 +14,7 @@ from waystate.engine.step.attempt import Attempt
 from waystate.journal.replay import unseal
 from waystate.journal.store import Row, Store
 from waystate.machine.members import Family
+from waystate.machine.node import Node
 from waystate.values.errors import StoreError, WaystateError
 from waystate.values.strict import printable
 
@@ -60,21 +61,42 @@ class Spans:
         """Linked to the attempt that spawned it or its run, if that ran in this process."""
         run, task = attempt.run, attempt.working("span")
         kind = (task.kind or "call") if task.call else "task" if task.parent else "action" if task.moving else "step"
-        attributes: dict[str, Any] = {
-            "gen_ai.workflow.name": run.workflow,
-            "waystate.run.id": run.id,
-            "waystate.run.state": attempt.state.name,
-            "waystate.task.id": task.id,
-            "waystate.task.attempt": attempt.number,
-        }
-        if run.parent is not None:
-            attributes["waystate.run.parent"] = run.parent
+        attributes = _whereabouts(attempt, task) | {"waystate.task.attempt": attempt.number}
         spawners = self._spawners.setdefault(attempt.mailbox.family, {})
         spawner = spawners.get((run.id, task.parent or "")) or spawners.get(_origin(attempt))
         with self._span(f"{kind} {attempt.work.name}", attributes, None, spawner) as span:
             yield
             if attempt.spawned is not None:
                 spawners[run.id, task.id] = span.get_span_context()
+
+    def ended(self, attempt: Attempt, call: Node) -> None:
+        """The attempt first sees how a call ended. A wait or a refusal ran no function, so it gets its span now."""
+        below = (attempt.run.graph.task(id) for id in call.below)
+        for each in (*(task for task in below if task.kind == "approval"), call):
+            refused = each.error is not None and each.error["code"] == "TOOL_REFUSED"
+            if each.ended is not None and (refused or each.workflow or each.kind in ("sleep", "receive")):
+                self._past(attempt, each, each.ended)
+
+    def _past(self, attempt: Attempt, call: Node, ended: float) -> None:
+        kind, attributes = call.kind or "child", _whereabouts(attempt, call)
+        subject = {"receive": call.args and call.args[0], "child": call.workflow, "tool": call.name}.get(kind)
+        if call.child is not None:
+            attributes["waystate.run.child"] = call.child
+        if call.error is not None:
+            attributes["error.type"] = call.error["code"]
+        elif kind in ("question", "approval"):
+            attributes["waystate.wait.outcome"] = call.output["outcome"]
+        elif kind == "receive":
+            attributes["waystate.wait.outcome"] = "timed_out" if call.output is None else "received"
+        name, began = f"{kind} {subject}" if subject else kind, call.began or ended
+        span = self._tracer.start_span(name, attributes=attributes, start_time=int(began * 1e9))
+        if call.error is not None:
+            span.set_status(StatusCode.ERROR, call.error["message"] if self.content else None)
+        span.end(int(ended * 1e9))
+
+    def sent(self, name: str, waiting: int) -> None:
+        """Mark the span of a `send`."""
+        trace.get_current_span().set_attributes({"waystate.message.name": name, "waystate.run.messages": waiting})
 
     @contextmanager
     def _joined(self, name: str, attributes: Mapping[str, Any], store: Store, root: str) -> Iterator[Span]:
@@ -104,6 +126,17 @@ class Spans:
                 # A message may quote the run's data.
                 span.set_status(StatusCode.ERROR, printable(repr(error)) if self.content else None)
                 raise
+
+
+def _whereabouts(attempt: Attempt, task: Node) -> dict[str, Any]:
+    run = attempt.run
+    attributes = {
+        "gen_ai.workflow.name": run.workflow,
+        "waystate.run.id": run.id,
+        "waystate.run.state": attempt.state.name,
+        "waystate.task.id": task.id,
+    }
+    return attributes if run.parent is None else attributes | {"waystate.run.parent": run.parent}
 
 
 def _home(store: Store, root: str) -> Context | None:

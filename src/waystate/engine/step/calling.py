@@ -63,6 +63,9 @@ class Caller:
     def result(self, request: Request, key: str) -> Waiting[Any]:
         """What the call returned, typed, or its failure raised."""
         call = yield from self._ended(request, key)
+        tracer = self.attempt.services.tracer
+        if tracer is not None and (key not in self.calls.results or key in self.calls.unseen):
+            tracer.ended(self.attempt, call)
         if call.status != "completed":
             error = call.error or {"code": "STEP_FAILED", "message": f"The call {call.name!r} was {call.status}."}
             if "refused" in error.get("details", ()):
