@@ -139,3 +139,16 @@ def test_of_two_approvals_at_once_one_lands(waystate, order, process, marks, on_
     assert sorted(each.wait() for each in rivals) == [0, 1]
     assert marks() == ["ship"]
     assert waystate("history", "o1").out.count("took 'release'") == 1
+
+
+def test_on_a_terminal_the_parents_id_leads_to_its_question_and_its_fields(waystate, process, screen, monkeypatch):
+    monkeypatch.setenv("WAYSTATE_APP", str(Path(__file__).parents[1] / "views" / "helpdesk.py"))
+    out, _ = process("start", "refund", {"order": "o1"}, "--id", "r").communicate()
+    assert "Refund o1?" in out
+    command = process("approve", "r", "--role", "finance", **screen.streams)
+    screen.wait_for("Which transition? (approve, reject)")
+    assert b"Question: Refund o1?" in screen.printed
+    screen.type("approve\n\n12\n")
+    screen.wait_for("Run r (refund) completed")
+    assert command.wait() == 0
+    assert 'approved by ana with {"amount": 40, "note": "12"}' in waystate("show", "r").out

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from tests.views.helpdesk import one_step
 from waystate import Runtime, Workflow
 from waystate.engine.host import Host
 from waystate.views.progress import Progress
@@ -40,4 +41,21 @@ def test_the_line_counts_the_tasks_as_each_commit_leaves_them(total):
         Host(rt).listen(heard)
         rt.start(fan, {"tasks": total})
     assert lines == expected != []
+    assert progress.text == "done: step 1"
+
+
+def test_the_line_counts_a_steps_calls_and_names_the_one_that_runs():
+    progress, lines = Progress(), []
+
+    def search():
+        lines.append(progress.text)
+
+    def agent(step):
+        step.call(search)
+        step.call(lambda: step.call(search), name="helper")
+
+    with Runtime(":memory:", [one_step(agent)]) as rt:
+        Host(rt).listen(progress)
+        rt.start("agent")
+    assert lines == ["agent: step 1, 1 call, in search", "agent: step 1, 3 calls, in search"]
     assert progress.text == "done: step 1"

@@ -25,8 +25,9 @@ _COMMANDS = {
     "Act": [
         ("start", "act", "Start a run"),
         ("submit", "act", "Take a transition"),
+        ("send", "send", "Store a message that a run takes when it can"),
         ("inbox", "look", "List the runs that wait for a person"),
-        ("approve", "act", "Take a transition as the person at this terminal"),
+        ("approve", "approve", "Take a transition as the person at this terminal"),
         ("resume", "act", "Drive a run on from where it is"),
         ("drive", "drive", "Let a model walk a run"),
         ("watch", "watch", "Tell a workspace of edits to its files"),

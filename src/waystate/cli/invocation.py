@@ -90,18 +90,27 @@ class Invocation(Terminal):
             raise Refused("AMBIGUOUS_RUN", f"Several runs start with {given!r}. Give more of the id:{listed}{more}")
         return rows[0].id
 
-    def app_for(self, id: str) -> App:
-        """The code of a run: the app that was given, or else the shipped demo that it came from."""
+    def known_app(self, id: str) -> App | None:
+        """The code of a run: the app that was given, or else the shipped demo that it came from, if it did."""
         if self.app_option:
             return self.app
+        app = demo_with(*self._root(id))
+        if app is not None:
+            self.note(f"Using the shipped demo's code, as with --app {app.source}", "dim")
+        return app
+
+    def app_for(self, id: str) -> App:
+        """The same, for a command that cannot do without it."""
+        if (app := self.known_app(id)) is None:
+            advice = "Name it with --app FILE.py, --app MODULE or --app FILE.yaml."
+            raise Misuse(f"Run {id} needs the code of the workflow {self._root(id)[0]!r}. {advice}")
+        return app
+
+    def _root(self, id: str) -> tuple[str, str]:
+        """The workflow of a run's root, and the digest of its shape."""
         row = self.host.store.row(id)
         root = self.host.read(row.root if row else id).state
-        app = demo_with(root.workflow, root.shape)
-        if app is None:
-            advice = "Name it with --app FILE.py, --app MODULE or --app FILE.yaml."
-            raise Misuse(f"Run {id} needs the code of the workflow {root.workflow!r}. {advice}")
-        self.note(f"Using the shipped demo's code, as with --app {app.source}", "dim")
-        return app
+        return root.workflow, root.shape
 
     def command(self, *words: str) -> str:
         """A command to suggest, with the options that this one was given."""

@@ -20,6 +20,7 @@ from waystate.views.detail import STATUSES, Status
 from waystate.views.facts import facts
 from waystate.views.inbox import read_inbox
 from waystate.views.offers import for_people
+from waystate.views.questions import question_of
 from waystate.views.sentences import count, span
 
 OfWorkflow = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only runs of this workflow.")]
@@ -75,7 +76,8 @@ def inbox(
             cli.note(f"{error.code}: {error.message}", "red")
     cli.answer([ask_json(run) for run in runs], None if runs or unreadable else "Nothing waits for a person.")
     if runs:
-        cli.table(("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE"), [_asking(run) for run in runs])
+        headings = ("RUN", "WORKFLOW", "STATE", "V", "WAITED", "CAN TAKE")
+        cli.table(headings, [_asking(run) for run in runs], [_asked(run) for run in runs])
     elif not unreadable:
         note_if_unknown(cli, workflow)
     if last is not None:
@@ -85,6 +87,13 @@ def inbox(
 def _asking(run: Run) -> tuple[object, ...]:
     waited = span(time.time() - facts(run).entered)
     return run.id, run.workflow, run.state, run.version, waited, ", ".join(for_people(run))
+
+
+def _asked(run: Run) -> str | None:
+    if not question_of(run):
+        return run.goal and line(run.goal, 200)
+    role = next((f", for the role {offer.role}" for offer in run.transitions.values() if offer.role), "")
+    return f"{line(run.goal, 200)} (from run {run.parent}{role})"
 
 
 def note_if_unknown(cli: Invocation, workflow: str | None) -> None:

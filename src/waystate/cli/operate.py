@@ -76,7 +76,7 @@ def resolve(
     task: Annotated[str, typer.Argument(metavar="TASK", help="The failed task's id, from `waystate show`.")],
     output: Annotated[
         str | None,
-        typer.Argument(metavar="OUTPUT", help="JSON, @FILE or -. For a step, the name of its transition."),
+        typer.Argument(metavar="OUTPUT", help="JSON, @FILE or -. For a call, its result; for a step, its transition."),
     ] = None,
     context: Annotated[
         str | None,
@@ -87,6 +87,7 @@ def resolve(
     """Revive a failed run by recording what a task really did, without running it again.
 
     What the task changed in the context was lost with it, such as an item that it took from a queue. Give --context.
+    A call changes no context: give only what it would have returned, and its step goes on from there.
     """
     id = cli.run_id(run)
     detail = cli.details.get(id)

@@ -84,6 +84,14 @@ def read_json(given: str | None, what: str = "input") -> Any:
     raise Misuse(f"{source} is not JSON: {problem}.{advice}", "INVALID_JSON")
 
 
+def json_or_text(typed: str) -> Any:
+    """The value of what a person typed for a field."""
+    try:
+        return json.loads(typed, object_pairs_hook=_object)
+    except (ValueError, RecursionError):
+        return typed
+
+
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in members:

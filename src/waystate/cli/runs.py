@@ -2,22 +2,25 @@
 
 import posixpath
 import time
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
-from waystate import Failure, Offer, Run
+from waystate import Offer, Run, Task
 from waystate.cli.invocation import Invocation
+from waystate.cli.mending import mending
+from waystate.cli.questions import answering, how_to_answer
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
-from waystate.views.facts import facts, had_its_effect, met_its_limits, stored_context
+from waystate.views.facts import facts, stored_context
 from waystate.views.offers import for_people
-from waystate.views.remedies import Remedies, remedies
-from waystate.views.sentences import span
+from waystate.views.questions import question_of, questions_below
+from waystate.views.remedies import remedies
+from waystate.views.sentences import count, span
+from waystate.views.waits import message_name, prospect, waits
 
 # How many of a run's waiting children, or of its stale owners, are named.
 _PENDING = 10
 # How much of a value is shown where there is no screen to fit it to.
 _LINE = 300
-_WITH_CONTEXT = "with --context JSON for what it would have changed, or it may be done again"
 
 
 def report(cli: Invocation, run: Run, told: str | None = None) -> int:
@@ -25,9 +28,31 @@ def report(cli: Invocation, run: Run, told: str | None = None) -> int:
 
     `told` is the item of a workspace that was spoken to, whose owner's replies are printed too.
     """
-    if cli.json:
-        cli.answer(run.to_json())
-    else:
+    cli.answer(run.to_json())
+    return _standing(cli, run, told)
+
+
+def report_answer(cli: Invocation, question: Run, root: Run) -> int:
+    """Print how a question ended, and where that leaves the run at the top of its family, whose exit code it gives."""
+    cli.answer(question.to_json())
+    ending = "timed out" if question.state == "timed_out" else f"was {question.state}"
+    cli.say(f"The question {question.id} {ending}.")
+    if root.status == "running" and root.error is None:
+        cli.say(f"The answer is stored, and run {root.id} has yet to go on with it.")
+        how_to_go_on(cli, root)
+        return 0
+    return _standing(cli, root)
+
+
+def how_to_go_on(cli: Invocation, run: Run) -> None:
+    """What drives a run that has something to do."""
+    resume = cli.command(*([] if cli.app_option else ["--app", "APP"]), "resume", run.id)
+    is_fork = (detail := cli.details.find(run.id)) is not None and detail.parked
+    cli.say(f"No worker takes a fork until: {resume}" if is_fork else f"A worker drives it on, or: {resume}")
+
+
+def _standing(cli: Invocation, run: Run, told: str | None = None) -> int:
+    if not cli.json:
         headline(cli, run)
         if told and facts(run).definition.about.get("kind") == "workspace":
             _replies(cli, run, told)
@@ -46,7 +71,7 @@ def headline(cli: Invocation, run: Run) -> None:
     verb = {"waiting": "is waiting", "running": "is running", "cancelled": "was cancelled"}.get(run.status, run.status)
     text = f"Run {run.id} ({run.workflow}) {verb} in {run.state!r}, at version {run.version}."
     cli.wrap(text, style=STATUS_STYLES.get(run.status))
-    if run.goal and run.status == "waiting":
+    if run.goal and run.status == "waiting" and not question_of(run):
         cli.wrap(run.goal, "Goal: ")
     if facts(run).definition.about.get("kind") in ("team", "workspace"):
         stale = stored_context(run)["stale"]
@@ -73,61 +98,67 @@ def fields(cli: Invocation, values: Any, full: bool = False) -> None:
 
 
 def next_steps(cli: Invocation, run: Run) -> None:
-    """What can be submitted, which children wait, and the command that moves the run on."""
+    """What can be submitted, what the run waits for, and the command that moves it on."""
+    if question_of(run) and run.transitions:
+        cli.say("\n".join(how_to_answer(cli, run)))
+        return
     if run.transitions:
         cli.say("It can take:")
     for name, offer in run.transitions.items():
         cli.wrap(_offer(offer), f"  {name} ")
-    if run.pending:
-        cli.say("It waits for these child runs:")
-    names = {task.child: task.description or task.name for task in run.tasks} if run.pending else {}
-    for child in run.pending[:_PENDING]:
-        cli.say(line(f"  {child}  {names.get(child, '')}".rstrip(), cli.width))
-    if len(run.pending) > _PENDING:
-        cli.say(f"  and {len(run.pending) - _PENDING} more")
+    questions = [each.run for each in islice(questions_below(cli.details, run), _PENDING + 1)]
+    _awaited(cli, run, questions)
+    receives = [task for task in waits(run) if task.kind == "receive"]
     if run.error and run.status == "failed":
-        _mending(cli, run, run.error, remedies(cli.details, run))
+        mending(cli, run, run.error, remedies(cli.details, run))
+    elif run.status == "waiting" and any(prospect(run, name).is_ready for name in {m.name for m in run.messages}):
+        cli.say(f"It has {count(len(run.messages), 'message')} waiting, and can take one now.")
+        how_to_go_on(cli, run)
+    elif questions:
+        cli.say(f"Next: {answering(cli, questions[0])}")
+    elif receives and run.status == "waiting":
+        cli.say(f"Next: {cli.command('send', run.id, message_name(receives[0]), 'ARGUMENTS')}")
     elif run.transitions:
         cli.say(f"Next: {cli.command(*_likeliest(run))}")
     elif run.pending:
         cli.say(f"Next: {cli.command('list', '--parent', run.id)}")
     elif run.status == "waiting" and not run.error:
-        cli.say(f"It waits for a timer, which a worker fires: {cli.command('worker')}")
+        waking = "A worker wakes it" if waits(run) else "It waits for a timer, which a worker fires"
+        cli.say(f"{waking}: {cli.command('worker')}")
     if run.status == "running":
         cli.say(f"If no worker drives it: {cli.command('resume', run.id)}")
 
 
-def _mending(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> None:
-    """The commands that get a failed run past its error, of those that would be taken."""
-    retry = cli.command("retry", run.id, *(["--limit", "NAME=N"] if met_its_limits(run) else []))
-    if not taken.retry:
-        if taken.obstacle:
-            cli.say(taken.obstacle)
-    elif had_its_effect(error):
-        _resolving(cli, run, error, taken, "Next: ")
-    elif error.code == "OUTCOME_UNKNOWN":
-        cli.say("Next: find out whether its effect happened.")
-        _resolving(cli, run, error, taken, "  If it did: ")
-        cli.say(f"  If not:    {retry}")
-    else:
-        cli.say(f"Next: {retry}")
-        if taken.resolve:
-            cli.say(f"Or give its result yourself: {_resolve(cli, run, error, taken)}")
+def _awaited(cli: Invocation, run: Run, questions: list[Run]) -> None:
+    """The questions, the other children, the messages and the times that a run waits for."""
+    if questions:
+        cli.say("It waits for a person to answer:")
+    for question in questions[:_PENDING]:
+        cli.say(line(f"  {question.id}  {question.goal}", min(cli.width, _LINE)))
+    if len(questions) > _PENDING:
+        cli.say(f"  and more: {cli.command('inbox')}")
+    tasks = {task.child: task for task in run.tasks} if run.pending else {}
+    children = [id for id in run.pending if not (questions and id in tasks and tasks[id].kind == "question")]
+    if children:
+        cli.say("It waits for these child runs:")
+    for child in children[:_PENDING]:
+        name = tasks[child].description or tasks[child].name if child in tasks else ""
+        cli.say(line(f"  {child}  {name}".rstrip(), cli.width))
+    if len(children) > _PENDING:
+        cli.say(f"  and {len(children) - _PENDING} more")
+    others = [task for task in waits(run) if task.kind != "question"]
+    for task in others[:_PENDING]:
+        what = "It sleeps" if task.kind == "sleep" else f"It waits for the message {message_name(task)!r}"
+        cli.wrap(f"{what}{until(task)}.")
+    if len(others) > _PENDING:
+        cli.say(f"It has {count(len(others) - _PENDING, 'more wait')}.")
 
 
-def _resolving(cli: Invocation, run: Run, error: Failure, taken: Remedies, lead: str) -> None:
-    """How to record an effect. The work that had it may be a child's, and is then resolved there."""
-    if error.task_id not in taken.resolve and any(task.child and task.status == "failed" for task in run.tasks):
-        cli.say(lead + cli.command("list", "--parent", run.id, "--status", "failed"))
-        cli.say(" " * len(lead) + "and resolve the task in the child run that has it")
-    elif taken.resolve:
-        cli.say(lead + _resolve(cli, run, error, taken))
-        cli.say(" " * len(lead) + _WITH_CONTEXT)
-
-
-def _resolve(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> str:
-    task = error.task_id if error.task_id and error.task_id in taken.resolve else next(iter(taken.resolve))
-    return cli.command("resolve", run.id, task, "OUTPUT")
+def until(task: Task) -> str:
+    """When a sleep or a receive ends, as the end of a sentence."""
+    if task.until is None:
+        return ""
+    return f" until {task.until.astimezone():%Y-%m-%d %H:%M:%S} ({ago(task.until.timestamp())})"
 
 
 def _likeliest(run: Run) -> list[str]:

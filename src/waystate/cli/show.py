@@ -9,17 +9,24 @@ import typer
 from waystate import Run, Task
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import At, RunId
-from waystate.cli.runs import ago, fields, headline, next_steps
-from waystate.cli.terminal import STATUS_STYLES, columns, line
+from waystate.cli.questions import put
+from waystate.cli.runs import ago, fields, headline, next_steps, until
+from waystate.cli.terminal import STATUS_STYLES, columns, encoded, line
+from waystate.definition.actor import actor_from
 from waystate.engine.host import Host
+from waystate.values.strict import Json
 from waystate.views.as_json import detail_json
 from waystate.views.detail import Reader
-from waystate.views.facts import stored_context, stored_memory
+from waystate.views.facts import stored_context, stored_memory, stored_values
+from waystate.views.questions import question_of
 from waystate.views.sentences import span
+from waystate.views.waits import message_name, prospect
 
 # Of more tasks than this, those that need attention are shown first.
 _TASKS = 40
 _ATTENTION = ("failed", "waiting", "running")
+# How much is shown of a call's arguments, of its result, and of a message.
+_VALUE = 100
 
 
 def show(
@@ -28,7 +35,7 @@ def show(
     at: At = None,
     full: Annotated[bool, typer.Option("--full", help="Whole values, and every task and its traceback.")] = False,
 ) -> None:
-    """Show where a run stands: its context, tasks, timers, spend and error, and what it can take.
+    """Show where a run stands: its context, tasks, calls, messages, timers, spend and error, and what it can take.
 
     With --app, it also says if that code could not continue the run.
     """
@@ -46,11 +53,15 @@ def show(
         cli.wrap(", ".join(f"{name}={value}" for name, value in view.labels.items()), "Labels: ")
     if view.spent or view.limits.cost is not None:
         cli.say(f"Spent: {view.spent:.10g}" + ("" if view.limits.cost is None else f" of {view.limits.cost:.10g}"))
-    for heading, values in (("Context", stored_context(view)), ("Memory", dict(stored_memory(view)))):
+    if question := question_of(view):
+        cli.say()
+        put(cli, view, question, full)
+    for heading, values in (("Context", {} if question else stored_context(view)), ("Memory", {**stored_memory(view)})):
         if values:
             cli.say(f"\n{heading}", "bold")
             fields(cli, values, full)
     _tasks(cli, view.tasks, full)
+    _messages(cli, view, full)
     if timers:
         cli.say("\nTimers", "bold")
     for timer in timers[: None if full else _TASKS]:
@@ -82,7 +93,9 @@ def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
         task, depth = stack.pop()
         stack += [(each, depth + 1) for each in reversed(below[task.id])]
         lead = f"  {task.id:>{digits}}  {task.status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
-        cli.say(lead + line(_about(task), cli.width - columns(lead)), STATUS_STYLES.get(task.status))
+        room = None if full else cli.width - columns(lead)
+        about = _about(task, None if room is None else min(max(room // 2 - 8, 16), _VALUE))
+        cli.say(lead + line(about, room), STATUS_STYLES.get(task.status))
         if task.error and task.status != "completed" and not any(_same(task, each) for each in below[task.id]):
             message = f"{task.error.code}: {task.error.message}"
             cli.wrap(message if full else line(message, 200), " " * (digits + 6), "red")
@@ -103,12 +116,56 @@ def _took(task: Task) -> str:
     return span((task.ended.timestamp() if task.ended else time.time()) - task.began.timestamp())
 
 
-def _about(task: Task) -> str:
+def _about(task: Task, most: int | None) -> str:
+    """What it is, with no value longer than `most`."""
     notes = [f"run {task.child}"] * bool(task.child) + [f"{task.attempts} attempts"] * (task.attempts > 1)
     notes += ["optional"] * task.optional
     if task.after:
         notes.append(f"after {', '.join(task.after)}" if len(task.after) <= 4 else f"after {len(task.after):,} tasks")
-    return task.name + (f" ({'; '.join(notes)})" if notes else "") + (f": {task.description}" * bool(task.description))
+    what = task.name if task.kind in ("task", "child") else _call(task, most)
+    return what + (f" ({'; '.join(notes)})" if notes else "") + (f": {task.description}" * bool(task.description))
+
+
+def _call(task: Task, most: int | None) -> str:
+    inputs, output = stored_values(task)
+    ending = until(task) if task.status == "waiting" else ""
+    match task.kind:
+        case "sleep":
+            return f"sleep{ending}"
+        case "receive":
+            what = f"receive {message_name(task)!r}{ending}"
+            result = "timed out" if output is None else _value(output, most)
+        case "question":
+            what, result = f"ask {_value(inputs[0]['shown']['question'], most)}", output and _answer(output, most)
+        case _:
+            what, result = f"{task.name}({line(encoded(inputs, ascii=False)[1:-1], most)})", _value(output, most)
+    return f"{what} -> {result}" if task.status == "completed" else what
+
+
+def _answer(output: Json, most: int | None) -> str:
+    if output["outcome"] == "timed_out":
+        return "timed out"
+    given = f" with {_value(output['arguments'], most)}" if output["arguments"] else ""
+    return f"{output['outcome']} by {actor_from(output['actor']).name}{given}"
+
+
+def _value(value: Json, most: int | None) -> str:
+    return line(encoded(value, ascii=False), most)
+
+
+def _messages(cli: Invocation, run: Run, full: bool) -> None:
+    if not run.messages:
+        return
+    cli.say(f"\nMessages: {len(run.messages):,} not taken", "bold")
+    explained = set[str]()
+    for message in run.messages[: None if full else _TASKS]:
+        given = f", with {_value(message.arguments, None if full else _VALUE)}" if message.arguments else ""
+        cli.wrap(f"{message.name!r} from {message.actor}, {ago(message.at.timestamp())}{given}", "  ")
+        if message.name not in explained:
+            explained.add(message.name)
+            cli.wrap(prospect(run, message.name).words, "    ", "dim")
+    if not full and len(run.messages) > _TASKS:
+        cli.say(f"  and {len(run.messages) - _TASKS:,} more; --full shows all.", "dim")
 
 
 def _error(cli: Invocation, run: Run) -> None:

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
+from itertools import zip_longest
 from typing import Any, Self, TextIO
 
 from waystate.values.errors import WaystateError
@@ -159,8 +160,10 @@ class Terminal:
         self.answer({"error": {"code": error.code, "message": message, **more}})
         self.note(message if error.code == "USAGE" else f"{error.code}: {message}", "red")
 
-    def table(self, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-        """Print rows under headings. The widest columns are cut to fit, but never the first."""
+    def table(
+        self, headings: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str | None] = ()
+    ) -> None:
+        """Print rows under headings, and notes under rows. The widest columns are cut to fit, but never the first."""
         if self.json:
             return
         cells = [[line(cell) for cell in row] for row in (headings, *rows)]
@@ -168,13 +171,15 @@ class Terminal:
         room = self.width - 2 * (len(widths) - 1)
         while sum(widths) > room and max(widths[1:]) > 9:
             widths[widths.index(max(widths[1:]), 1)] -= 1
-        for row in cells:
+        for row, note in zip_longest(cells, (None, *notes)):
             printed = []
             for heading, cell, width in zip(headings, row, widths, strict=True):
                 style = "dim" if row is cells[0] else STATUS_STYLES.get(cell) if heading == "STATUS" else None
                 cut = line(cell, width)
                 printed.append(_styled(self.out, cut, style) + " " * (width - columns(cut)))
             _write(self.out, "  ".join(printed).rstrip())
+            if note:
+                _write(self.out, line(f"  {note}", self.width))
 
 
 def _styled(stream: TextIO, text: str, style: str | None) -> str:

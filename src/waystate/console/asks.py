@@ -7,6 +7,7 @@ from waystate.console.visit import Visit
 from waystate.definition.compiled import Edge
 from waystate.views.detail import Detail
 from waystate.views.facts import facts
+from waystate.views.questions import starting_values
 
 
 class Choice(NamedTuple):
@@ -34,7 +35,12 @@ def asked(visit: Visit, detail: Detail) -> Ask:
     """The transitions that a run offers now."""
     run = detail.run
     choices = [
-        Choice(edge, _label(edge), Form(edge.input.schema), visit.hindrance(run.workflow, edge.role))
+        Choice(
+            edge,
+            _label(edge),
+            Form(edge.input.schema, starting_values(run, edge.name)),
+            visit.hindrance(run, edge.role),
+        )
         for edge in facts(run).edges
     ]
     human = [each for each in choices if each.edge.human]

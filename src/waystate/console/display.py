@@ -16,6 +16,7 @@ from markupsafe import Markup
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, dumps
 from waystate.views.facts import facts, stored_context, stored_memory
+from waystate.views.questions import question_of
 from waystate.views.sentences import count, fault, sentence, span
 from waystate.views.svg import svg
 
@@ -136,4 +137,5 @@ TEMPLATES = Environment(
 TEMPLATES.filters |= {"clip": clip, "span": span, "moment": moment, "json": dumps, "fold": fold, "picture": picture}
 TEMPLATES.globals |= {"link": link, "count": count, "anchor": anchor, "sentence": sentence, "fault": fault}
 TEMPLATES.globals |= {"facts": facts, "stored_context": stored_context, "stored_memory": stored_memory}
+TEMPLATES.globals["question_of"] = question_of
 TEMPLATES.globals["static"] = {name: link(name, v=anchor(file.content)) for name, file in STATIC.items()}

@@ -55,9 +55,9 @@ class Field:
 
 
 class Form:
-    """The fields of a schema. `error` is what is wrong and belongs to no field."""
+    """The fields of a schema, which hold `starting` at first. `error` is what is wrong and belongs to no field."""
 
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, starting: Mapping[str, Json] = {}) -> None:
         top, _ = _plain(schema, schema)
         properties, required = top.get("properties"), top.get("required")
         required = [name for name in required if isinstance(name, str)] if isinstance(required, list) else []
@@ -65,8 +65,14 @@ class Form:
         if isinstance(properties, dict) and not top.keys() & {"oneOf", "anyOf", "allOf"}:
             named = {**properties, **{name: {} for name in required if name not in properties}}
             self.fields = [_field(name, part, schema, name in required) for name, part in named.items()]
+            for each in self.fields:
+                if each.name in starting:
+                    typed = _field(each.name, named[each.name] | {"default": starting[each.name]}, schema, False).typed
+                    each.typed = each.typed if typed and each.choices and typed not in each.choices else typed
         elif top.keys() - {"type", "title", "description"}:
-            self.fields = [Field(None, "json", "Arguments", "As a JSON object.")]
+            self.fields = [
+                Field(None, "json", "Arguments", "As a JSON object.", typed=dumps(starting) if starting else "")
+            ]
         else:
             self.fields = []
 

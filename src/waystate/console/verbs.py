@@ -62,7 +62,7 @@ def decide(visit: Visit) -> Response:
     detail, name, version = visit.run(), visit.form.get("transition", ""), visit.number("version")
     run, person = detail.run, visit.person
     assert person is not None
-    if (hindrance := visit.hindrance(run.workflow, None)) is not None:
+    if (hindrance := visit.hindrance(run, None)) is not None:
         raise Refused("FORBIDDEN", hindrance)
     if version is None:
         raise Refused("INVALID_ARGUMENT", "A decision carries the version that it was made on, and this has none.")
@@ -105,17 +105,20 @@ def _prepared(visit: Visit) -> tuple[Detail, str, Form]:
     if verb not in _VERBS:
         raise Refused("UNKNOWN_PAGE", f"An operator can {', '.join(_VERBS)}, and not {verb!r:.40}.")
     detail = visit.run(visit.number("version") if verb == "fork" else None)
-    if (hindrance := visit.hindrance(detail.run.workflow)) is not None:
+    if (hindrance := visit.hindrance(detail.run)) is not None:
         raise Refused("FORBIDDEN", hindrance)
     fields: dict[str, Json] = {}
+    is_call = any(task.id == visit.query.get("task") and task.kind == "call" for task in detail.run.tasks)
     if verb == "retry" and met_its_limits(detail.run):
         for name, limit in asdict(detail.run.limits).items():
             fields[name] = {"type": ["number" if name == "cost" else "integer", "null"], "default": limit}
+    elif verb == "resolve" and is_call:
+        fields["output"] = {"description": "What the call would have returned. Its step goes on from there."}
     elif verb == "resolve" and visit.query.get("task") != detail.step:
         fields["output"] = {"description": "What the task would have returned."}
     elif verb == "resolve" and len(own := detail.definition.states[detail.run.state].own) > 1:
         fields["output"] = {"title": "The transition that the step would have taken", "enum": list(own)}
-    if verb == "resolve":
+    if verb == "resolve" and not is_call:
         about = "The keys that the lost work would have set, such as a queue without the item that it took."
         fields["context"] = {"title": "Changes to the context", "description": about, "type": "object"}
     return detail, verb, Form({"properties": fields, "required": ["output"] * ("enum" in fields.get("output", ()))})

@@ -6,6 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from waystate import Run
 from waystate.console.access import DOOR, OPERATOR_ROLE
 from waystate.console.display import TEMPLATES, link
 from waystate.definition.actor import Actor, is_name
@@ -13,6 +14,7 @@ from waystate.values.errors import Refused, StoreError
 from waystate.views.detail import Detail, Reader
 from waystate.views.inbox import count_waiting
 from waystate.views.offers import has_role
+from waystate.views.questions import owning_workflow
 
 
 def redirect(to: str, status: int = 303) -> Response:
@@ -62,8 +64,9 @@ class Visit:
         except StoreError:  # The page that reports this has the count too.
             return 0
 
-    def hindrance(self, workflow: str, role: str | None = OPERATOR_ROLE) -> str | None:
-        """Why this person cannot do, to a run of that workflow, what needs that role."""
+    def hindrance(self, run: Run, role: str | None = OPERATOR_ROLE) -> str | None:
+        """Why this person cannot do, to that run, what needs that role."""
+        workflow = owning_workflow(self.store, run)
         if workflow not in self.host.workflows:
             return f"This console only reads runs of {workflow!r}. To act on them, start it with --app."
         if not has_role(self.person, role):

@@ -89,7 +89,7 @@ class Audit:
             events = [(event_type, payload) for event_type in _types(entry)]
             if (passed := _verdict(commit, at)) is not None:
                 events.insert(1 if _is_request(entry) else 0, ("guard.evaluated", payload | {"passed": passed}))
-            if "began" in entry.data:  # A step's first attempt has no entry of its own.
+            if "began" in entry.data and entry.kind != "called":  # A step's first attempt has no entry of its own.
                 events.append(
                     ("executor.started", {"seq": entry.seq, "version": entry.version, "name": entry.data["to"]})
                 )
@@ -193,8 +193,10 @@ def _types(entry: Entry) -> Iterator[str]:
             yield from (name for name, holds in happened.items() if holds)
         case "refused":
             yield "chain.failed" if via == "chain" else "transition.rejected"
-        case "began":
+        case "began" if "woken" not in data:
             yield "sub_workflow.started" if "child" in data else "executor.started"
+        case "returned" if "child" in data:
+            yield "sub_workflow.completed"
         case "completed":
             yield "sub_workflow.completed" if "child" in data else "executor.succeeded"
         case "attempt_failed" | "interrupted" if "child" in data:

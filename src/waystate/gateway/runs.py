@@ -20,6 +20,7 @@ from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 from waystate.views.facts import facts, stored_context
 from waystate.views.offers import is_shown_to_agent
+from waystate.views.waits import waits
 
 # The workflow's own verdicts on a move. They are ordinary results, where any other error is a tool's.
 _REJECTIONS = (
@@ -31,6 +32,7 @@ _REJECTIONS = (
     "GUARD_REJECTED",
 )
 _FAILURES = ("EXECUTOR_FAILED", "CHAIN_FAILED")
+_AWAITED = {"question": "a person's answer", "receive": "a message", "sleep": "a set time"}
 
 
 class Answer(NamedTuple):
@@ -90,8 +92,8 @@ class Runs:
         run, _ = self._look(id)
         state = facts(run).definition.states.get(run.state)
         edges = state.edges if state is not None else {}
-        waits = run.status == "waiting" and not run.pending and facts(run).edges
-        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if waits else facts(run).edges
+        rests = run.status == "waiting" and not run.pending and not waits(run) and facts(run).edges
+        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if rests else facts(run).edges
         legal = [each.name for each in usable if is_shown_to_agent(each, self._agent.actor)]
         edge = edges.get(transition)
         return Answer(
@@ -184,7 +186,10 @@ class Runs:
         links += [
             self._names.link("child", "workflow.get", {"workflowId": id}) for id in run.pending if self._reaches(id)
         ]
-        if run.status == "running" or run.pending:
+        if awaited := dict.fromkeys(_AWAITED[task.kind] for task in waits(run)):
+            told = f"Its step waits for {' and '.join(awaited)}, and goes on without you. Read the run again later."
+            guidance["instructions"] = " ".join(filter(None, (guidance["instructions"], told)))
+        if run.status == "running" or run.pending or awaited:
             links.append(self._names.link("self", "workflow.get", {"workflowId": run.id}))
         value = {
             "workflow": {

@@ -9,6 +9,7 @@ from waystate.machine.task_view import moment, stored_values
 from waystate.values.strict import Json
 from waystate.views.detail import Detail
 from waystate.views.offers import for_people
+from waystate.views.questions import question_of
 
 
 def detail_json(detail: Detail) -> dict[str, Json]:
@@ -22,6 +23,7 @@ def ask_json(run: Run) -> dict[str, Json]:
     return {name: getattr(run, name) for name in plain} | {
         "since": _moment(facts(run).entered),
         "transitions": _offers_json(for_people(run)),
+        "question": question._asdict() if (question := question_of(run)) else None,
     }
 
 

@@ -7,6 +7,7 @@ from waystate.definition.compiled import Definition
 from waystate.machine.entries import Entry
 from waystate.machine.node import ENDED, Node
 from waystate.machine.state import RunState
+from waystate.views.sentences import count
 
 # Counting every task at every commit would take quadratic time, so a commit pays for counting this many.
 _COUNTED_PER_COMMIT = 100
@@ -54,6 +55,15 @@ class Progress:
         tally, total = self._tally, len(self._statuses)
         parts = [f"{sum(tally[each] for each in ENDED):,} of {total:,} tasks" if total else f"step {run.steps:,}"]
         parts += [f"{tally[each]:,} {each}" for each in ("running", "waiting", "failed") if tally[each]]
+        parts += _calls(run)
         if run.spent:
             parts.append(f"spent {run.spent:g}")
         return f"{run.state}: {', '.join(parts)}"
+
+
+def _calls(run: RunState) -> list[str]:
+    """How many calls the open work has made, and the latest to begin of those that are running."""
+    if not run.called or run.called_root not in run.graph.tasks:
+        return []
+    latest = next((task for task in reversed(run.graph.active.values()) if task.call is not None), None)
+    return [count(len(run.called), "call"), *([] if latest is None else [f"in {latest.name}"])]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from waystate.definition.question import QUESTION
 from waystate.engine.host import Host
 from waystate.journal.hazards import fork_past, plan_fork
 from waystate.journal.replay import Journal, history
@@ -50,6 +51,8 @@ def fork_obstacle(host: Host, id: str, version: int) -> str | None:
     for entry in fork_past(plan, history(host.store, id, journal.run.seq)):
         apply(journal.run, entry)
     _, state, definition = host.read_journal(journal)
+    if definition.name == QUESTION:
+        return "A question cannot be forked, since no step would hear its answer."
     if not definition.forkable:
         return "A run that owns files cannot be forked."
     return "A version with open tasks cannot be forked." if has_open_tasks(state) else None

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from string import Formatter
 
-from waystate.definition.actor import SYSTEM, Actor
+from waystate.definition.actor import SYSTEM, Actor, actor_from
+from waystate.definition.question import QUESTION
 from waystate.machine.entries import Entry
 from waystate.values.strict import Json
 
@@ -46,8 +47,14 @@ def _wording(entry: Entry) -> tuple[str, Json]:
     """A template of `{key:role}` slots, and the values for those that the entry's data lacks."""
     data = entry.data
     match entry.kind:
+        case "started" if data["workflow"] == QUESTION:
+            return "a person was asked: {question:text}", {"question": data["context"]["question"]}
         case "started":
             return "{who} started {workflow:name} in {state:name}", {}
+        case "transition" if "sent" in data:
+            return "{who} took {name:transition} (sent as entry {sent})", {"sent": str(data["sent"])}
+        case "refused" if "sent" in data:
+            return "the message {name:transition} from {who} was refused in {state:name}, and dropped", {}
         case "transition":
             return "an error led there" if data["via"] == "error" else "{who} took {name:transition}", {}
         case "refused":
@@ -56,8 +63,17 @@ def _wording(entry: Entry) -> tuple[str, Json]:
             return "{who} asked for {name:transition}", {}
         case "began" if "woken" in data:
             return "{name:task} went on", {}
-        case "called" | "returned" | "parked" | "sent" | "scheduled":
-            return _call_wording(entry)
+        case "called":
+            return _called(entry)
+        case "returned":
+            return _returned(data)
+        case "parked":
+            tasks = f"task{'s' * (len(data['calls']) != 1)} {', '.join(data['calls'])}"
+            return "{name:task} stopped to wait for {tasks:text}", {"tasks": tasks}
+        case "sent":
+            return "{who} sent the message {name:transition}", {}
+        case "scheduled":
+            return _scheduled(entry)
         case "began":
             child = " as the child run {child:run}" * ("child" in data)
             return "{name:task} began" + child + ", attempt {attempt}" * ("attempt" in data), {}
@@ -117,27 +133,47 @@ def _wording(entry: Entry) -> tuple[str, Json]:
     return "{kind}: {data:value}", {"kind": entry.kind, "data": data}
 
 
-def _call_wording(entry: Entry) -> tuple[str, Json]:
+def _called(entry: Entry) -> tuple[str, Json]:
     data = entry.data
-    match entry.kind, data.get("kind"):
-        case "called", "question":
-            return "a person was asked: {question:text}", {"question": data["args"][0]["shown"]["question"]}
-        case "called", "sleep":
-            return "it sleeps for {length}", {"length": span(data["until"] - entry.time)}
-        case "called", "receive":
-            return "it waits for the message {message:transition}", {"message": data["args"][0]}
-        case "called", _:
-            return "{name:task} was called" + " with {args:value}" * ("args" in data), {}
-        case "returned", _ if "resolved" in data:
-            return "{who} resolved {name:task} as {output:value}", {}
-        case "returned", _:
-            return "{name:task} returned" + " {output:value}" * ("output" in data), {}
-        case "parked", _:
-            return "{name:task} waits for " + count(len(data["calls"]), "call"), {}
-        case "sent", _:
-            return "{who} sent the message {name:transition}", {}
-    times = (f"{name} in {span(due - entry.time)}" if due else f"no {name}" for name, due in data["timers"].items())
-    return "its timers were set: {times:text}", {"times": ", ".join(times)}
+    length = {"length": span(data["until"] - entry.time)} if "until" in data else {}
+    match data.get("kind"):
+        case "question":
+            return "{name:task} asked a person: {question:text}", {"question": data["args"][0]["shown"]["question"]}
+        case "sleep":
+            return "{name:task} began, to last {length}", length
+        case "receive":
+            wording = "{name:task} began to wait for the message {message:transition}"
+            return wording + ", for at most {length}" * bool(length), {"message": data["args"][0], **length}
+    return "task {parent} called {name:task}" + " with {args:value}" * ("args" in data), {}
+
+
+def _returned(data: Json) -> tuple[str, Json]:
+    """The entry does not say what kind of call it ends, so a function of a wait's name must fit these words too."""
+    output = data.get("output")
+    if "resolved" in data:
+        return "{who} resolved {name:task} as {output:value}", {"output": output}
+    if "sent" in data:
+        return "{name:task} took the message of entry {sent}: {output:value}", {"sent": str(data["sent"])}
+    if "child" in data and data["name"] == "ask_human" and isinstance(output, dict) and "outcome" in output:
+        return _answered(output)
+    if output is None:
+        return "{name:task} " + {"sleep": "ended", "receive": "ended with nothing"}.get(data["name"], "returned"), {}
+    return "{name:task} returned {output:value}", {}
+
+
+def _answered(answer: Json) -> tuple[str, Json]:
+    if answer["outcome"] == "timed_out":
+        return "nobody answered {name:task} in time", {}
+    wording = "{actor:person} {outcome} {name:task}" + " with {arguments:value}" * bool(answer["arguments"])
+    return wording, answer | {"actor": actor_from(answer["actor"])}
+
+
+def _scheduled(entry: Entry) -> tuple[str, Json]:
+    times = (
+        f"{name} was not set" if due is None else f"{name} was set to fire in {span(due - entry.time)}"
+        for name, due in entry.data["timers"].items()
+    )
+    return "the timer {times:text}", {"times": ", and ".join(times)}
 
 
 def _names(names: Iterable[str]) -> Json:

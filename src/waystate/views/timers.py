@@ -11,7 +11,7 @@ class Timer(NamedTuple):
 
     due: float
     name: str
-    kind: Literal["transition", "deadline", "time limit", "attempt"]
+    kind: Literal["transition", "deadline", "time limit", "attempt", "wait"]
     target: str | None = None
 
     @property
@@ -39,6 +39,11 @@ def timers_of(run: RunState, definition: Definition) -> list[Timer]:
     if run.expires is not None:
         found.append(Timer(run.expires, "the time limit", "time limit"))
     for task in run.graph.tasks.values():
-        if task.status == "pending" and task.not_before is not None:
+        # Work that is parked on a call's back-off only shares that call's time.
+        if task.status == "pending" and task.not_before is not None and not task.awaited:
             found.append(Timer(task.not_before, f"the next attempt at {task.name}", "attempt"))
+    for call in run.called:
+        if call.kind is not None and call.status == "waiting" and call.until is not None:
+            what = "the sleep" if call.kind == "sleep" else f"the wait for {call.args[0]!r}"
+            found.append(Timer(call.until, f"the end of {what}", "wait"))
     return sorted(found, key=lambda timer: (timer.due, timer.name))

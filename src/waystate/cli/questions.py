@@ -1,0 +1,80 @@
+"""How a question is put to a person: its text, its details, the fields of its answer and the commands that give one."""
+
+import time
+from typing import Any
+
+from waystate import Offer, Run
+from waystate.cli.invocation import Invocation
+from waystate.cli.terminal import encoded, line
+from waystate.views.facts import facts
+from waystate.views.questions import Question, starting_values
+from waystate.views.sentences import span
+
+# How much of each text is shown. It is generous, since the person decides on what they read.
+_LONGEST = 2000
+_DETAILS = 40
+
+
+def put(cli: Invocation, run: Run, question: Question, full: bool = False) -> None:
+    """All that a person needs to answer it. If any is left out, this says so."""
+    details = question.details
+    named = details.items() if isinstance(details, dict) else [] if details is None else [("details", details)]
+    rows = [("Question: ", question.text)]
+    rows += [(f"  {line(name, 80)}: ", encoded(value, ascii=False)) for name, value in named]
+    shown = rows[: None if full else _DETAILS + 1]
+    for number, (lead, text) in enumerate(shown):
+        cli.wrap(text if full else line(text, _LONGEST), lead, None if number else "bold")
+    if not full and (len(shown) < len(rows) or any(line(text, _LONGEST) != line(text) for _, text in shown)):
+        cli.say(f"That is not all of it. Read the rest: {cli.command('show', run.id, '--full')}", "yellow")
+    if question.problem:
+        cli.wrap(line(question.problem, None if full else _LONGEST), "The last answer did not fit: ", "red")
+    if offer := run.transitions.get("approve"):
+        _fields(cli, offer, starting_values(run, "approve"), full)
+        if (due := facts(run).timers.get("time_out")) is not None:
+            left = due - time.time()
+            cli.say(f"It times out in {span(left)}." if left > 0 else "Its time is up, so it takes no answer.")
+
+
+def fields_of(offer: Offer) -> dict[str, Any]:
+    """The schema of each field of a transition's arguments."""
+    return dict((offer.schema or {}).get("properties", {}))
+
+
+def kinds_of(field: Any, offer: Offer) -> list[str]:
+    """The JSON types that a field takes, or its values in JSON if it lists them."""
+    if "$ref" in field:
+        field = (offer.schema or {}).get("$defs", {}).get(field["$ref"].rpartition("/")[2], {})
+    elif "anyOf" in field:
+        return [kind for each in field["anyOf"] for kind in kinds_of(each, offer)]
+    if "enum" in field:
+        return [encoded(each, ascii=False) for each in field["enum"]]
+    return [str(field.get("type", "any JSON"))]
+
+
+def _fields(cli: Invocation, offer: Offer, starting: dict[str, Any], full: bool) -> None:
+    if fields := fields_of(offer):
+        cli.say("The answer has:")
+    for name, field in fields.items():
+        notes = [" or ".join(kinds_of(field, offer))]
+        if name in starting:
+            notes.append(f"prefilled with {encoded(starting[name], ascii=False)}")
+        else:
+            notes.append("required" if name in (offer.schema or {}).get("required", ()) else "optional")
+        text = f"{', '.join(notes)}. {field.get('description', '')}"
+        cli.wrap(text if full else line(text, _LONGEST), f"  {name}: ")
+
+
+def answering(cli: Invocation, run: Run, *words: str) -> str:
+    """The command for an open question, with the role that it needs."""
+    role = run.transitions["approve"].role
+    return cli.command("approve", run.id, *words, *(["--role", role] if role else []))
+
+
+def how_to_answer(cli: Invocation, run: Run) -> list[str]:
+    """A line with the command for each answer that it takes."""
+    required = (run.transitions["approve"].schema or {}).get("required", ())
+    missing = set(required) - starting_values(run, "approve").keys()
+    return [
+        f"To approve: {answering(cli, run, 'approve', *['ARGUMENTS'] * bool(missing))}",
+        f"To reject:  {answering(cli, run, 'reject', encoded({'reason': 'WHY'}))}",
+    ]
