@@ -4,7 +4,7 @@ import io
 import json
 
 from tests.gateway.harness import HERE
-from tests.views import helpdesk
+from tests.views import governed, helpdesk
 from waystate import Actor, Runtime
 from waystate.engine.host import Host
 from waystate.gateway.audit import Audit
@@ -46,3 +46,17 @@ def test_the_audit_has_each_call_and_starts_a_step_that_waited_only_once():
     assert [name for kind, name in told if kind == "workflow.returned"] == ["look_up", "investigate", "pay"]
     assert [name for kind, name in told if kind == "executor.started"] == ["refund"]
     assert [kind for kind, _ in told if kind.startswith("sub_")] == ["sub_workflow.started", "sub_workflow.completed"]
+
+
+def test_an_outcome_that_is_recorded_after_the_end_does_not_complete_the_run_again():
+    audit = Audit({"sink": "stdout"}, out := io.StringIO())
+    with Runtime(":memory:", [governed.counter]) as rt:
+        on_commit(Host(rt), audit)
+        governed.ask_permit(rt)
+        rt.submit("c", "close")
+        rt.record("c", "slow", "sent")
+    audit.close()
+    events = [json.loads(line) for line in out.getvalue().splitlines()]
+    kinds = [each["event_type"] for each in events if each["workflow_id"] == "c"]
+    assert kinds.count("workflow.completed") == 1 and kinds[-1] == "workflow.recorded"
+    assert {"workflow.denied", "workflow.permitted"} <= set(kinds)

@@ -10,13 +10,13 @@ from waystate import Offer, Run
 from waystate.cli.act import Arguments, Seen, Wait, driven, has_code, runtime_to_move
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, Roles, RunId, json_or_text, person, read_json
-from waystate.cli.questions import answering, fields_of, how_to_answer, kinds_of, put
+from waystate.cli.questions import answering, fields_of, gist, how_to_answer, kinds_of, put
 from waystate.cli.runs import fields, headline
 from waystate.cli.terminal import Misuse, encoded, line
 from waystate.values.errors import Refused
 from waystate.views.facts import stored_context
 from waystate.views.offers import for_people
-from waystate.views.questions import question_of, questions_below, starting_values
+from waystate.views.questions import only_edits, question_of, questions_below, starting_values
 
 # How many of a run's questions are named.
 _QUESTIONS = 10
@@ -37,6 +37,7 @@ def approve(
     """Show what a run asks, and take a transition as a person: the one who is logged in, unless --human names another.
 
     A step's question has the transitions approve and reject, and needs no --app. ARGUMENTS go on top of its prefill.
+    For the call of a tool, they are the arguments that you edit.
     """
     if transition is not None and arguments is None and (transition == "-" or transition.startswith(("{", "@"))):
         transition, arguments = None, transition
@@ -56,9 +57,9 @@ def approve(
             given = _fill_in(cli, standing.transitions[name])
     starting = starting_values(standing, name)
     if starting and isinstance(given, dict | None):
-        given = starting | (given or {})
+        given = only_edits(standing, name, starting | (given or {}))
     if transition is None or starting:
-        told = f" with {line(encoded(given, ascii=False), 300)}" if starting else ""
+        told = f" with {line(encoded(given, ascii=False), 300)}" if starting and given else ""
         cli.say(f"Taking {name!r} as {actor}{told}.")
     drives = wait and has_code(runtime)
     return driven(cli, runtime, id, lambda: runtime.submit(id, name, given, actor, seen, wait=drives))
@@ -82,7 +83,7 @@ def _question_meant(cli: Invocation, run: Run, transition: str | None, may_ask: 
         return questions[0]
     lines = [f"Run {run.id} waits for an answer. A question is answered under its own id:"]
     for each in questions[:_QUESTIONS]:
-        lines += [f"  {line(each.goal, 300)}", f"    {answering(cli, each)}"]
+        lines += [f"  {line(gist(each), 300)}", f"    {answering(cli, each)}"]
     if len(questions) > _QUESTIONS:
         lines.append(f"  and more: {cli.command('inbox')}")
     if own := for_people(run):

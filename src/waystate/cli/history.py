@@ -15,7 +15,7 @@ from waystate.values.strict import Json
 from waystate.views.sentences import fault, sentence
 from waystate.views.timeline import is_told
 
-_STYLES = {"refused": "yellow", "attempt_failed": "red", "failed": "red", "interrupted": "yellow"}
+_STYLES = {"refused": "yellow", "denied": "yellow", "attempt_failed": "red", "failed": "red", "interrupted": "yellow"}
 
 
 def history(

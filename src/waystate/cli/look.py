@@ -10,8 +10,10 @@ from waystate import Run
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Labels, RunId, pairs
 from waystate.cli.progress import ticking
+from waystate.cli.questions import grounds
 from waystate.cli.runs import ago
 from waystate.cli.terminal import encoded, line
+from waystate.cli.tools import call_text
 from waystate.engine.host import query
 from waystate.journal.store import Query, Row, Store
 from waystate.values.errors import StoreError
@@ -20,7 +22,7 @@ from waystate.views.detail import STATUSES, Status
 from waystate.views.facts import facts
 from waystate.views.inbox import read_inbox
 from waystate.views.offers import for_people
-from waystate.views.questions import question_of
+from waystate.views.questions import approval_of, question_of
 from waystate.views.sentences import count, span
 
 OfWorkflow = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only runs of this workflow.")]
@@ -89,11 +91,15 @@ def _asking(run: Run) -> tuple[object, ...]:
     return run.id, run.workflow, run.state, run.version, waited, ", ".join(for_people(run))
 
 
-def _asked(run: Run) -> str | None:
+def _asked(run: Run) -> list[str]:
     if not question_of(run):
-        return run.goal and line(run.goal, 200)
+        return [line(run.goal, 200)] if run.goal else []
     role = next((f", for the role {offer.role}" for offer in run.transitions.values() if offer.role), "")
-    return f"{line(run.goal, 200)} (from run {run.parent}{role})"
+    lines = [f"{line(run.goal, 200)} (from run {run.parent}{role})"]
+    if approval := approval_of(run):
+        lines += [f"Call: {call_text(approval.tool, approval.arguments, 200)}"]
+        lines += [lead + line(text, 200) for lead, text in grounds(approval)]
+    return lines
 
 
 def note_if_unknown(cli: Invocation, workflow: str | None) -> None:

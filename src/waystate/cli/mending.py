@@ -4,7 +4,7 @@ from waystate import Failure, Run
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import line
 from waystate.views.facts import had_its_effect, met_its_limits
-from waystate.views.remedies import Remedies
+from waystate.views.remedies import Remedies, is_call
 
 _WITH_CONTEXT = "with --context JSON for what it would have changed, or it may be done again"
 _AS_RESULT = "with the JSON that the call would have returned, and the step goes on from there"
@@ -29,7 +29,7 @@ def mending(cli: Invocation, run: Run, error: Failure, taken: Remedies) -> None:
     else:
         cli.say(f"Next: {retry}")
         # To resolve the step in place of its call would skip the rest of that step.
-        if calls := [task for task in run.tasks if task.kind == "call" and task.id in taken.resolve]:
+        if calls := [task for task in run.tasks if is_call(task) and task.id in taken.resolve]:
             cli.say(f"Or give the result of {line(calls[-1].name)} yourself: {_resolve(cli, run, calls[-1].id)}")
         elif taken.resolve:
             cli.say(f"Or give its result yourself: {_resolve(cli, run, _at_fault(error, taken))}")
@@ -42,9 +42,9 @@ def _resolving(cli: Invocation, run: Run, error: Failure, taken: Remedies, lead:
         cli.say(" " * len(lead) + "and resolve the task in the child run that has it")
     elif taken.resolve:
         id = _at_fault(error, taken)
-        is_call = any(task.id == id and task.kind == "call" for task in run.tasks)
+        in_step = any(task.id == id and is_call(task) for task in run.tasks)
         cli.say(lead + _resolve(cli, run, id))
-        cli.say(" " * len(lead) + (_AS_RESULT if is_call else _WITH_CONTEXT))
+        cli.say(" " * len(lead) + (_AS_RESULT if in_step else _WITH_CONTEXT))
 
 
 def _at_fault(error: Failure, taken: Remedies) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from waystate import Offer, Run, Task
 from waystate.cli.invocation import Invocation
 from waystate.cli.mending import mending
-from waystate.cli.questions import answering, how_to_answer
+from waystate.cli.questions import answering, gist, how_to_answer
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
 from waystate.views.facts import facts, stored_context
 from waystate.views.offers import for_people
@@ -37,6 +37,9 @@ def report_answer(cli: Invocation, question: Run, root: Run) -> int:
     cli.answer(question.to_json())
     ending = "timed out" if question.state == "timed_out" else f"was {question.state}"
     cli.say(f"The question {question.id} {ending}.")
+    for permit in cli.details.get(question.parent).permits if question.parent else ():
+        if permit.question == question.id:
+            cli.wrap(f"The caller gets this answer when it asks again for the call {permit.call_id!r}.")
     if root.status == "running" and root.error is None:
         cli.say(f"The answer is stored, and run {root.id} has yet to go on with it.")
         how_to_go_on(cli, root)
@@ -134,11 +137,13 @@ def _awaited(cli: Invocation, run: Run, questions: list[Run]) -> None:
     if questions:
         cli.say("It waits for a person to answer:")
     for question in questions[:_PENDING]:
-        cli.say(line(f"  {question.id}  {question.goal}", min(cli.width, _LINE)))
+        cli.say(line(f"  {question.id}  {gist(question)}", min(cli.width, _LINE)))
     if len(questions) > _PENDING:
         cli.say(f"  and more: {cli.command('inbox')}")
     tasks = {task.child: task for task in run.tasks} if run.pending else {}
-    children = [id for id in run.pending if not (questions and id in tasks and tasks[id].kind == "question")]
+    asked = {id for id, task in tasks.items() if task.kind == "question"}
+    asked |= {permit.question for permit in cli.details.get(run.id).permits} if questions else set()
+    children = [id for id in run.pending if not (questions and id in asked)]
     if children:
         cli.say("It waits for these child runs:")
     for child in children[:_PENDING]:

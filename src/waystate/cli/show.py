@@ -12,6 +12,7 @@ from waystate.cli.options import At, RunId
 from waystate.cli.questions import put
 from waystate.cli.runs import ago, fields, headline, next_steps, until
 from waystate.cli.terminal import STATUS_STYLES, columns, encoded, line
+from waystate.cli.tools import call_text, permits
 from waystate.definition.actor import actor_from
 from waystate.engine.host import Host
 from waystate.values.strict import Json
@@ -19,6 +20,7 @@ from waystate.views.as_json import detail_json
 from waystate.views.detail import Reader
 from waystate.views.facts import stored_context, stored_memory, stored_values
 from waystate.views.questions import question_of
+from waystate.views.refusals import reason_of, status_of
 from waystate.views.sentences import span
 from waystate.views.waits import message_name, prospect
 
@@ -35,7 +37,7 @@ def show(
     at: At = None,
     full: Annotated[bool, typer.Option("--full", help="Whole values, and every task and its traceback.")] = False,
 ) -> None:
-    """Show where a run stands: its context, tasks, calls, messages, timers, spend and error, and what it can take.
+    """Show where a run stands: its context, tasks, calls, permits, messages, timers, spend, error and transitions.
 
     With --app, it also says if that code could not continue the run.
     """
@@ -61,6 +63,7 @@ def show(
             cli.say(f"\n{heading}", "bold")
             fields(cli, values, full)
     _tasks(cli, view.tasks, full)
+    permits(cli, detail, full)
     _messages(cli, view, full)
     if timers:
         cli.say("\nTimers", "bold")
@@ -75,7 +78,7 @@ def show(
 def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
     if not tasks:
         return
-    tally = ", ".join(f"{number:,} {status}" for status, number in Counter(task.status for task in tasks).items())
+    tally = ", ".join(f"{number:,} {status}" for status, number in Counter(map(status_of, tasks)).items())
     cli.say(f"\nTasks: {tally}", "bold")
     by_id = {task.id: task for task in tasks}
     below: dict[str | None, list[Task]] = defaultdict(list)
@@ -92,13 +95,15 @@ def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
     while stack:
         task, depth = stack.pop()
         stack += [(each, depth + 1) for each in reversed(below[task.id])]
-        lead = f"  {task.id:>{digits}}  {task.status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
+        status = status_of(task)
+        lead = f"  {task.id:>{digits}}  {status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
         room = None if full else cli.width - columns(lead)
         about = _about(task, None if room is None else min(max(room // 2 - 8, 16), _VALUE))
-        cli.say(lead + line(about, room), STATUS_STYLES.get(task.status))
+        cli.say(lead + line(about, room), "yellow" if status == "refused" else STATUS_STYLES.get(status))
         if task.error and task.status != "completed" and not any(_same(task, each) for each in below[task.id]):
-            message = f"{task.error.code}: {task.error.message}"
-            cli.wrap(message if full else line(message, 200), " " * (digits + 6), "red")
+            most, style = (400, "yellow") if status == "refused" else (200, "red")
+            message = line(f"{task.error.code}: {reason_of(task.error)}", None if full else most)
+            cli.wrap(message, " " * (digits + 6), style)
             for text in (task.error.traceback or "").splitlines() if full else ():
                 cli.say(f"{' ' * (digits + 6)}{text}", "dim")
     if len(tasks) >= len(kept):
@@ -137,6 +142,8 @@ def _call(task: Task, most: int | None) -> str:
             result = "timed out" if output is None else _value(output, most)
         case "question":
             what, result = f"ask {_value(inputs[0]['shown']['question'], most)}", output and _answer(output, most)
+        case "tool":
+            what, result = call_text(task.name, inputs[0], most), _value(output, most)
         case _:
             what, result = f"{task.name}({line(encoded(inputs, ascii=False)[1:-1], most)})", _value(output, most)
     return f"{what} -> {result}" if task.status == "completed" else what

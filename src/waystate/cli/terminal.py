@@ -161,7 +161,7 @@ class Terminal:
         self.note(message if error.code == "USAGE" else f"{error.code}: {message}", "red")
 
     def table(
-        self, headings: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str | None] = ()
+        self, headings: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[Sequence[str]] = ()
     ) -> None:
         """Print rows under headings, and notes under rows. The widest columns are cut to fit, but never the first."""
         if self.json:
@@ -171,14 +171,14 @@ class Terminal:
         room = self.width - 2 * (len(widths) - 1)
         while sum(widths) > room and max(widths[1:]) > 9:
             widths[widths.index(max(widths[1:]), 1)] -= 1
-        for row, note in zip_longest(cells, (None, *notes)):
+        for row, under in zip_longest(cells, ((), *notes)):
             printed = []
             for heading, cell, width in zip(headings, row, widths, strict=True):
                 style = "dim" if row is cells[0] else STATUS_STYLES.get(cell) if heading == "STATUS" else None
                 cut = line(cell, width)
                 printed.append(_styled(self.out, cut, style) + " " * (width - columns(cut)))
             _write(self.out, "  ".join(printed).rstrip())
-            if note:
+            for note in under or ():
                 _write(self.out, line(f"  {note}", self.width))
 
 

@@ -15,8 +15,9 @@ from markupsafe import Markup
 
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, dumps
-from waystate.views.facts import facts, stored_context, stored_memory
-from waystate.views.questions import question_of
+from waystate.views.facts import facts, stored_context, stored_memory, stored_values
+from waystate.views.questions import approval_of, question_of
+from waystate.views.refusals import reason_of, status_of
 from waystate.views.sentences import count, fault, sentence, span
 from waystate.views.svg import svg
 
@@ -137,5 +138,6 @@ TEMPLATES = Environment(
 TEMPLATES.filters |= {"clip": clip, "span": span, "moment": moment, "json": dumps, "fold": fold, "picture": picture}
 TEMPLATES.globals |= {"link": link, "count": count, "anchor": anchor, "sentence": sentence, "fault": fault}
 TEMPLATES.globals |= {"facts": facts, "stored_context": stored_context, "stored_memory": stored_memory}
-TEMPLATES.globals["question_of"] = question_of
+TEMPLATES.globals |= {"question_of": question_of, "approval_of": approval_of}
+TEMPLATES.globals |= {"status_of": status_of, "reason_of": reason_of, "stored_values": stored_values}
 TEMPLATES.globals["static"] = {name: link(name, v=anchor(file.content)) for name, file in STATIC.items()}

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from waystate.console.display import legible
 from waystate.values.strict import Json, dumps, loads
 
 _HINTS = {"date": "As 2030-01-31.", "date-time": "As 2030-01-31T09:00:00Z.", "time": "As 09:00."}
@@ -25,6 +26,16 @@ class Field:
     default: str = ""
     typed: str = ""
     error: str = ""
+    # The text that it starts with in place of its default, and the value that this text stands for.
+    starting: tuple[str, Json] | None = None
+
+    def is_untouched(self) -> bool:
+        """Whether it came back with its starting text, as a page shows that and a browser posts it."""
+        if self.starting is None:
+            return False
+        shown = str(legible(self.starting[0]))
+        breaks = "" if self.kind in ("line", "integer", "number") else "\n"
+        return self.typed == re.sub(r"\r\n?|\n", breaks, shown)
 
     def value(self) -> Json:
         """What was typed, as JSON. A `ValueError` says why it is not."""
@@ -68,7 +79,8 @@ class Form:
             for each in self.fields:
                 if each.name in starting:
                     typed = _field(each.name, named[each.name] | {"default": starting[each.name]}, schema, False).typed
-                    each.typed = each.typed if typed and each.choices and typed not in each.choices else typed
+                    if not (typed and each.choices and typed not in each.choices):
+                        each.typed, each.starting = typed, (typed, starting[each.name])
         elif top.keys() - {"type", "title", "description"}:
             self.fields = [
                 Field(None, "json", "Arguments", "As a JSON object.", typed=dumps(starting) if starting else "")
@@ -84,16 +96,19 @@ class Form:
             try:
                 if each.name is None:
                     return each.value() if each.typed.strip() else {}
-                if each.typed.strip():
+                had_value = bool(each.default or each.starting)
+                if each.starting and each.is_untouched() and (each.typed or not each.required):
+                    arguments[each.name] = each.starting[1]
+                elif each.typed.strip():
                     arguments[each.name] = each.value()
-                elif each.nullable and (each.required or each.default):
+                elif each.nullable and (each.required or had_value):
                     arguments[each.name] = None
-                elif each.kind == "lines" and (each.required or each.default):
+                elif each.kind == "lines" and (each.required or had_value):
                     arguments[each.name] = []
-                elif each.required:
-                    raise ValueError("This is required.")
-                elif each.default and each.kind in ("line", "text"):
+                elif had_value and not each.required and each.kind in ("line", "text"):
                     arguments[each.name] = ""
+                elif each.required or (each.starting and not each.default):
+                    raise ValueError("This is required.")
             except ValueError as error:
                 each.error = str(error)
         return arguments

@@ -22,6 +22,7 @@ from waystate.views import diagram, timeline
 from waystate.views.as_json import values_json
 from waystate.views.detail import Detail
 from waystate.views.facts import stored_context, stored_memory
+from waystate.views.refusals import status_of
 from waystate.views.remedies import fork_obstacle, remedies
 
 _PAGE = 50
@@ -63,7 +64,7 @@ def run(visit: Visit) -> Response:
         earlier=earlier,
         tasks=list(zip(tasks, _bars(tasks, run), strict=True)),
         task_page=(start, _PAGE),
-        task_counts=Counter(each.status for each in run.tasks),
+        task_counts=Counter(map(status_of, run.tasks)),
         task_dot=diagram.graph_dot(nodes) if any(each.after or each.parent for each in tasks) else None,
         output=_output(visit, run),
         children=store.rows(Query(parent=run.id, newest_first=True, limit=_CHILDREN + 1)),

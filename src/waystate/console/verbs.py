@@ -21,6 +21,8 @@ from waystate.values.strict import Json
 from waystate.views import timeline
 from waystate.views.detail import Detail
 from waystate.views.facts import met_its_limits
+from waystate.views.questions import only_edits
+from waystate.views.remedies import is_call
 
 # How long an answer waits for the work that it set off. After that the run's page shows it live.
 _PATIENCE = 1.0
@@ -68,7 +70,7 @@ def decide(visit: Visit) -> Response:
         raise Refused("INVALID_ARGUMENT", "A decision carries the version that it was made on, and this has none.")
     choice = asked(visit, detail).choice(name)
     form = choice.form if choice else Form(None)
-    arguments, refusal = form.fill(visit.form), None
+    arguments, refusal = only_edits(run, name, form.fill(visit.form)), None
     if not form.faulty:
         try:
             after = _carry_out(visit, run, lambda: visit.runtime.submit(run.id, name, arguments, person, version))
@@ -108,17 +110,17 @@ def _prepared(visit: Visit) -> tuple[Detail, str, Form]:
     if (hindrance := visit.hindrance(detail.run)) is not None:
         raise Refused("FORBIDDEN", hindrance)
     fields: dict[str, Json] = {}
-    is_call = any(task.id == visit.query.get("task") and task.kind == "call" for task in detail.run.tasks)
+    in_step = any(task.id == visit.query.get("task") and is_call(task) for task in detail.run.tasks)
     if verb == "retry" and met_its_limits(detail.run):
         for name, limit in asdict(detail.run.limits).items():
             fields[name] = {"type": ["number" if name == "cost" else "integer", "null"], "default": limit}
-    elif verb == "resolve" and is_call:
+    elif verb == "resolve" and in_step:
         fields["output"] = {"description": "What the call would have returned. Its step goes on from there."}
     elif verb == "resolve" and visit.query.get("task") != detail.step:
         fields["output"] = {"description": "What the task would have returned."}
     elif verb == "resolve" and len(own := detail.definition.states[detail.run.state].own) > 1:
         fields["output"] = {"title": "The transition that the step would have taken", "enum": list(own)}
-    if verb == "resolve" and not is_call:
+    if verb == "resolve" and not in_step:
         about = "The keys that the lost work would have set, such as a queue without the item that it took."
         fields["context"] = {"title": "Changes to the context", "description": about, "type": "object"}
     return detail, verb, Form({"properties": fields, "required": ["output"] * ("enum" in fields.get("output", ()))})

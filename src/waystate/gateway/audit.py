@@ -147,7 +147,7 @@ def _endings(commit: Commit, call: _Call, entry: Entry) -> Iterator[tuple[str, J
         place = {"seq": entry.seq, "version": entry.version, "state": commit.state}
         if call.chained:
             yield "chain.completed", place | {"steps": call.chained}
-        if commit.status == "completed" and entry.kind not in ("refused", "emitted", "spent"):
+        if commit.status == "completed" and entry.kind not in ("refused", "emitted", "spent", "recorded"):
             yield "workflow.completed", place
 
 

@@ -13,8 +13,11 @@ from waystate.views.questions import question_of
 
 
 def detail_json(detail: Detail) -> dict[str, Json]:
-    """A run with its timers."""
-    return detail.run.to_json() | {"timers": [{"name": each.name, "due": _moment(each.due)} for each in detail.timers]}
+    """A run with its timers and its open permits."""
+    return detail.run.to_json() | {
+        "timers": [{"name": each.name, "due": _moment(each.due)} for each in detail.timers],
+        "permits": [each._asdict() for each in detail.permits],
+    }
 
 
 def ask_json(run: Run) -> dict[str, Json]:

@@ -8,6 +8,7 @@ from waystate.engine.host import Host, Reading
 from waystate.journal.replay import Journal
 from waystate.machine.operators import may_retry, resolvable
 from waystate.machine.run import Run, facts
+from waystate.views.permits import OpenPermit, open_permits
 from waystate.views.timers import Timer, timers_of
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -30,6 +31,7 @@ class Detail(NamedTuple):
     # The id of its state's step, if that is open.
     step: str | None
     timers: list[Timer]
+    permits: list[OpenPermit]
     # The code of the error that its journal has. `run.error` may instead say that the loaded code does not fit it.
     stored_error: str | None
     retriable: bool
@@ -83,6 +85,7 @@ def _detail(reading: Reading, *, now: bool) -> Detail:
         parked=state.parked,
         step=state.work.id if state.work else None,
         timers=timers_of(state, definition),
+        permits=open_permits(state),
         stored_error=error["code"] if error else None,
         retriable=may_retry(state),
         resolvable={task.id: task.name for task in resolvable(state)},

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from waystate.definition.question import QUESTION
 from waystate.journal.store import Query, Row, Store
-from waystate.machine.run import Run, stored_context
-from waystate.values.strict import Json
+from waystate.machine.run import Run, facts, stored_context
+from waystate.values.strict import Json, dumps
 from waystate.views.detail import Detail, Reader
+
+_ALLOW = "Allow this call of {}?"
 
 
 class Question(NamedTuple):
@@ -19,12 +21,42 @@ class Question(NamedTuple):
     problem: str | None
 
 
+class Approval(NamedTuple):
+    """The call of a tool that a question is about, and the rule that asks.
+
+    `earlier` has the `tool`, `arguments` and `result` of the call that the rule's `after` names, if it names one.
+    """
+
+    tool: str
+    arguments: dict[str, Json]
+    rule: str
+    earlier: Json = None
+
+
 def question_of(run: Run) -> Question | None:
     """What it asks, if it is a question."""
     if run.workflow != QUESTION:
         return None
     shown = stored_context(run)
     return Question(shown["question"], shown.get("details"), shown.get("prefill", {}), shown.get("problem"))
+
+
+def approval_of(run: Run) -> Approval | None:
+    """The call that it asks about, if it is a tool rule's question."""
+    question = question_of(run)
+    if question is None or facts(run).input["model"] is not None:
+        return None
+    match question.details:
+        case {"tool": str(tool), "arguments": dict(arguments), "rule": str(rule), **rest}:
+            # A step's own question may look alike, and none of its details may be left out.
+            if question.text == _ALLOW.format(tool) and all(map(_is_earlier, rest.items())):
+                return Approval(tool, arguments, rule, rest.get("earlier"))
+    return None
+
+
+def _is_earlier(detail: tuple[object, Json]) -> bool:
+    name, value = detail
+    return name == "earlier" and isinstance(value, dict) and value.keys() == {"tool", "arguments", "result"}
 
 
 def starting_values(run: Run, transition: str) -> dict[str, Json]:
@@ -34,6 +66,14 @@ def starting_values(run: Run, transition: str) -> dict[str, Json]:
         return {}
     fields = (offer.schema or {}).get("properties")
     return {name: value for name, value in question.prefill.items() if fields is None or name in fields}
+
+
+def only_edits(run: Run, transition: str, given: Json) -> Json:
+    """An approval's answer without the arguments that stay as they are, so that the journal shows what was edited."""
+    if approval_of(run) is None or not isinstance(given, dict):
+        return given
+    asked = starting_values(run, transition)
+    return {name: value for name, value in given.items() if name not in asked or dumps(value) != dumps(asked[name])}
 
 
 def questions_below(reader: Reader, run: Run) -> Iterator[Detail]:

@@ -9,7 +9,7 @@ from waystate.journal.hazards import fork_past, plan_fork
 from waystate.journal.replay import Journal, history
 from waystate.machine.apply import apply
 from waystate.machine.operators import has_open_tasks
-from waystate.machine.run import Run
+from waystate.machine.run import Run, Task
 from waystate.views.detail import Detail, Reader
 
 
@@ -32,6 +32,11 @@ def remedies(reader: Reader, run: Run) -> Remedies:
     if _is_abandoned(reader, detail):
         return Remedies(obstacle="A run above it has gone on without it, so it cannot be retried or resolved.")
     return Remedies(detail.retriable, detail.resolvable)
+
+
+def is_call(task: Task) -> bool:
+    """Whether it is resolved with its result alone, after which its step goes on."""
+    return task.kind in ("call", "tool")
 
 
 def _is_abandoned(reader: Reader, detail: Detail) -> bool:

@@ -7,7 +7,9 @@ from string import Formatter
 from waystate.definition.actor import SYSTEM, Actor, actor_from
 from waystate.definition.question import QUESTION
 from waystate.machine.entries import Entry
+from waystate.machine.tool_history import permit_id
 from waystate.values.strict import Json
+from waystate.views.refusals import is_refusal, refusing_rule, with_rule
 
 Part = tuple[str, Json]
 """A role and a value: "person" has an `Actor`, "value" any JSON, and the others text.
@@ -32,7 +34,16 @@ def sentence(entry: Entry) -> list[Part]:
 
 def fault(entry: Entry) -> Json:
     """The error that an entry tells of, if any."""
-    return entry.data if entry.kind == "refused" else entry.data.get("error")
+    data = entry.data
+    match entry.kind:
+        case "refused":
+            return data
+        case "denied":
+            return {"code": "TOOL_REFUSED", "message": with_rule(data["message"], data.get("rule"))}
+        case "recorded":  # Its error is a tool's own text, which the sentence has.
+            return None
+    error = data.get("error")
+    return error and error | {"message": with_rule(error["message"], refusing_rule(error.get("details")))}
 
 
 def _who(entry: Entry) -> tuple[str, str | Actor]:
@@ -63,6 +74,14 @@ def _wording(entry: Entry) -> tuple[str, Json]:
             return "{who} asked for {name:transition}", {}
         case "began" if "woken" in data:
             return "{name:task} went on", {}
+        case "began" if "arguments" in data:
+            return "{name:task} began as approved", {}
+        case "permitted":
+            return _permitted(data)
+        case "recorded":
+            return _recorded(data)
+        case "denied":
+            return "{who} was refused the call {call_id:transition} of {tool:name}", {}
         case "called":
             return _called(entry)
         case "returned":
@@ -84,6 +103,8 @@ def _wording(entry: Entry) -> tuple[str, Json]:
             listed = ", ".join(name if number == 1 else f"{name} x{number}" for name, number in names.items())
             done = "{name:task} spawned {listed:text}" if names else "{name:task} completed"
             return done + (f", cancelled {count(cancels, 'task')}" if cancels else ""), {"listed": listed}
+        case "attempt_failed" if is_refusal(data.get("error", {}).get("details")):
+            return "{name:task} was refused", {}
         case "attempt_failed" if "final" in data:
             return "{name:task} failed", {}
         case "attempt_failed" if "fallback" in data:
@@ -139,6 +160,15 @@ def _called(entry: Entry) -> tuple[str, Json]:
     match data.get("kind"):
         case "question":
             return "{name:task} asked a person: {question:text}", {"question": data["args"][0]["shown"]["question"]}
+        case "tool":
+            return "task {parent} asked to call the tool {name:task} with {given:value}", {"given": data["args"][0]}
+        case "permit":
+            return "{who} asked for the call {call:transition} of {name:task} with {given:value}", {
+                "given": data["args"][0]
+            }
+        case "approval":
+            wording = "a person must approve {tool:name} (task {parent}), by the rule: {rule:text}"
+            return wording, data["args"][0]["shown"]["details"]
         case "sleep":
             return "{name:task} began, to last {length}", length
         case "receive":
@@ -147,24 +177,48 @@ def _called(entry: Entry) -> tuple[str, Json]:
     return "task {parent} called {name:task}" + " with {args:value}" * ("args" in data), {}
 
 
+def _permitted(data: Json) -> tuple[str, Json]:
+    call = "the call {call_id:transition}" if "call_id" in data else "a call"
+    if "run" in data:
+        return "the rules count " + call + " of {tool:name} in the run {run:run}", {}
+    return "{who} was allowed " + call + " of {tool:name}", {}
+
+
+def _recorded(data: Json) -> tuple[str, Json]:
+    prefix = permit_id("")
+    is_own = data["use"].startswith(prefix)
+    call = "the call {call_id:transition} of {tool:name}" if is_own else "a call of {tool:name} in another run"
+    if "unknown" in data:
+        ending = " has an unknown outcome"
+    else:
+        ending = " failed: {error:text}" if "error" in data else " returned" + " {result:value}" * ("result" in data)
+    return call + ending, {"call_id": data["use"].removeprefix(prefix)}
+
+
 def _returned(data: Json) -> tuple[str, Json]:
     """The entry does not say what kind of call it ends, so a function of a wait's name must fit these words too."""
-    output = data.get("output")
+    output = data.get("result", data.get("output"))
     if "resolved" in data:
         return "{who} resolved {name:task} as {output:value}", {"output": output}
     if "sent" in data:
         return "{name:task} took the message of entry {sent}: {output:value}", {"sent": str(data["sent"])}
-    if "child" in data and data["name"] == "ask_human" and isinstance(output, dict) and "outcome" in output:
-        return _answered(output)
+    if (
+        "child" in data
+        and data["name"] in ("ask_human", "approval")
+        and isinstance(output, dict)
+        and "outcome" in output
+    ):
+        return _answered(data["name"], output)
     if output is None:
         return "{name:task} " + {"sleep": "ended", "receive": "ended with nothing"}.get(data["name"], "returned"), {}
     return "{name:task} returned {output:value}", {}
 
 
-def _answered(answer: Json) -> tuple[str, Json]:
+def _answered(name: str, answer: Json) -> tuple[str, Json]:
     if answer["outcome"] == "timed_out":
         return "nobody answered {name:task} in time", {}
-    wording = "{actor:person} {outcome} {name:task}" + " with {arguments:value}" * bool(answer["arguments"])
+    what = "the call (asked in task {task})" if name == "approval" else "{name:task}"
+    wording = "{actor:person} {outcome} " + what + " with {arguments:value}" * bool(answer["arguments"])
     return wording, answer | {"actor": actor_from(answer["actor"])}
 
 

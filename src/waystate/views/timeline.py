@@ -31,7 +31,7 @@ def is_told(entry: Entry) -> bool:
     """Whether a reader who skips the bookkeeping would miss it."""
     match entry.kind:
         case "began":
-            return "child" in entry.data
+            return "child" in entry.data or "arguments" in entry.data
         case "claimed":  # Its action may never end, and this says who set it off.
             return entry.actor != SYSTEM
         case "reopened":  # In the run that was resolved, the next entry says it all.
@@ -43,6 +43,11 @@ def latest(store: Store, id: str, before: int, most: int, kinds: Collection[str]
     """The last entries before a seq, of these kinds or of all, at a cost that does not grow with the journal."""
     start = max(before - 1 - _REACH, 0)
     return _stretch([unseal(id, sealed) for sealed in store.entries(id, start, most + 1, kinds, before)], most, start)
+
+
+def latest_denied(store: Store, run: Run, most: int) -> Stretch:
+    """The last permits that were refused."""
+    return latest(store, run.id, run.seq + 1, most, ("denied",))
 
 
 def latest_told(store: Store, id: str, before: int, most: int) -> Stretch:
