@@ -77,7 +77,7 @@ class Form:
             named = {**properties, **{name: {} for name in required if name not in properties}}
             self.fields = [_field(name, part, schema, name in required) for name, part in named.items()]
             for each in self.fields:
-                if each.name in starting:
+                if each.name is not None and each.name in starting:
                     typed = _field(each.name, named[each.name] | {"default": starting[each.name]}, schema, False).typed
                     if not (typed and each.choices and typed not in each.choices):
                         each.typed, each.starting = typed, (typed, starting[each.name])

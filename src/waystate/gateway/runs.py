@@ -188,7 +188,7 @@ class Runs:
         ]
         if awaited := dict.fromkeys(_AWAITED[task.kind] for task in waits(run)):
             told = f"Its step waits for {' and '.join(awaited)}, and goes on without you. Read the run again later."
-            guidance["instructions"] = " ".join(filter(None, (guidance["instructions"], told)))
+            guidance["instructions"] = f"{guidance['instructions'] or ''} {told}".lstrip()
         if run.status == "running" or run.pending or awaited:
             links.append(self._names.link("self", "workflow.get", {"workflowId": run.id}))
         value = {

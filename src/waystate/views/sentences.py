@@ -202,12 +202,8 @@ def _returned(data: Json) -> tuple[str, Json]:
         return "{who} resolved {name:task} as {output:value}", {"output": output}
     if "sent" in data:
         return "{name:task} took the message of entry {sent}: {output:value}", {"sent": str(data["sent"])}
-    if (
-        "child" in data
-        and data["name"] in ("ask_human", "approval")
-        and isinstance(output, dict)
-        and "outcome" in output
-    ):
+    asks = "child" in data and data["name"] in ("ask_human", "approval")
+    if asks and isinstance(output, dict) and "outcome" in output:
         return _answered(data["name"], output)
     if output is None:
         return "{name:task} " + {"sleep": "ended", "receive": "ended with nothing"}.get(data["name"], "returned"), {}
