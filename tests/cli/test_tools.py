@@ -66,7 +66,7 @@ def test_a_permit_is_followed_from_its_question_to_its_outcome_without_the_app(w
     assert RULE in waystate("inbox").out
     answered = waystate(*suggested(shown, "Next:"), "approve", {"amount": 110}).out
     assert EARLIER in answered and "when it asks again for the call 'big'" in answered
-    assert [each["stage"] for each in waystate("show", "c", "--json").json["permits"]] == ["answered", "allowed"]
+    assert [each["stage"] for each in waystate("show", "c", "--json").json["permits"]] == ["approved", "allowed"]
     assert rt.permit("c", "refund", {"order": "o1", "amount": 150}, "big").arguments["amount"] == 110
     rt.record("c", "slow", error="no signal")
     told = waystate("history", "c").out
@@ -80,6 +80,13 @@ def test_a_permit_is_followed_from_its_question_to_its_outcome_without_the_app(w
         assert said in told
     fork = rt.fork("c", 0).id
     assert "the call 'big' of refund has an unknown outcome" in waystate("history", fork).out
+
+
+def test_a_permit_that_was_rejected_is_no_longer_open(waystate, rt):
+    waystate("approve", governed.ask_permit(rt).pending, "reject", {"reason": "too much"}, *FINANCE)
+    rt.permit("c", "refund", {"order": "o1", "amount": 150}, "big")
+    shown = waystate("show", "c").out
+    assert "Permits: 1 open\n  slow" in shown and "ana rejected this call of refund: too much" in shown
 
 
 def test_a_parent_tells_of_its_childs_calls(waystate):
@@ -97,14 +104,14 @@ def test_a_tool_with_an_unknown_outcome_is_resolved_with_its_result_alone(waysta
     assert "parcel: 7" in waystate(*suggested(failed, "If it did:", OUTPUT="7")).out
 
 
-def test_a_refusal_that_fails_the_run_is_not_offered_a_made_up_result(waystate):
+def test_a_refusal_that_fails_its_step_is_told_once_and_with_its_rule(waystate):
     def work(step):
         step.tool(governed.refund, {"order": "o1", "amount": 5})
 
     with Runtime("waystate.db", [one_step(work, workflow=Workflow("flow", rules=governed.RULES))]) as rt:
         rt.start("flow", id="f")
     shown = waystate("show", "f").out
-    assert REASON in shown and "give the result of refund" not in shown
+    assert REASON in shown and "STEP_FAILED" in shown
     assert waystate("history", "f").out.count("was refused") == 1
 
 

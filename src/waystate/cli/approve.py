@@ -54,7 +54,7 @@ def approve(
         # The run may move while the person thinks, and the answer is about where it stood.
         name, seen = _choose(cli, standing, names), standing.version if seen is None else seen
         if given is None and question_of(standing):
-            given = _fill_in(cli, standing.transitions[name])
+            given = _fill_in(cli, standing.transitions[name], starting_values(standing, name))
     starting = starting_values(standing, name)
     if starting and isinstance(given, dict | None):
         given = only_edits(standing, name, starting | (given or {}))
@@ -126,11 +126,11 @@ def _choose(cli: Invocation, run: Run, names: list[str]) -> str:
     raise Misuse("\n".join([f"Name the transition, one of: {choices}.", *commands]))
 
 
-def _fill_in(cli: Invocation, offer: Offer) -> dict[str, Any]:
+def _fill_in(cli: Invocation, offer: Offer, starting: dict[str, Any]) -> dict[str, Any]:
     """Ask for each field. What is not JSON is passed on as text, for the answer's model to judge."""
     given: dict[str, Any] = {}
     for name, field in fields_of(offer).items():
-        cli.note(f"{line(name)}? (Enter leaves it as it is)")
+        cli.note(f"{line(name)}? (Enter leaves it {'as it is' if name in starting else 'out'})")
         typed = sys.stdin.readline()
         if not typed:
             raise Misuse("The input ended, so nothing was answered.")

@@ -93,7 +93,7 @@ def _asking(run: Run) -> tuple[object, ...]:
 
 def _asked(run: Run) -> list[str]:
     if not question_of(run):
-        return [line(run.goal, 200)] if run.goal else []
+        return []
     role = next((f", for the role {offer.role}" for offer in run.transitions.values() if offer.role), "")
     lines = [f"{line(run.goal, 200)} (from run {run.parent}{role})"]
     if approval := approval_of(run):

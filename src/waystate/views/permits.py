@@ -7,12 +7,12 @@ from waystate.machine.state import RunState
 from waystate.machine.tool_history import permit_id
 from waystate.values.strict import Json
 
-Stage = Literal["allowed", "asked", "answered"]
+Stage = Literal["allowed", "asked", "approved"]
 
 _WORDS: dict[Stage, str] = {
     "allowed": "It was allowed, and its outcome is not recorded yet.",
     "asked": "It waits for a person's approval.",
-    "answered": "Its question has ended. The caller learns how when it asks again with this call id.",
+    "approved": "A person approved it. The rules decide when the caller asks again with this call id.",
 }
 
 
@@ -35,13 +35,21 @@ def open_permits(run: RunState) -> list[OpenPermit]:
     """Those that need a person come first. The calls of a step are its tasks, and those of a child are the child's."""
     prefix = permit_id("")
     uses = () if run.tools is None else run.tools.open.values()
-    return [_asked(run, call_id, run.graph.task(id)) for call_id, id in run.permits.items()] + [
+    asked = (_asked(run, call_id, run.graph.task(id)) for call_id, id in run.permits.items())
+    return [each for each in asked if each is not None] + [
         OpenPermit(use.id.removeprefix(prefix), use.tool, use.arguments, "allowed")
         for use in uses
         if use.id.startswith(prefix)
     ]
 
 
-def _asked(run: RunState, call_id: str, task: Node) -> OpenPermit:
-    question = run.graph.task(task.below[-1]).child if task.below else None
-    return OpenPermit(call_id, task.name, task.args[0], "asked" if task.awaited else "answered", question)
+def _asked(run: RunState, call_id: str, task: Node) -> OpenPermit | None:
+    """None for one that was rejected, which can never be allowed."""
+    if not task.below:
+        return None
+    question = run.graph.task(task.below[-1])
+    if task.awaited:
+        return OpenPermit(call_id, task.name, task.args[0], "asked", question.child)
+    if question.status == "completed" and question.output["outcome"] == "approved":
+        return OpenPermit(call_id, task.name, task.args[0], "approved", question.child)
+    return None
