@@ -20,6 +20,7 @@ _COMMANDS = {
     "Define": [
         ("check", "define", "Prove the rules, and warn of likely mistakes"),
         ("draw", "define", "Draw a workflow, a run's path or its tasks"),
+        ("replay", "replay", "Hold recorded conversations against the tool rules"),
         ("demo", "demo", "List the demos, run one, or copy one out"),
     ],
     "Act": [

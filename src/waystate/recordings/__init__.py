@@ -1,0 +1,1 @@
+"""Recorded conversations: reading them, and holding their calls against a workflow's tool rules."""

@@ -1,0 +1,155 @@
+"""The calls of tools and their answers, in OpenAI's and Anthropic's messages."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from waystate.recordings.stream import why_unreadable
+from waystate.values.strict import Json
+
+# The items of OpenAI's Responses API that stand among its messages, and have no role.
+_ITEMS = ("function_call", "function_call_output", "reasoning")
+
+
+class Call(NamedTuple):
+    """A call that a model asked for. `number` counts from 1, and `problem` says why its arguments cannot be read."""
+
+    number: int
+    id: str | None
+    tool: str
+    arguments: Json
+    problem: str | None
+
+
+class Answer(NamedTuple):
+    """How a call ended. If `is_error`, the content is what the tool raised."""
+
+    call: Call
+    content: Json
+    is_error: bool
+
+
+class Misshapen(Exception):
+    """A message is of neither format. The text says how, as the rest of a sentence."""
+
+
+class _Request(NamedTuple):
+    id: Json
+    tool: Json
+    arguments: Json
+    problem: str | None = None
+
+
+class _Reply(NamedTuple):
+    id: Json
+    content: Json
+    is_error: bool = False
+
+
+class Transcript:
+    """`events` is in the order of the messages. `strays` is how many answers were to no call.
+
+    Ids repeat, so an answer is to the latest message that has a call of its id open, and there to the first.
+    """
+
+    def __init__(self) -> None:
+        self.events: list[Call | Answer] = []
+        self.strays = self._calls = 0
+        # For each id, the open calls of each message that has any.
+        self._open: dict[str | None, list[list[Call]]] = {}
+
+    def add(self, message: Json) -> None:
+        """Take in the next message, or none of it if it is `Misshapen`."""
+        made: dict[str | None, list[Call]] = {}
+        for part in list(_parts(message)):
+            id = id_from(part.id)
+            if isinstance(part, _Reply):
+                self._answer(self._open.get(id, []), part)
+                continue
+            self._calls += 1
+            call = Call(self._calls, id, part.tool if isinstance(part.tool, str) else "", part.arguments, part.problem)
+            self.events.append(call)
+            if not made.setdefault(id, []):
+                self._open.setdefault(id, []).append(made[id])
+            made[id].append(call)
+
+    def _answer(self, waiting: list[list[Call]], reply: _Reply) -> None:
+        if not waiting:
+            self.strays += 1
+            return
+        self.events.append(Answer(waiting[-1].pop(0), _joined(reply.content), reply.is_error))
+        if not waiting[-1]:
+            waiting.pop()
+
+
+def is_message(value: Json) -> bool:
+    """Whether it is one message, and not a conversation."""
+    if not isinstance(value, dict) or "messages" in value:
+        return False
+    return isinstance(value.get("role"), str) or value.get("type") in _ITEMS
+
+
+def id_from(value: Json) -> str | None:
+    """The id of a call or a conversation, as text."""
+    return str(value) if type(value) in (str, int) else None
+
+
+def _parts(message: Json) -> Iterator[_Request | _Reply]:
+    if not is_message(message):
+        raise Misshapen('has no "role"')
+    match message:
+        case {"type": "function_call"}:
+            yield _function(message.get("call_id"), message)
+        case {"type": "function_call_output"}:
+            yield _Reply(message.get("call_id"), message.get("output"))
+        case {"role": "tool" | "function"}:
+            yield _Reply(message.get("tool_call_id"), message.get("content"))
+        case _:
+            yield from _blocks(message.get("content"))
+            yield from _tool_calls(message.get("tool_calls") or [])
+            if legacy := message.get("function_call"):
+                yield _function(None, legacy)
+
+
+def _blocks(content: Json) -> Iterator[_Request | _Reply]:
+    """Anthropic's. Those of the tools that it runs itself have longer names, such as `mcp_tool_use`."""
+    for block in content if isinstance(content, list) else [content]:
+        match block:
+            case {"type": str(kind)} if kind.endswith("tool_use"):
+                yield _Request(block.get("id"), block.get("name"), block.get("input"))
+            case {"type": str(kind)} if kind.endswith("tool_result"):
+                yield _Reply(block.get("tool_use_id"), block.get("content"), bool(block.get("is_error")))
+
+
+def _tool_calls(calls: Json) -> Iterator[_Request]:
+    if not isinstance(calls, list):
+        raise Misshapen('has "tool_calls" that are not a list')
+    for call in calls:
+        match call:
+            case {"custom": dict(custom)}:
+                yield _Request(call.get("id"), custom.get("name"), {"input": custom.get("input")})
+            case {"function": function}:
+                yield _function(call.get("id"), function)
+            case _:
+                raise Misshapen('has a call with no "function"')
+
+
+def _function(id: Json, function: Json) -> _Request:
+    if not isinstance(function, dict):
+        raise Misshapen("has a call whose function is not an object")
+    tool, arguments = function.get("name"), function.get("arguments")
+    try:
+        return _Request(id, tool, json.loads(arguments or "{}") if isinstance(arguments, str) else arguments)
+    except (ValueError, RecursionError) as error:
+        return _Request(id, tool, None, f"The text of its arguments {why_unreadable(error)}.")
+
+
+def _joined(content: Json) -> Json:
+    """Blocks that are all text are that text, a line each."""
+    if isinstance(content, list) and content and all(map(_is_text, content)):
+        return "\n".join(block["text"] for block in content)
+    return content
+
+
+def _is_text(block: Json) -> bool:
+    return isinstance(block, dict) and block.get("type") in ("text", "input_text") and type(block.get("text")) is str
