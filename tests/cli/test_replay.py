@@ -161,9 +161,10 @@ GOOD, BAD = talk(LOOKUP, REFUND), talk(REFUND)
         (json.dumps([GOOD, {"id": "b", "messages": BAD}], indent=2), ("b", 1, 2)),
         (f"\n{lines(*BAD)}", (None, 2, None)),
         (f"\ufeff{lines(GOOD)}\n\ufeff{lines(BAD)}".replace("\n", "\r\n"), (None, 3, None)),
+        (lines(GOOD, BAD).replace("\n", "\r"), (None, 2, None)),
         (lines(GOOD, BAD).encode("utf-16"), (None, 2, None)),
     ],
-    ids=["lists", "objects", "one list", "a list of them", "a message a line", "joined on Windows", "UTF-16"],
+    ids=["lists", "objects", "one list", "a list of them", "a message a line", "joined on Windows", "CR", "UTF-16"],
 )
 def test_each_layout_of_a_file_says_where_the_conversation_is(replay, content, place):
     report = replay(content, "--json").json

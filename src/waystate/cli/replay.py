@@ -73,7 +73,7 @@ def _label(rule: Clause | str) -> str:
 
 
 def _summary(definition: Definition, trial: Trial) -> dict[str, Any]:
-    rules = [*definition.tool_rules, *(rule for rule in trial.refused if isinstance(rule, str))]
+    rules: list[Clause | str] = [*definition.tool_rules, *(rule for rule in trial.refused if isinstance(rule, str))]
     counts = {"applied": trial.applied, "refused": trial.refused, "asked": trial.asked}
     return {
         "workflow": definition.name,

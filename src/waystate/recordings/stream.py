@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from io import BytesIO, TextIOWrapper
 from typing import NamedTuple
 
 from waystate.values.strict import Json
@@ -10,7 +11,7 @@ from waystate.values.text import FilePath, read_bytes
 
 _DECODER = json.JSONDecoder()
 # Files that were joined keep their BOMs.
-_NOT_BLANK = re.compile(r"[^ \t\r\n\ufeff]")
+_NOT_BLANK = re.compile(r"[^ \t\n\ufeff]")
 _LINE_THAT_OPENS = re.compile(r"\n(?=\ufeff?[\[{])|\Z")
 
 
@@ -32,7 +33,7 @@ def read_values(path: FilePath) -> Iterator[Value | Broken]:
     """Each value of the file. After a broken one, reading goes on at the next line that starts with a bracket."""
     data = read_bytes(path)
     # A byte that does not decode becomes \xNN, which is not JSON, so it breaks only its own line.
-    text = data.decode(json.detect_encoding(data), "backslashreplace")
+    text = TextIOWrapper(BytesIO(data), json.detect_encoding(data), "backslashreplace").read()
     line, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
