@@ -29,7 +29,7 @@ REQUIRE_AFTER = {
     "arguments.amount <= earlier.result.total": lambda call: call.arguments["amount"] <= call.earlier.result["total"]
 }
 PYTHON = WHEN | FAILED | REQUIRE | REQUIRE_AFTER
-TOOLS = ["get_a", "get_b", "edit", "pay"]
+TOOLS = ["get_a", "get_b", "edit", "pay", "pay"]
 OUTCOMES = [({"total": 1}, None), *[({"total": 2}, None), ({"total": 3}, None)] * 2, ("Error", None), (None, "down")]
 
 
@@ -113,45 +113,54 @@ class Naive:
         return allowed, sum(rule.by is not None for rule in own) if allowed else 0
 
 
+def maybe(random, chance, options):
+    return random.choice(list(options)) if random.random() < chance else None
+
+
+def condition(random, chance, options):
+    text = maybe(random, chance, options)
+    return text and random.choice([text, options[text]])
+
+
 def random_rule(random):
-    def maybe(chance, options):
-        return random.choice(list(options)) if random.random() < chance else None
-
-    def condition(chance, options):
-        text = maybe(chance, options)
-        return text and random.choice([text, options[text]])
-
-    after, at_most = maybe(0.6, [["get_a"], ["get_*"], ["get_b", "edit"]]), maybe(0.35, [0, 1, 1, 2, 4])
+    after = maybe(random, 0.65, [["get_a"], ["get_*"], ["get_*"], ["get_b", "edit"]])
+    at_most = maybe(random, 0.2 if after else 0.8, [0, 1, 2, 4, 8])
     return ToolRule(
-        random.choice([["pay"], ["pay"], ["pay", "edit"], ["edit"], ["get_*"], ["*"]]),
-        when=condition(0.3, WHEN),
+        random.choice([["pay"], ["pay"], ["pay"], ["pay", "edit"], ["edit"], ["get_*"], ["*"]]),
+        when=condition(random, 0.4, WHEN),
         after=after,
-        since=after and maybe(0.6, [["edit"], ["edit"], ["pay"], ["edit", "get_b"]]),
-        same=maybe(0.5, [["order"], ["order"], ["order", "amount"]]) if after or at_most else None,
+        since=after and maybe(random, 0.7, [["edit"], ["edit"], ["pay"], ["edit", "get_b"]]),
+        same=maybe(random, 0.6, [["order"], ["order"], ["order", "amount"]]) if after or at_most else None,
         at_most=at_most,
-        require=condition(0.25, REQUIRE | REQUIRE_AFTER if after else REQUIRE),
-        by=maybe(0.1, ["human"]),
-        failed=condition(0.2, FAILED),
+        require=condition(random, 0.25, REQUIRE | REQUIRE_AFTER if after else REQUIRE),
+        by=maybe(random, 0.1, ["human"]),
+        failed=condition(random, 0.1, FAILED),
     )
+
+
+def desk(rules):
+    flow = Workflow("desk", rules=rules)
+    flow.state("open", to="closed")
+    flow.state("closed", terminal=True)
+    return flow
 
 
 def random_runtime(random, store):
     """With the first rules that do not contradict themselves."""
     while True:
-        rules = [random_rule(random) for _ in range(random.randint(1, 2))]
-        rules += [ToolRule(["*"], failed=text) for text in random.sample(list(FAILED)[:2], random.randint(0, 2))]
-        flow = Workflow("desk", rules=rules)
-        flow.state("open", to="closed")
-        flow.state("closed", terminal=True)
+        rules = [random_rule(random) for _ in range(random.choice([1, 1, 2, 3]))]
+        for _ in range(random.randint(0, 2)):
+            rules.append(ToolRule(["*"], when=condition(random, 0.3, WHEN), failed=condition(random, 1, FAILED)))
+        rules += [ToolRule(["pay"], by="human")] * random.choice([0] * 9 + [2])
         try:
-            return Runtime(store, [flow]), rules
+            return Runtime(store, [desk(rules)]), rules
         except DefinitionError:
             continue
 
 
 def random_call(random, now):
-    arguments = {"order": random.choice([1, 1, 1, 1.0, True, "1"]), "amount": random.choice([1, 2, 2, 3])}
-    return Call(random.choice(TOOLS), {name: each for name, each in arguments.items() if random.random() < 0.9}, now)
+    arguments = {"order": random.choice([1, 1, 1, 1, 1.0, 1.0, True, "1"]), "amount": random.choice([1, 2, 2, 3])}
+    return Call(random.choice(TOOLS), {name: each for name, each in arguments.items() if random.random() < 0.85}, now)
 
 
 def decided(rt, call):
@@ -163,7 +172,7 @@ def decided(rt, call):
     return permit.allowed, approvals
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(st.randoms(use_true_random=True))
 def test_the_rules_decide_as_a_rescan_of_the_whole_history_does(random):
     history, clock = [], count()
@@ -184,3 +193,10 @@ def test_the_rules_decide_as_a_rescan_of_the_whole_history_does(random):
                     assert decided(rt, call) == expected, (call, rules, history)
                     if expected[0]:
                         history.append(call)
+
+
+def test_a_past_call_counts_if_a_new_when_cannot_be_decided_for_it(plain):
+    rt = plain(desk([]))
+    assert rt.permit(rt.start("desk", id="run").id, "pay", {})
+    changed = plain(desk([ToolRule("pay", when="arguments.amount > 1", at_most=1)]))
+    assert "only once" in changed.permit("run", "pay", {"amount": 2}).message
