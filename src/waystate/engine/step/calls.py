@@ -23,7 +23,9 @@ class AttemptOver(BaseException):
 
 def unwinds(error: BaseException) -> bool:
     """Whether it is an `AttemptOver`, which a task group may have wrapped."""
-    return isinstance(error, AttemptOver) or (isinstance(error, BaseExceptionGroup) and bool(error.subgroup(unwinds)))
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(AttemptOver) is not None
+    return isinstance(error, AttemptOver)
 
 
 class OpenCall:
