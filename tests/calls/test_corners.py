@@ -2,7 +2,9 @@
 
 import asyncio
 
-from tests.engine.flows import ANA, one_step
+from tests.calls.flows import marked
+from tests.engine.flows import ANA, kinds, one_step
+from waystate import Limits
 
 
 def test_a_step_waits_inside_a_task_group(plain):
@@ -23,3 +25,16 @@ def test_a_step_waits_inside_a_task_group(plain):
             rt.submit(question, "approve", actor=ANA)
         assert rt.get(run.id).context == {"approved": [True, True]}
     assert "Both failed" in rt.start("failing").error.message
+
+
+def test_a_step_that_wakes_for_a_retried_call_neither_emits_nor_spends_again(plain):
+    def work(step):
+        step.call(marked, "first")
+        step.emit("hello")
+        step.spend(1)
+        step.call(marked, "second")
+
+    rt = plain(one_step(work))
+    run = rt.start("flow", limits=Limits(tasks=1))
+    assert run.error.code == "LIMIT_REACHED" and rt.retry(run.id, limits=Limits()).status == "completed"
+    assert [len(kinds(rt, run, kind)) for kind in ("emitted", "spent")] == [1, 1]

@@ -341,7 +341,7 @@ class Attempt:
         if size > MAX_BYTES - 2**20:
             raise WorkError("TOO_LARGE", f"One emit holds at most {MAX_BYTES // 2**20 - 1} MB. Emit it in parts.")
         # What it emitted before it was parked is stored, under the same attempt.
-        if self.cancelled or (self.calls is not None and self.calls.is_woken and self.calls.unasked):
+        if self.cancelled or (self.calls is not None and self.calls.is_catching_up):
             return
         emits = self._emits
         if emits is None or emits.size > _BATCH_BYTES:

@@ -61,7 +61,8 @@ class Calls:
         self.unseen = {graph.task(id).call for id in task.awaited}
         self.spare = self._recorded - self.unasked.keys()
         self._by_id = {key.rpartition(":")[0]: call for key, call in self.unasked.items() if ":" in key}
-        self.is_woken, self._spends_stored = bool(task.awaited), task.spends
+        self._parked_on = set(self.unseen)
+        self._is_woken, self._spends_stored = bool(task.awaited), task.spends
         self.spends = 0
         # How often it and those below it have made a call or got a result, and that count when it last stood still.
         self.moves, self.idle_at = 0, -1
@@ -77,6 +78,11 @@ class Calls:
     def is_idle(self) -> bool:
         """Whether nothing has happened since it was seen to stand still."""
         return self.idle_at == self.moves
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether it was parked, and has yet to get as far again. A call that a retry has reopened counts too."""
+        return self._is_woken and bool(self.unasked or self._parked_on)
 
     def key(self, id: str | None, digest: str) -> str:
         """What tells the next such call from all others."""
@@ -96,6 +102,7 @@ class Calls:
 
     def asked(self, key: str) -> None:
         """The attempt has come to that call."""
+        self._parked_on.discard(key)
         if self.unasked.pop(key, None) is not None and not self.unasked:
             for call in list(self.held_back):
                 call.bell.ring()
@@ -103,7 +110,7 @@ class Calls:
     def has_spent_this(self) -> bool:
         """Count a `step.spend`, and say whether it only repeats one of an earlier attempt."""
         self.spends += 1
-        return bool(self.unasked) and self.spends <= self._spends_stored
+        return bool(self.unasked or self._parked_on) and self.spends <= self._spends_stored
 
     def expect(self, key: str, name: str, coroutine: Coroutine[Any, Any, Any]) -> None:
         """It must be awaited."""
