@@ -2,9 +2,11 @@
 
 import asyncio
 
+import pytest
+
 from tests.calls.flows import marked
 from tests.engine.flows import ANA, kinds, one_step
-from waystate import Limits
+from waystate import Limits, Transition
 
 
 def test_a_step_waits_inside_a_task_group(plain):
@@ -38,3 +40,12 @@ def test_a_step_that_wakes_for_a_retried_call_neither_emits_nor_spends_again(pla
     run = rt.start("flow", limits=Limits(tasks=1))
     assert run.error.code == "LIMIT_REACHED" and rt.retry(run.id, limits=Limits()).status == "completed"
     assert [len(kinds(rt, run, kind)) for kind in ("emitted", "spent")] == [1, 1]
+
+
+@pytest.mark.timeout(20)
+def test_a_stops_action_runs_though_the_steps_sleep_is_over(plain, clock, ledger):
+    stop = Transition("done", interrupts=True, action=lambda step: marked("tidied"))
+    rt = plain(one_step(lambda step: step.sleep(60), to={"done": "done", "stop": stop}), clock=clock)
+    run = rt.start("flow")
+    clock.advance(60)
+    assert (rt.submit(run.id, "stop").status, ledger.lines) == ("completed", ["tidied"])

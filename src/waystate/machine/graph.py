@@ -362,9 +362,7 @@ class Graph:
     def upcoming(self, now: float | None = None) -> Node | None:
         """The task to start next. One that backs off or sleeps counts only if `now` is given and its time has come."""
         ready = self._ready
-        if self._alarms and now is not None and (alarm := self.alarm()) is not None and alarm <= now:
-            return self.awake[self._alarms[0][1]]
-        if not ready and not self._sleeping:
+        if not ready and not self._sleeping and not self._alarms:
             return None
         while ready:
             task = self.awake.get(ready[0][3])
@@ -375,6 +373,10 @@ class Graph:
         if self._sleeping and now is not None and (wake := self.wakes()) is not None and wake <= now:
             woken = self.awake[self._sleeping[0][1]]
             if first is None or (woken.moving, woken.priority) >= (first.moving, first.priority):
+                first = woken
+        if self._alarms and now is not None and (alarm := self.alarm()) is not None and alarm <= now:
+            woken = self.awake[self._alarms[0][1]]
+            if first is None or woken.moving >= first.moving:  # A Stop's action goes before the work that it holds up.
                 return woken
         return first
 
