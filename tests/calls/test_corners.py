@@ -6,7 +6,7 @@ import pytest
 
 from tests.calls.flows import marked
 from tests.engine.flows import ANA, kinds, one_step
-from waystate import Limits, Transition
+from waystate import Limits, Retry, Transition, current_step
 
 
 def test_a_step_waits_inside_a_task_group(plain):
@@ -49,3 +49,20 @@ def test_a_stops_action_runs_though_the_steps_sleep_is_over(plain, clock, ledger
     run = rt.start("flow")
     clock.advance(60)
     assert (rt.submit(run.id, "stop").status, ledger.lines) == ("completed", ["tidied"])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_steps_retry_restarts_no_child_that_was_cancelled_or_has_had_its_effect(plain, ledger, is_nested):
+    def caller(name, act):
+        return one_step(lambda step: step.call(act) if is_nested else act(), name=name, retry=Retry(attempts=3))
+
+    def pay(step):
+        marked("paid")
+
+    child = one_step(pay, name="child", to={"done": Transition("done", guard=lambda step: False)}, repeatable=False)
+    asking = caller("asking", lambda: bool(current_step().ask_human("Well?")))
+    rt = plain(asking, caller("paying", lambda: current_step().call("child")), child)
+    run = rt.start("asking")
+    rt.cancel(run.pending[0])
+    assert rt.get(run.id).error.code == "CHILD_CANCELLED" and rt.list(awaiting="human") == []
+    assert rt.start("paying").error.details["effect"] == "happened" and ledger.lines == ["paid"]

@@ -133,6 +133,7 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
         work = None if task.workflow is not None else work_of(workflow, run, task)
     if task.calls is not None and (blamed := _blamed(run, task, raised)):
         data["blames"] = blamed
+    needs_operator = "blames" in data and _takes_on_a_final_failure(run, error, data["blames"])
     if error["code"] == "REPLAY_DIVERGED":
         data["final"] = error["fatal"] = True
     elif task.call is not None and failure.returned:
@@ -148,7 +149,11 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
         data["final"] = True
         if not goes_on_at_limit(member, task):
             error["fatal"] = True
-    elif isinstance(raised, work.retry.on) and task.failures + task.crashes + 1 < work.retry.attempts:
+    elif (
+        not needs_operator
+        and isinstance(raised, work.retry.on)
+        and task.failures + task.crashes + 1 < work.retry.attempts
+    ):
         if wait := pause(work.retry, task.failures + 1, seconds(error.get("details", {}).get("retryAfter")) or 0):
             data["retry_at"] = member.now + wait
     elif work.fallback is not None:
@@ -161,6 +166,18 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
 def _blamed(run: RunState, task: Node, raised: BaseException) -> list[str]:
     calls = (run.graph.find(id) for owner, id in dict.fromkeys(origins(raised)) if owner == run.id)
     return [call.id for call in calls if call is not None and call.parent == task.id and call.status == "failed"]
+
+
+def _takes_on_a_final_failure(run: RunState, error: Json, blamed: list[str]) -> bool:
+    """Only an operator restarts a child that was cancelled, or has had its effect. `error` tells the callers above."""
+    for cause in (run.graph.task(id).error for id in blamed):
+        if cause["code"] == "CHILD_CANCELLED":
+            error["code"] = "CHILD_CANCELLED"
+            return True
+        if cause.get("details", {}).get("effect") == "happened":
+            error["details"] = {**error.get("details", {}), "effect": "happened"}
+            return True
+    return False
 
 
 def _result_lost(workflow: Definition, call: Node, error: Json) -> Json:
