@@ -6,7 +6,7 @@ import pytest
 
 from tests.calls.flows import marked
 from tests.engine.flows import ANA, kinds, one_step
-from waystate import Limits, Retry, Transition, current_step
+from waystate import Limits, Retry, Transition, Workflow, current_step
 
 
 def test_a_step_waits_inside_a_task_group(plain):
@@ -66,3 +66,30 @@ def test_a_steps_retry_restarts_no_child_that_was_cancelled_or_has_had_its_effec
     rt.cancel(run.pending[0])
     assert rt.get(run.id).error.code == "CHILD_CANCELLED" and rt.list(awaiting="human") == []
     assert rt.start("paying").error.details["effect"] == "happened" and ledger.lines == ["paid"]
+
+
+def test_after_a_write_conflict_a_task_may_make_other_calls(plain, ledger):
+    flow = Workflow("flow")
+
+    @flow.task
+    def slow(step):
+        step.call(marked, f"saw {step.context['last']}")
+        step.receive("go")
+        step.context["last"] = "slow"
+
+    @flow.task
+    def quick(step):
+        step.receive("first")
+        step.context["last"] = "quick"
+
+    def work(step):
+        step.spawn(slow)
+        step.spawn(quick)
+
+    rt = plain(one_step(work, workflow=flow))
+    run = rt.start("flow", {"last": "nobody"})
+    for name in ("first", "go"):
+        rt.send(run.id, name)
+        run = rt.resume(run.id)
+    assert run.error.code == "WRITE_CONFLICT"
+    assert (rt.retry(run.id).context, ledger.lines) == ({"last": "slow"}, ["saw nobody", "saw quick"])

@@ -79,7 +79,7 @@ def parked(run: RunState, entry: Entry, data: entries.Parked) -> None:
 
 
 def caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None:
-    """The calls that it failed on run again when it does. A fallback is other code, and owes no call a replay."""
+    """The calls that it failed on run again when it does. Other code, or another context, owes no call a replay."""
     task.awaited = ()
     if "unmerged" in data:  # On the context that it saw, it would conflict again.
         task.saw = None
@@ -89,7 +89,7 @@ def caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None
     for call in () if "final" in data else blamed:
         blamed += [each for each in map(run.graph.task, call.below) if each.fails and not is_fatal(each.error)]
         call.reopen()
-    for id in task.below if "fallback" in data else ():
+    for id in task.below if "fallback" in data or "unmerged" in data else ():
         run.graph.task(id).spare = True
 
 
