@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from tests.simulation.regressions import REGRESSIONS, put_back
+from tests.simulation.scenarios import SCENARIOS
 from tests.simulation.seeds import simulate
 
 
@@ -23,8 +24,10 @@ def run(seed, regression, traced=False):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
-    parser.add_argument("seeds", nargs="?", type=seeds, default=range(10_000), help="SEED, or FIRST:END")
+    usual = [seed for scenario in SCENARIOS for seed in scenario.usual]
+    parser.add_argument("seeds", nargs="?", type=seeds, default=usual, help="SEED, or FIRST:END")
     parser.add_argument("--put-back", choices=REGRESSIONS, help="a fault that the engine once had")
+    parser.add_argument("--cores", type=int, help="in place of all")
     options = parser.parse_args()
     flags = f"--put-back {options.put_back}" if options.put_back else ""
     if len(options.seeds) == 1:
@@ -32,7 +35,7 @@ def main():
         print(*result.trace, result.report(flags) if result.check else "No promise was broken.", sep="\n")
         return result.check is not None
     began, counts, broken = time.monotonic(), Counter(), Counter()
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.cores) as pool:
         for result in pool.map(partial(run, regression=options.put_back), options.seeds, chunksize=10):
             counts += result.counts
             if result.check:

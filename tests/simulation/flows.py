@@ -114,7 +114,7 @@ def clash(step, job, effect):
 
 def _perform(step, name, job, tag, choice=None):
     """Do a job, and tell the ledger. `tag` names it within its family, also in a child that is started anew."""
-    effect = step.deps.world.ledger.called(step, name, tag)
+    effect = step.deps.world.ledger.called(step, name, tag, KINDS[name].policy)
     step.context["marks"].append(effect.mark)
     for index in range(job["emits"]):
         effect.emits.append([effect.mark, index])

@@ -8,7 +8,7 @@ from waystate.journal.replay import unseal
 from waystate.machine.apply import apply
 from waystate.machine.state import RunState
 
-_ENDINGS = ("completed", "transition", "attempt_failed", "interrupted")
+_ENDINGS = ("completed", "transition", "returned", "attempt_failed", "interrupted")
 
 
 @dataclass(eq=False)
@@ -47,6 +47,9 @@ class Effect:
     tag: str
     key: str
     process: Any
+    policy: dict
+    # Whether its function has yet to return or raise, where a scenario keeps track of that.
+    is_inside: bool = False
     # It has done what must not be done twice, and its result can never be stored.
     has_paid: bool = False
     is_lost: bool = False
@@ -78,12 +81,17 @@ class Landed(NamedTuple):
 
 @dataclass(eq=False)
 class Attempt:
-    """An attempt as the journal has it. One that was dropped or is running has no `ending`."""
+    """An attempt as the journal has it. One that was dropped or is running has no `ending`.
+
+    One that was parked `began` when it was last woken.
+    """
 
     place: tuple
     began: Landed
     # The claim of its action, if it is one.
     claim: Any
+    is_call: bool
+    wakes: int = 0
     ending: Landed | None = None
     effects: list = field(default_factory=list)
 
@@ -108,16 +116,18 @@ class Ledger:
         self._scheduler, self._processes = scheduler, processes
         self.calls, self.effects, self.landed, self.takeovers, self.exceptions, self.trace = [], [], [], [], [], []
         self.runs, self.journals, self.attempts, self.holders = {}, {}, {}, {}
+        # What each call, question and receive gave to the function that made it.
+        self.heard = []
         # When each fault of the store or pause of a process ended, and how long it may delay a takeover.
         self.disturbances = []
 
     def tell(self, what):
         self.trace.append((self._scheduler.now, what))
 
-    def called(self, step, kind, tag):
+    def called(self, step, kind, tag, policy):
         """A user's function begins."""
         place = (*step._attempt.place, step.attempt)
-        effect = Effect(len(self.effects), place, self.attempts.get(place), kind, tag, step.key, step.deps)
+        effect = Effect(len(self.effects), place, self.attempts.get(place), kind, tag, step.key, step.deps, policy)
         self.effects.append(effect)
         if effect.attempt is not None:
             effect.attempt.effects.append(effect)
@@ -147,10 +157,13 @@ class Ledger:
         self.tell(landed)
         if ended is not None:
             self.attempts[run.id, ended.id, ended.attempts].ending = landed
-        if "began" in entry.data or (entry.kind == "began" and "child" not in entry.data):
-            task = run.work if "began" in entry.data else run.graph.task(entry.data["task"])
+        if "woken" in entry.data:
+            attempt = self.attempts[run.id, entry.data["task"], run.graph.task(entry.data["task"]).attempts]
+            attempt.began, attempt.wakes = landed, attempt.wakes + 1
+        elif "began" in entry.data or (entry.kind == "began" and "child" not in entry.data):
+            task = run.work if entry.kind == "transition" else run.graph.task(entry.data["task"])
             place = (run.id, task.id, task.attempts)
-            self.attempts[place] = Attempt(place, landed, task.claim)
+            self.attempts[place] = Attempt(place, landed, task.claim, task.call is not None)
 
     def leased(self, root, holder, process, before=inf):
         """`process` has left the lease to `holder`. Entries from the index `before` on came with that."""

@@ -1,19 +1,18 @@
 """What callers and operators may do next. They go by how the runs stand, which may have changed when the call lands."""
 
 from tests.simulation import flows
+from tests.simulation.definitions import definition_of
 from tests.simulation.ledger import Call
 from waystate import Actor, Limits
-from waystate.definition.builder import compiled
 from waystate.machine.operators import resolvable
 from waystate.machine.transitions import offered
 
-DEFINITIONS = {workflow.name: compiled(workflow) for workflow in flows.WORKFLOWS}
 _HUMAN, _AGENT = Actor.human("ana"), Actor.agent("bot")
 
 
 def offers(run):
     """The transitions that can be submitted."""
-    return offered(DEFINITIONS[run.workflow].states[run.state], run)
+    return offered(definition_of(run).states[run.state], run)
 
 
 def _code(run):
@@ -23,12 +22,16 @@ def _code(run):
 class People:
     """Those who are `careful` resolve an unknown outcome where they can, and do not ask to repeat it."""
 
+    # The module that makes up their jobs.
+    plans = flows
+
     def __init__(self, random, ledger):
-        self._random, self._ledger, self._mix = random, ledger, flows.mix(random)
+        self._random, self._ledger, self._mix = random, ledger, self.plans.mix(random)
         self._is_careful, self._parallel = random.random() < 0.6, random.choice([1, 2, 4, 16, 16])
         self._nerves = random.choice([0, 0, 0.2, 0.6])
         # How much they like a transition, by the name of its action.
-        self._liking = {None: 3} | dict.fromkeys(flows.ACTIONS, 1) | {random.choice([*flows.ACTIONS, "lose"]): 10}
+        actions = self.plans.ACTIONS
+        self._liking = {None: 3} | dict.fromkeys(actions, 1) | {random.choice([*actions, "lose"]): 10}
         verbs = [
             self._stop,
             self._stop,
@@ -44,7 +47,7 @@ class People:
 
     def start(self, id, wait):
         random = self._random
-        job = flows.job(random, self._mix)
+        job = self.plans.job(random, self._mix)
         tight = [
             {},
             {},
@@ -54,7 +57,7 @@ class People:
         ]
         limits = Limits(**random.choice(tight), parallel=self._parallel)
         options = {"id": id, "limits": limits, "wait": wait}
-        return Call("start", (job["workflow"], flows.start_of(job, id)), options)
+        return Call("start", (job["workflow"], self.plans.start_of(job, id)), options)
 
     def whim(self):
         """Calls that begin at the same moment, whether or not they make sense."""
@@ -88,8 +91,8 @@ class People:
         random, runs = self._random, self._ledger.needed(root)
         if is_urgent and root.error is not None:
             # A child that needs more time than it has would fail at every retry.
-            late = [(run.id, task.id) for run in runs for task in resolvable(run) if task.child]
-            return Call("resolve", late[0]) if late else self._retry(root)
+            late = [(run, task) for run in runs for task in resolvable(run) if task.child]
+            return self._resolve(*late[0]) if late else self._retry(root)
         if (halted := [run for run in runs if run.halted]) and random.random() < 0.6:
             return self._retry(halted[0])  # That lets its Stop through.
         calls = [call for run in runs if (call := self._remedy(run))]
@@ -110,9 +113,14 @@ class People:
         if is_unknown and not self._is_careful and random.random() < 0.5:
             return self._retry(run)
         if (tasks := resolvable(run)) and (is_unknown or random.random() < 0.2):
-            task = random.choice(tasks)
-            return Call("resolve", (run.id, task.id, "done" if task is run.work else None))
+            return self._resolve(run, random.choice(tasks))
         return None if is_unknown else self._retry(run)
+
+    def _resolve(self, run, task):
+        return Call("resolve", (run.id, task.id, self._output(run, task)))
+
+    def _output(self, run, task):
+        return "done" if task is run.work else None
 
     def _retry(self, run):
         lifted = Limits(parallel=self._parallel) if _code(run) == "LIMIT_REACHED" else None
@@ -125,7 +133,7 @@ class People:
         edge = random.choices(edges, [self._liking[edge.action and edge.action.name.split()[0]] for edge in edges])[0]
         arguments = {"ticket": random.getrandbits(32)}
         if edge.action is not None:
-            arguments["job"] = flows.job(random, self._mix, "plain", depth=2)
+            arguments["job"] = self.plans.job(random, self._mix, "plain", depth=2)
         options = {"actor": _HUMAN if random.random() < 0.8 else _AGENT}
         if random.random() < 0.5:
             options["key"] = f"key {arguments['ticket']}"

@@ -8,7 +8,6 @@ from unittest.mock import patch
 
 from greenlet import getcurrent
 
-from tests.simulation.flows import WORKFLOWS
 from tests.simulation.scheduler import Lock, Loop
 from tests.simulation.store import Connection
 from waystate import AsyncRuntime, Runtime, WaystateError
@@ -39,7 +38,8 @@ class Process:
         self._main, self._booted = None, world.random.uniform(-1e5, 0)
         self.connection = Connection(self)
         with patch.object(system, "SYSTEM", self), patch.object(runtime, "open_store", lambda _: self.connection):
-            self.runtime = (AsyncRuntime if post.is_async else Runtime)("store", WORKFLOWS, self, lease=world.lease)
+            kind = AsyncRuntime if post.is_async else Runtime
+            self.runtime = kind("store", world.scenario.workflows, self, lease=world.lease)
         if post.is_async:
             self._loop = self.new_loop()
             self._main = self.start_thread(self._loop.run_forever)

@@ -41,7 +41,7 @@ REGRESSIONS = {
         (RunState.busy.fget, "self.graph.running > 0 or not self.halted", "True"),
     ),
     "85a89dd-halted-run-is-due": regression(
-        29,
+        101,
         (timers.due, " or run.halted:", ":"),
     ),
     "013c8dc-open-runs-below-a-dropped-child": regression(
@@ -54,15 +54,14 @@ REGRESSIONS = {
     ),
     "013c8dc-action-begins-under-a-stop": regression(
         1,
-        (tasks._must_wait, "() if task.attempts else lineage[1:]", "()"),
+        (tasks.must_wait, "() if task.attempts else lineage[1:]", "()"),
     ),
     "89d22f3-task-revives-its-child-as-it-begins": regression(
         6,
         (family.revive, "for task in failed:", "for task in ():"),
         (
             family._begin_child,
-            "_report(family, family.get(task.child))",
-            "child = family.get(task.child); "
+            "_report(family, child)",
             "child.run.error and record(family, child, operators.revive(child, Revive(task.child, SYSTEM))); "
             "_report(family, child)",
         ),
@@ -77,7 +76,7 @@ REGRESSIONS = {
         (operators.revive, "_is_about_to_fail_unknown(run)", "False"),
     ),
     "24a3dbc-new-child-after-a-resolve": regression(
-        149,
+        178,
         (reports.report, "child.cancelled and run.graph.has_open_child(task)", "False"),
     ),
     "no-heartbeat": regression(47, (Heartbeat._beat, "self._renew(roots)", "pass")),
@@ -85,15 +84,15 @@ REGRESSIONS = {
         371, (Takeovers._judge, "is_busy = ", "return Verdict(seen.clock, True); ")
     ),
     "slow-takeover": regression(35, (Takeovers._deadline, "+ patience", "+ patience + 10")),
-    "lost-answer-is-taken-for-a-failure": regression(40, (Runner._settle, "not turn.has_landed()", "True")),
+    "lost-answer-is-taken-for-a-failure": regression(41, (Runner._settle, "not turn.has_landed()", "True")),
     "interrupted-work-is-always-repeated": regression(0, (results._interrupt, "not work.repeatable", "False")),
     "no-crash-loop": regression(225, (results._interrupt, "command.crash and not task.shared", "False")),
     "permit-for-a-task-that-a-stop-holds-up": regression(
-        9271, (tasks._suspects, " and not _must_wait(member, task)", "")
+        9271, (tasks._suspects, " and not must_wait(member, task)", "")
     ),
     "timer-fires-early": regression(0, (progress.next_entries, "timer[0] <= now", "timer[0] <= now + 0.05")),
     "follower-skips-an-entry": regression(
-        14, (Follower.take, "each.seq > self._seen[self._id]", "each.seq > sealed[0].seq")
+        41, (Follower.take, "each.seq > self._seen[self._id]", "each.seq > sealed[0].seq")
     ),
 }
 

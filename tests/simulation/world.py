@@ -3,12 +3,12 @@
 from functools import partial
 from random import Random
 
-from tests.simulation.checks import AFTER_EACH_COMMIT, AT_REST, AT_THE_END
 from tests.simulation.checks.rest import unrest
+from tests.simulation.definitions import definition_of
 from tests.simulation.faults import FAULTS
 from tests.simulation.ledger import Call, Ledger
-from tests.simulation.people import DEFINITIONS, People
 from tests.simulation.process import Post, Process
+from tests.simulation.scenarios import scenario_of
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.store import Server
 from waystate.machine.timers import due
@@ -25,13 +25,14 @@ class World:
 
     def __init__(self, seed):
         random = self.random = Random(seed)
+        self.scenario = scenario_of(seed)
         # Each has numbers of its own, so that a change to the engine leaves a seed its plans and its processes.
         self.scheduler = Scheduler(Random(random.random()), pace=random.choice([0.0002, 0.002, 0.008]))
         self.server = Server(self.scheduler, self.epoch, is_local=random.random() < 0.5)
         self.server.blocks, self.lease, self.setback = random.random() < 0.5, random.choice([1, 1, 2, 3]), 0
         self.processes, self.broken = {}, None
         self.ledger = Ledger(self.scheduler, self.processes)
-        self._people, self._last_commit = People(Random(random.random()), self.ledger), 0.0
+        self._people, self._last_commit = self.scenario.people(Random(random.random()), self.ledger), 0.0
         # Whether workers are restarted, or callers must drive all by themselves.
         self._keeps_workers, self._is_calm = random.random() < 0.3, False
         # How often the next call or fault comes right after a commit, where most races are.
@@ -53,7 +54,7 @@ class World:
         entries = self.ledger.committed(process, commit)
         if entries:
             self._last_commit = self.scheduler.now
-            self._check(AFTER_EACH_COMMIT, entries)
+            self._check(self.scenario.checks.after_each_commit, entries)
             if not self._is_calm and self.scheduler.random.random() < self._eagerness:
                 self.scheduler.wake(self._director)
             if not self._is_calm and self.living() and (call := self._people.reflex(entries)):
@@ -119,7 +120,7 @@ class World:
         began, pause = self.scheduler.now, 0.01
         while not is_so():
             if self.scheduler.now - max(began, self._last_commit) > _PATIENCE + self.setback:
-                self._check(AT_THE_END[:1])
+                self._check(self.scenario.checks.at_the_end[:1])
                 found = [*(f"{call} has not returned." for call in self._open_calls()), *unrest(self)]
                 self.fail(check, " ".join(found))
             if meanwhile is not None:
@@ -138,7 +139,7 @@ class World:
         else:
             self._calm(first=self._people.start("run0", wait=True))
         self._until(lambda: not self._open_calls(), "no_call_hangs")
-        self._check(AT_THE_END)
+        self._check(self.scenario.checks.at_the_end)
         self.scheduler.stop()
 
     def _begin(self):
@@ -186,7 +187,7 @@ class World:
         for count in range(_MOST_REMEDIES):
             self.scheduler.sleep(self.random.choice([0, 0, 0, 0, 0.3]))
             self._until(self._is_at_rest, "every_run_comes_to_rest", self._resume)
-            self._check(AT_REST)
+            self._check(self.scenario.checks.at_rest)
             roots = [run for run in self.ledger.runs.values() if run.parent is None and not run.ended]
             if not roots:
                 self.scheduler.sleep(1)  # A `def` that was cancelled runs on, and may still spend.
@@ -207,7 +208,7 @@ class World:
     def _remedy(self, root, is_urgent):
         call = self._people.remedy(root, is_urgent)
         if call is None:  # It waits for a timer.
-            time = due(DEFINITIONS[root.workflow], root)
+            time = due(definition_of(root), root)
             self.scheduler.sleep(0 if time is None else time - self.epoch - self.scheduler.now)
         else:
             self._make_alone(call, root.id)
@@ -215,6 +216,7 @@ class World:
     def _make_alone(self, call, root):
         self._make(call)
         self._until(lambda: not call.is_under_way, "no_call_hangs")
-        if call.result is not None and not self._keeps_workers and not self._open_calls(but=("follow",)):
+        is_driven = call.result is not None and call.verb != "send"
+        if is_driven and not self._keeps_workers and not self._open_calls(but=("follow",)):
             for problem in unrest(self, root, timers_too=False):
                 self.fail("a_call_leaves_its_family_at_rest", f"After {call}: {problem}")

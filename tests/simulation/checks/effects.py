@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 
-from tests.simulation.flows import KINDS
-
 
 def _code(error):
     return error and error["code"]
@@ -11,7 +9,7 @@ def _code(error):
 
 def _unrepeatable(ledger):
     """The effects of unrepeatable work, each with the entry that ended its attempt."""
-    effects = (each for each in ledger.effects if not KINDS[each.kind].policy.get("repeatable", True))
+    effects = (each for each in ledger.effects if not each.policy.get("repeatable", True))
     return [(each, each.attempt.ending) for each in effects if each.attempt.ending is not None]
 
 
@@ -19,6 +17,8 @@ def a_key_names_one_piece_of_work(world):
     """The same action with the same arguments, in the same visit, is one piece until it succeeds."""
     keys, works = defaultdict(set), defaultdict(set)
     for effect in world.ledger.effects:
+        if effect.attempt.is_call:
+            continue
         (run, task, _), claim = effect.place, effect.attempt.claim
         work = (run, task)
         if claim is not None:
@@ -42,16 +42,23 @@ def unrepeatable_work_that_is_cut_short_has_an_unknown_outcome(world):
 
 
 def nothing_catches_an_unknown_outcome(world):
+    """Unrepeatable work that is running goes on to its end, with its calls."""
     for journal in world.ledger.journals.values():
-        unknown = None
+        unknown, unrepeatable, finishing = None, set(), set()
         for landed in journal:
-            kind, error = landed.entry.kind, landed.entry.data.get("error")
+            kind, data = landed.entry.kind, landed.entry.data
+            error = data.get("error")
+            if kind == "began" and "fragile" in data and "repeatable" not in data:
+                unrepeatable.add(data["task"])
+            if kind == "called" and data["parent"] in unrepeatable | finishing:
+                finishing.add(data["task"])
             if kind in ("attempt_failed", "interrupted") and _code(error) == "OUTCOME_UNKNOWN":
                 unknown = landed
             elif kind in ("retried", "reopened"):
                 unknown = None
-            elif unknown is not None and kind in ("transition", "began"):
-                yield f"{landed} went on after the unknown outcome in {unknown}."
+            elif unknown is not None and (kind in ("transition", "began") or "began" in data):
+                if data.get("task") not in finishing:
+                    yield f"{landed} went on after the unknown outcome in {unknown}."
             elif unknown is not None and kind == "failed" and _code(error) != "OUTCOME_UNKNOWN":
                 yield f"{landed} does not name the unknown outcome in {unknown}."
 

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from math import inf
 
-from tests.simulation.flows import KINDS, TIMERS
-from tests.simulation.people import DEFINITIONS
+from tests.simulation.definitions import definition_of
 from waystate import Refused, Retry, Run
 
 # How long after a pause or a partition a process may still be taken for gone.
@@ -23,8 +22,13 @@ def _is_result(landed):
     return landed is not None and landed.entry.kind in ("completed", "transition")
 
 
-def _ticket(entry):
-    return entry.data.get("arguments", {}).get("ticket")
+def _ticket(arguments):
+    """What tells one submit from another. To reject a question, one can only give a reason."""
+    return arguments.get("ticket", arguments.get("reason"))
+
+
+def _ticket_in(entry):
+    return _ticket(entry.data.get("arguments", {}))
 
 
 def what_a_call_returned_is_stored(world):
@@ -36,15 +40,15 @@ def what_a_call_returned_is_stored(world):
         last = stored[run.seq - 1] if len(stored) >= run.seq else None
         if last is None or (last.entry.version, last.state, last.status) != (run.version, run.state, run.status):
             yield f"{call} returned {run}, which was not stored."
-        if call.verb == "submit" and not any(_ticket(each.entry) == call.args[2]["ticket"] for each in stored):
+        if call.verb == "submit" and not any(_ticket_in(each.entry) == _ticket(call.args[2]) for each in stored):
             yield f"{call} returned, but neither its transition nor its claim was stored."
 
 
 def a_committed_result_is_never_computed_again(world):
     attempts = world.ledger.attempts
     for (run, task, number), attempt in attempts.items():
-        if len(attempt.effects) > 1:
-            yield f"{attempt.effects[1]} had run already."
+        if len(attempt.effects) > 1 + attempt.wakes:
+            yield f"{attempt.effects[-1]} had run already."
         if _is_result(attempt.ending) and (run, task, number + 1) in attempts:
             yield f"Task {task} began again after {attempt.ending}."
 
@@ -55,7 +59,7 @@ def changes_spawns_and_transition_land_together(world):
     for attempt in sorted(results, key=lambda each: each.ending.index):
         run, data = attempt.place[0], attempt.ending.entry.data
         source = _original(ledger, attempt)
-        if not source.effects or not (effect := source.effects[0]).has_returned:
+        if not source.effects or not (effect := source.effects[-1]).has_returned:
             yield f"{attempt.ending} is the result of an attempt that did not return."
             continue
         marks[run].append(effect.mark)
@@ -63,7 +67,7 @@ def changes_spawns_and_transition_land_together(world):
         if (len(data.get("spawns", ())), choice) != (effect.spawns, effect.choice):
             yield f"{attempt.ending} does not have the spawns and the choice of {effect}."
     for run in ledger.runs.values():
-        if run.context.root["marks"] != marks[run.id]:
+        if run.context.root.get("marks", []) != marks[run.id]:
             yield f"Run {run.id} has the changes {run.context.root['marks']}, and the results {marks[run.id]}."
 
 
@@ -82,11 +86,11 @@ def of_racing_submits_only_one_has_an_effect(world):
     for effect in ledger.effects:
         if effect.attempt is None:
             yield f"{effect} ran before its start was stored."
-    landings = Counter((each.entry.run_id, _ticket(each.entry)) for each in _own(ledger, "transition"))
+    landings = Counter((each.entry.run_id, _ticket_in(each.entry)) for each in _own(ledger, "transition"))
     submits, winners = defaultdict(list), defaultdict(set)
     for call in ledger.calls:
         if call.verb == "submit":
-            submits[call.args[2]["ticket"]].append(call)
+            submits[_ticket(call.args[2])].append(call)
     for ticket, calls in submits.items():
         first, unrefused = calls[0], sum(call.raised is not Refused for call in calls)
         is_guarded = "key" in first.options or "expected_version" in first.options
@@ -162,12 +166,14 @@ def unrepeatable_work_starts_again_only_if_an_operator_says_so(world):
 
 def timers_and_back_off_survive_restarts(world):
     ledger = world.ledger
-    for journal in ledger.journals.values():
+    for run, journal in ledger.journals.items():
         entered, fired = 0.0, set()
+        # A question's time goes through a datetime, which has only microseconds.
+        timers = world.scenario.timers | {"time_out": ((ledger.runs[run].input or {}).get("timeout") or 0) - 1e-5}
         for landed in journal:
             entry, data = landed.entry, landed.entry.data
             if entry.kind in ("claimed", "transition") and data["via"] == "timer" and "claim" not in data:
-                if entry.time < entered + TIMERS[data["name"]] or data["name"] in fired:
+                if entry.time < entered + timers[data["name"]] or data["name"] in fired:
                     yield f"{landed} fired a timer early, or twice in a visit."
                 fired.add(data["name"])
             if "again" in data:
@@ -185,7 +191,7 @@ def timers_and_back_off_survive_restarts(world):
 
 
 def _retry(attempt):
-    return KINDS[attempt.effects[0].kind].policy.get("retry", Retry())
+    return attempt.effects[0].policy.get("retry", Retry())
 
 
 def limits_survive_restarts(world, entries):
@@ -194,12 +200,12 @@ def limits_survive_restarts(world, entries):
         if landed.entry.kind != "began" or landed.is_copy:
             continue
         root = ledger.runs[ledger.runs[landed.entry.run_id].root]
-        limits = root.limits or DEFINITIONS[root.workflow].limits
+        limits = root.limits or definition_of(root).limits
         if "cost" in landed.entry.data and limits.cost is not None and root.spent > limits.cost:
             yield f"{landed} brought the cost to {root.spent}, over {limits.cost}."
         if root.tasks - root.since[1] > limits.tasks or root.steps - root.since[0] > limits.steps:
             yield f"{landed} went over {limits}."
-        if sum(attempt.claim is None for attempt in ledger.running(root.id)) > limits.parallel:
+        if sum(each.claim is None and not each.is_call for each in ledger.running(root.id)) > limits.parallel:
             yield f"{landed} made more than {limits.parallel} attempts run at once."
 
 

@@ -6,7 +6,7 @@ from typing import get_type_hints, is_typeddict
 
 from pydantic import TypeAdapter, ValidationError
 
-from tests.simulation.people import DEFINITIONS
+from tests.simulation.definitions import definition_of
 from waystate import Refused, StoreError
 from waystate.journal.replay import Journal, history, verify
 from waystate.journal.summary import summary_of
@@ -29,7 +29,7 @@ def nothing_raises_but_what_the_faults_explain(world):
 def the_index_agrees_with_the_journal(world, entries):
     for id in dict.fromkeys(each.entry.run_id for each in entries):
         run, row = world.ledger.runs[id], world.server.store.row(id)
-        summary = summary_of(DEFINITIONS[run.workflow], run, row.summary)
+        summary = summary_of(definition_of(run), run, row.summary)
         if (summary, run.parent, run.root) != (row.summary, row.parent, row.root):
             yield f"The index has {row}, and the journal gives {summary}."
 

@@ -1,6 +1,8 @@
 """Every run ends or says why not."""
 
-from tests.simulation.people import DEFINITIONS, offers
+from tests.simulation.calls.people import receiving
+from tests.simulation.definitions import definition_of
+from tests.simulation.people import offers
 from waystate.machine.timers import due, next_timer
 
 
@@ -17,7 +19,7 @@ def unrest(world, root=None, timers_too=True):
             yield f"Run {run.id} is {run.status}, and has work left."
         if run.parent is None and run.busy:
             yield f"Run {run.id} is ready for a worker."
-        time = due(DEFINITIONS[run.workflow], run) if run.parent is None and timers_too else None
+        time = due(definition_of(run), run) if run.parent is None and timers_too else None
         if time is not None and time < world.epoch + world.scheduler.now:
             yield f"Run {run.id} is overdue."
 
@@ -33,7 +35,8 @@ def a_run_that_has_not_ended_says_why(world):
             continue
         asks = any(not edge.interrupts for edge in offers(run))
         children = [task for task in run.graph.children.values() if ledger.runs[task.child].status == "waiting"]
-        if run.held or not (asks or children or next_timer(DEFINITIONS[run.workflow], run)):
+        waits = any(task.until is not None for task in run.graph.parked.values()) or receiving(run)
+        if run.held or not (asks or children or waits or next_timer(definition_of(run), run)):
             yield f"Run {run.id} is {run.status} in {run.state!r} for nothing."
 
 
@@ -43,6 +46,16 @@ def nothing_is_left_open_below_an_ended_run(world):
             yield f"Run {run.id} is {run.status}, though its root has ended."
 
 
+def _is_under_way(run, entry):
+    """An action that has been tried goes on to its end, and so does unrepeatable work, each with its calls."""
+    task = run.graph.find(entry.data.get("task"))
+    if task is not None and task.call is not None:
+        return any(each.fragile for each in [*run.graph.lineage(task)][1:])
+    if task is not None and "woken" in entry.data:
+        return task.claim is not None
+    return "attempt" in entry.data and "fragile" in entry.data
+
+
 def nothing_new_starts_under_a_stop(world, entries):
     ledger = world.ledger
     for landed in entries:
@@ -50,7 +63,7 @@ def nothing_new_starts_under_a_stop(world, entries):
         if landed.is_copy or not (entry.kind == "began" or "began" in entry.data):
             continue
         run = ledger.runs[entry.run_id]
-        if "attempt" in entry.data and "fragile" in entry.data:  # An action that has been tried goes on to its end.
+        if _is_under_way(run, entry):
             continue
         for above in ledger.lineage(run)[1:]:
             if not above.interrupting or above.move.spawned:  # A Stop's own action may have children.
