@@ -23,7 +23,8 @@ class Call:
     result: Any = None
     error: Any = None
     raised: type | None = None
-    # How many entries had landed when it was done.
+    # How many entries had landed when it was made, and when it was done.
+    asked: int = 0
     landed: int = 0
     entries: list = field(default_factory=list)
 
@@ -54,6 +55,11 @@ class Effect:
     has_paid: bool = False
     is_lost: bool = False
     has_returned: bool = False
+    has_raised: bool = False
+    # Of a tool: its name, and what it really got and gave.
+    tool: str | None = None
+    arguments: dict | None = None
+    result: Any = None
     spawns: int = 0
     choice: str | None = None
     spend: float | None = None
@@ -67,6 +73,8 @@ class Landed(NamedTuple):
     """An entry, the `index`th of all, and the run as it left it. `holder` had the lease before its commit."""
 
     index: int
+    # The index of the first entry of its commit.
+    commit: int
     entry: Any
     process: Any
     holder: str | None
@@ -83,7 +91,7 @@ class Landed(NamedTuple):
 class Attempt:
     """An attempt as the journal has it. One that was dropped or is running has no `ending`.
 
-    One that was parked `began` when it was last woken.
+    One that was parked `began` when it was last woken. It was `over` at the entry that last stopped it in any way.
     """
 
     place: tuple
@@ -93,6 +101,7 @@ class Attempt:
     is_call: bool
     wakes: int = 0
     ending: Landed | None = None
+    over: Landed | None = None
     effects: list = field(default_factory=list)
 
 
@@ -142,19 +151,24 @@ class Ledger:
             entries = [unseal(append.id, sealed) for sealed in append.entries]
             is_copy = any(entry.kind == "forked" for entry in entries)
             for entry in entries:
-                self._add(run, entry, process, is_copy)
+                self._add(run, entry, process, first, is_copy)
         if commit.lease is not None:
             self.leased(commit.lease.root, commit.lease.holder, process, first)
         return self.landed[first:]
 
-    def _add(self, run, entry, process, is_copy):
+    def _add(self, run, entry, process, commit, is_copy):
         ended = run.graph.active.get(entry.data.get("task")) if entry.kind in _ENDINGS else None
+        running = [(run.id, task.id, task.attempts) for task in run.graph.active.values()]
         apply(run, entry)
         run.graph.dropped.clear()
-        landed = Landed(len(self.landed), entry, process, self.holders.get(run.root), is_copy, run.state, run.status)
+        holder = self.holders.get(run.root)
+        landed = Landed(len(self.landed), commit, entry, process, holder, is_copy, run.state, run.status)
         self.landed.append(landed)
         self.journals.setdefault(run.id, []).append(landed)
         self.tell(landed)
+        for place in running:
+            if place[1] not in run.graph.active:
+                self.attempts[place].over = landed
         if ended is not None:
             self.attempts[run.id, ended.id, ended.attempts].ending = landed
         if "woken" in entry.data:

@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 from tests.simulation.ledger import Landed
 from tests.simulation.process import on_sigterm
+from tests.simulation.tools.deeds import deeds_of
 from tests.simulation.world import World
 from waystate.engine import engine, loops, worker
 from waystate.journal import replay
@@ -50,13 +51,13 @@ class _Log(logging.Handler):
             self._ledger.exceptions.append(self.format(record))
 
 
-def simulate(seed, traced=False):
+def simulate(seed, traced=False, only=None):
     with _collecting_afterwards():
-        return _simulate(seed, traced)
+        return _simulate(seed, traced, only)
 
 
-def _simulate(seed, traced):
-    world, log = World(seed), logging.getLogger("waystate")
+def _simulate(seed, traced, only):
+    world, log = World(seed, only), logging.getLogger("waystate")
     changes = [
         (log, "handlers", [_Log(world.ledger)]),
         (log, "propagate", False),
@@ -141,6 +142,7 @@ def _counts(world):
     counts = Counter(runs=len(ledger.runs), attempts=len(ledger.effects), takeovers=len(ledger.takeovers))
     counts.update(crashes=sum(each.has_crashed for each in world.processes.values()))
     counts.update(f"call {each.verb}" for each in ledger.calls if each.is_done and each.error is None)
+    counts.update(f"tool {each.tool}" for each in deeds_of(ledger))
     counts.update(f"entry {each.entry.kind}" for each in ledger.landed)
     counts.update(f"error {each.entry.data['error']['code']}" for each in ledger.landed if "final" in each.entry.data)
     return counts

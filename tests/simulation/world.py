@@ -11,6 +11,7 @@ from tests.simulation.process import Post, Process
 from tests.simulation.scenarios import scenario_of
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.store import Server
+from waystate import Run
 from waystate.machine.timers import due
 
 # The seconds in which nothing is committed, after which something hangs. It covers the slowest takeover.
@@ -19,13 +20,13 @@ _MOST_SWITCHES, _MOST_REMEDIES, _URGENT_AFTER = 400_000, 200, 40
 
 
 class World:
-    """`broken` is the name of the first check that failed, with what it found."""
+    """`broken` is the name of the first check that failed, with what it found. With `only`, no other runs."""
 
     epoch = 1_800_000_000.0
 
-    def __init__(self, seed):
+    def __init__(self, seed, only=None):
         random = self.random = Random(seed)
-        self.scenario = scenario_of(seed)
+        self.scenario, self._only = scenario_of(seed), only
         # Each has numbers of its own, so that a change to the engine leaves a seed its plans and its processes.
         self.scheduler = Scheduler(Random(random.random()), pace=random.choice([0.0002, 0.002, 0.008]))
         self.server = Server(self.scheduler, self.epoch, is_local=random.random() < 0.5)
@@ -97,18 +98,20 @@ class World:
         def done(result, raised=None):
             call.is_done, call.raised, call.landed = True, raised, len(self.ledger.landed)
             call.result, call.error = (None, result) if raised else (result, None)
-            answer = result.code if raised else result and f"{result.id} is {result.status} at entry {result.seq}"
+            answer = result.code if raised else result
+            if isinstance(result, Run):
+                answer = f"{result.id} is {result.status} at entry {result.seq}"
             self.ledger.tell(f"{call} is done: {answer}")
             if "concurrency" in call.options and not call.process.is_closing:  # As the command does after SIGTERM.
                 self.close(call.process, grace=5)
 
-        call.process = process or self.random.choice(self.living())
+        call.process, call.asked = process or self.random.choice(self.living()), len(self.ledger.landed)
         self.ledger.calls.append(call)
         self.ledger.tell(f"calls {call}")
         call.process.make(call, done)
 
     def _check(self, checks, *given):
-        for check in checks:
+        for check in checks if self._only is None else {self._only} & {*checks}:
             for problem in check(self, *given):
                 self.fail(check.__name__, problem)
 
@@ -216,7 +219,7 @@ class World:
     def _make_alone(self, call, root):
         self._make(call)
         self._until(lambda: not call.is_under_way, "no_call_hangs")
-        is_driven = call.result is not None and call.verb != "send"
+        is_driven = call.result is not None and call.verb not in ("send", "permit")
         if is_driven and not self._keeps_workers and not self._open_calls(but=("follow",)):
             for problem in unrest(self, root, timers_too=False):
                 self.fail("a_call_leaves_its_family_at_rest", f"After {call}: {problem}")

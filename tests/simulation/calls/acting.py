@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from tests.simulation.calls.scripts import CALLS, TIMEOUT, start_of
-from waystate import CallFailed, current_step
+from tests.simulation.tools.rules import FAILURE
+from waystate import CallFailed, Refused, current_step
 from waystate.values.errors import WorkError
 
 
@@ -33,13 +34,13 @@ class Heard(NamedTuple):
 
 
 def function(work, is_async):
-    """A `def` or an `async def` that runs the generator `work(is_async, *args)`."""
+    """A `def` or an `async def` that runs the generator `work(is_async, ...)`."""
 
-    def blocking(*args):
-        return _block(work(False, *args))
+    def blocking(*args, **named):
+        return _block(work(False, *args, **named))
 
-    async def awaited(*args):
-        return await _await(work(True, *args))
+    async def awaited(*args, **named):
+        return await _await(work(True, *args, **named))
 
     return awaited if is_async else blocking
 
@@ -66,10 +67,10 @@ async def _await(lines):
             go_on = partial(lines.throw, error)
 
 
-def perform(is_async, step, kind, plan, tag, script):
+def perform(is_async, step, kind, plan, tag, script, arguments=None):
     """The body of any function: the script, and then what its kind does. It gives its effect."""
     effect = step.deps.world.ledger.called(step, kind, tag, CALLS[kind])
-    effect.is_inside = True
+    effect.is_inside, effect.tool, effect.arguments = True, plan.get("tool"), arguments
     try:
         # All that a replay is promised to see again goes into the arguments of its calls.
         given = [len(step.context["marks"]), step.now.timestamp()]
@@ -90,6 +91,7 @@ def _behave(actor, kind, failures):
         or (kind in ("broken", "declined") and is_first)
         or (kind == "flaky" and step.attempt <= failures)
     ):
+        effect.has_raised = True
         raise ValueError("Nothing was done.")
     if kind == "killer" and step.attempt <= failures:
         step.deps.end(has_crashed=True)
@@ -148,6 +150,32 @@ class Performer(NamedTuple):
 
     def _undo(self, tag, given):
         return self._call(_UNDO, f"{tag} undo", f"{tag} undo", given)
+
+    def tool(self, line, tag, given):
+        for index, use in enumerate(line["uses"]):
+            for count in range(use["times"]):
+                yield from self._use(use, f"{tag}:{index}", f"{tag}:{index}#{count}", given)
+        return given
+
+    def _use(self, use, name, tag, given):
+        """Only its id tells it from the same call in another branch."""
+
+        def work(is_async, **arguments):
+            step = current_step()
+            effect = yield from perform(is_async, step, use["kind"], use, tag, [], arguments)
+            effect.result = FAILURE if step.attempt in use["fails_at"] and not effect.is_lost else effect.mark
+            return float("nan") if effect.is_lost else effect.result
+
+        options = {"name": use["tool"], "id": name, **CALLS[use["kind"]]}
+        try:
+            result = yield self.step.tool(function(work, use["is_async"]), use["arguments"], **options)
+        except Refused as refusal:
+            result = refusal.message
+        except CallFailed:
+            if not use["catches"]:
+                raise
+            return (yield from self._undo(tag, given))
+        return self._hear(tag, "tool" if isinstance(result, str) else "call", result)
 
     def child(self, line, tag, given):
         try:

@@ -46,8 +46,8 @@ def _declare(workflow, kind, is_async):
     return workflow.task(name=kind + " async" * is_async, **CALLS[kind])(function(work, is_async))
 
 
-def _workflow(name, kind, *, is_async=False, is_hasty=False, on_error=None):
-    workflow, tasks = Workflow(name), {}
+def scripted(name, kind, *, is_async=False, is_hasty=False, on_error=None, rules=()):
+    workflow, tasks = Workflow(name, rules=rules), {}
     for each in TASKS:
         tasks[each] = _declare(workflow, each, is_async)
         _declare(workflow, each, not is_async)
@@ -85,7 +85,7 @@ def _workflow(name, kind, *, is_async=False, is_hasty=False, on_error=None):
 
 _PLAIN, _AWAITING, _HASTY = scripts.WORKFLOWS
 WORKFLOWS = [
-    _workflow(_PLAIN, "plain"),
-    _workflow(_AWAITING, "flaky", is_async=True),
-    _workflow(_HASTY, "plain", is_hasty=True, on_error="review"),
+    scripted(_PLAIN, "plain"),
+    scripted(_AWAITING, "flaky", is_async=True),
+    scripted(_HASTY, "plain", is_hasty=True, on_error="review"),
 ]

@@ -28,6 +28,7 @@ CALLS = {
 TASKS = ("plain", "flaky", "slow", "pay", "broken")
 ACTIONS = ("plain", "flaky", "pay")
 WORKFLOWS = ("calling", "calling async", "calling in haste")
+AMOUNTS = (40, 80, 120, 120, 200)
 
 
 class Mix(NamedTuple):
@@ -44,6 +45,9 @@ class Mix(NamedTuple):
     timeouts: float
     spawns: float
     clashes: float
+    # What a `tool` line draws from.
+    tools: tuple = ()
+    orders: tuple = ()
 
 
 class Spot(NamedTuple):
@@ -114,6 +118,22 @@ def chatter(random, mix, spot):
     return {"is_loud": not spot.branch, "pause": random.choice(mix.pauses)}
 
 
+@line()
+def tool(random, mix, spot):
+    """As an agent does, it may look first. `fails_at` has the attempts that do nothing, and say so."""
+
+    def use(name):
+        drawn = call(random, mix, Spot(2, may_wait=False))
+        return drawn | {"tool": name, "arguments": arguments, "fails_at": random.choice([[], [], [], [1], [2, 3]])}
+
+    arguments = tool_arguments(random, mix)
+    return {"uses": [*map(use, ["look"] * (random.random() < 0.5) + [random.choice(mix.tools)])]}
+
+
+def tool_arguments(random, mix):
+    return {"order": random.choice(mix.orders), "amount": random.choice(AMOUNTS)}
+
+
 def _timeout(random, mix):
     return random.choice([0, 0.1, 0.5, 2]) if random.random() < mix.timeouts else None
 
@@ -128,7 +148,7 @@ def script(random, mix, spot):
 
 
 def mix(random):
-    verbs = ["call", "call", *random.sample(list(LINES), random.randint(2, 5))]
+    verbs = ["call", "call", *random.sample([each for each in LINES if each != "tool"], random.randint(2, 5))]
     calls = ["plain", *random.sample([each for each in CALLS if each != "killer"], random.randint(1, 3))]
     calls += ["killer"] * (random.random() < 0.1)
     workflows = random.sample(WORKFLOWS, random.randint(1, len(WORKFLOWS)))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.simulation.checks import calls, effects, guarantees, records, rest
+from tests.simulation.checks import calls, effects, guarantees, records, rest, tools
 
 
 class Checks(NamedTuple):
@@ -76,5 +76,17 @@ OF_CALLS = _OF_ALL.plus(
         calls.each_message_is_taken_once_and_in_order,
         calls.no_wait_ends_early,
         calls.no_function_is_left_waiting,
+    ],
+)
+OF_TOOLS = OF_CALLS.plus(
+    at_the_end=[
+        tools.a_tool_has_the_arguments_that_its_rules_go_by,
+        tools.a_tool_runs_only_after_a_success,
+        tools.nothing_of_since_comes_between,
+        tools.nothing_of_since_starts_beside_an_open_call,
+        tools.no_tool_runs_more_often_than_at_most,
+        tools.a_tool_meets_what_is_required,
+        tools.each_approval_lets_one_call_through,
+        tools.a_call_id_is_allowed_once,
     ],
 )

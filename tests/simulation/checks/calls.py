@@ -78,7 +78,7 @@ def a_key_names_one_call(world):
 
 def a_deterministic_step_never_strays(world, entries):
     for landed in entries:
-        error = landed.entry.data.get("error") or {}
+        error = landed.entry.data["error"] if landed.entry.kind == "attempt_failed" else {}
         if error.get("code") in ("REPLAY_DIVERGED", "INVALID_CALL"):
             yield f"{landed}: {error['message']}"
 
@@ -86,8 +86,8 @@ def a_deterministic_step_never_strays(world, entries):
 def work_fails_only_as_its_script_says(world, entries):
     """An error of the engine's own that reaches a step would pass for that step's failure."""
     for landed in entries:
-        error = landed.entry.data.get("error") or {}
-        is_raised = landed.entry.kind == "attempt_failed" and " failed with " in error.get("message", "")
+        error = landed.entry.data["error"] if landed.entry.kind == "attempt_failed" else {}
+        is_raised = " failed with " in error.get("message", "")
         if is_raised and not any(each in error["message"] for each in ("ValueError", "ExceptionGroup", "Timeout")):
             yield f"{landed}: {error['message']} {error.get('traceback', '')}"
 

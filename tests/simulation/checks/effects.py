@@ -50,7 +50,7 @@ def nothing_catches_an_unknown_outcome(world):
             error = data.get("error")
             if kind == "began" and "fragile" in data and "repeatable" not in data:
                 unrepeatable.add(data["task"])
-            if kind == "called" and data["parent"] in unrepeatable | finishing:
+            if kind == "called" and data.get("parent") in unrepeatable | finishing:
                 finishing.add(data["task"])
             if kind in ("attempt_failed", "interrupted") and _code(error) == "OUTCOME_UNKNOWN":
                 unknown = landed

@@ -89,7 +89,7 @@ def of_racing_submits_only_one_has_an_effect(world):
     landings = Counter((each.entry.run_id, _ticket_in(each.entry)) for each in _own(ledger, "transition"))
     submits, winners = defaultdict(list), defaultdict(set)
     for call in ledger.calls:
-        if call.verb == "submit":
+        if call.verb == "submit" and _ticket(call.args[2]) is not None:  # The approval of a tool has none.
             submits[_ticket(call.args[2])].append(call)
     for ticket, calls in submits.items():
         first, unrefused = calls[0], sum(call.raised is not Refused for call in calls)
