@@ -47,8 +47,13 @@ def nothing_is_left_open_below_an_ended_run(world):
 
 
 def _is_under_way(run, entry):
-    """An action that has been tried goes on to its end, and so does unrepeatable work, each with its calls."""
+    """An action that has been tried goes on to its end, and so does unrepeatable work, each with its calls.
+
+    A permit is no work of the run's, so its question is put until the Stop has landed.
+    """
     task = run.graph.find(entry.data.get("task"))
+    if task is not None and task.kind == "approval" and run.graph.task(task.parent).kind == "permit":
+        return True
     if task is not None and task.call is not None:
         return any(each.fragile for each in [*run.graph.lineage(task)][1:])
     if task is not None and "woken" in entry.data:
