@@ -29,8 +29,8 @@ class Use:
     ended: int | None = None
     outcome: Literal["returned", "raised", "unknown"] | None = None
     error: str | None = None
-    # Whether the same call was let through again, after a retry. It then counts once under `at_most`.
-    is_repeated: bool = False
+    # The first use of the same call, if a retry has had it let through again. They count once under `at_most`.
+    first: str | None = None
     result: Json = UNREAD
 
 
@@ -60,12 +60,15 @@ class History:
 
     def begin(self, use: Use, repeats: str | None = None) -> None:
         """A call is let through."""
-        if repeats in self.uses:
-            self.uses[repeats].is_repeated = True
+        use.first = self.first_of(repeats)
         self.uses[use.id] = self.open[use.id] = use
         if use.task is not None:
             self.in_steps[use.id] = use
         self.events.append((use, False))
+
+    def first_of(self, id: str | None) -> str | None:
+        """The `id` under which that call was first let through."""
+        return self.uses[id].first or id if id in self.uses else None
 
     def end(self, use: Use, seq: int, ending: Json) -> None:
         """`ending` has its `result` or its `error`, or says that it is `unknown`."""
@@ -84,7 +87,7 @@ class History:
         return [
             [
                 *(use.id, use.tool, use.arguments, use.began, use.time, _stored_actor(use.actor), use.when, use.task),
-                *(use.ended, use.outcome, use.error, use.is_repeated),
+                *(use.ended, use.outcome, use.error, use.first),
             ]
             for use in self.uses.values()
         ]

@@ -163,10 +163,8 @@ class _Judge:
         )
         if most is None or len(uses) < most:
             return False
-        uses[:] = [
-            use for use in uses if not use.is_repeated and self._applies(clause, use) and not self._had_no_effect(use)
-        ]
-        return sum(use.id != call.repeats for use in uses) >= most
+        uses[:] = [use for use in uses if self._applies(clause, use) and not self._had_no_effect(use)]
+        return len({use.first or use.id for use in uses} - {self._scene.history.first_of(call.repeats)}) >= most
 
     def _latest(self, pattern: str, arguments: Json) -> Past | None:
         names = sorted(arguments)

@@ -1,0 +1,49 @@
+"""What a call may have done in one attempt counts for the rules, however its later attempts end."""
+
+import pytest
+
+from tests.calls.flows import marked
+from tests.calls.test_tool_rules import ONCE, use
+from tests.engine.flows import ANA
+from waystate import Retry, ToolRule, Workflow, current_step
+
+FAILED = ToolRule("*", failed="result == 'Error' || (error != null && error.contains('declined'))")
+
+
+def ruled(work, *rules, **options):
+    """It does the work, and then rests where permits can be asked for."""
+    flow = Workflow("flow", rules=[FAILED, *rules])
+    flow.step(to="open", name="work", **options)(work)
+    flow.state("open", to="closed")
+    flow.state("closed", terminal=True)
+    return flow
+
+
+def failing_twice(problem):
+    def tool(order):
+        if current_step().attempt == 1:
+            raise ConnectionError(marked(problem))
+        return "Error"
+
+    return tool
+
+
+@pytest.mark.parametrize(("problem", "is_free"), [("no answer", False), ("declined", True)])
+def test_a_retry_without_effect_gives_back_no_place_that_its_call_had_taken(plain, problem, is_free):
+    def work(step):
+        step.tool(failing_twice(problem), {"order": "a"}, name="refund")
+
+    rt = plain(ruled(work, ONCE, retry=Retry(attempts=2)))
+    run = rt.start("flow")
+    assert run.state == "open" and use(rt, run, "refund", order="a").allowed == is_free
+
+
+def test_a_retry_with_edited_arguments_keeps_the_place_of_the_first_ones(plain):
+    def work(step):
+        step.tool(failing_twice("no answer"), {"order": "a"}, name="refund")
+
+    rt = plain(ruled(work, ONCE, ToolRule("refund", by="human", edit="order"), retry=Retry(attempts=2)))
+    run = rt.start("flow")
+    for edit in ({}, {"order": "b"}):
+        rt.submit(rt.get(run.id).pending[0], "approve", edit, actor=ANA)
+    assert "only once" in use(rt, run, "refund", order="a").message
