@@ -4,7 +4,7 @@ import pytest
 
 from tests.calls.flows import marked
 from tests.calls.test_tool_rules import ONCE, use
-from tests.engine.flows import ANA
+from tests.engine.flows import ANA, one_step
 from waystate import Retry, ToolRule, Workflow, current_step
 
 FAILED = ToolRule("*", failed="result == 'Error' || (error != null && error.contains('declined'))")
@@ -47,3 +47,19 @@ def test_a_retry_with_edited_arguments_keeps_the_place_of_the_first_ones(plain):
     for edit in ({}, {"order": "b"}):
         rt.submit(rt.get(run.id).pending[0], "approve", edit, actor=ANA)
     assert "only once" in use(rt, run, "refund", order="a").message
+
+
+@pytest.mark.parametrize("where", ["step", "child"])
+@pytest.mark.parametrize(("problem", "is_fresh"), [("no answer", False), ("declined", True)])
+def test_a_call_had_no_effect_only_if_none_of_its_attempts_had(plain, where, problem, is_fresh):
+    def edit(step):
+        step.tool(lambda: "passed", {}, name="test")
+        step.tool(failing_twice(problem), {"order": "a"}, name="edit", retry=Retry(attempts=2))
+
+    def delegate(step):
+        step.call("child")
+
+    rule = ToolRule("push", after="test", since="edit")
+    rt = plain(ruled(edit if where == "step" else delegate, rule), one_step(edit, name="child"))
+    run = rt.start("flow")
+    assert run.state == "open" and use(rt, run, "push").allowed == is_fresh

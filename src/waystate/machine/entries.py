@@ -234,6 +234,8 @@ class Recorded(TypedDict, total=False):
     result: Json
     error: str
     unknown: bool
+    # The errors of its attempts before the last, with None for one that was cut short.
+    setbacks: list[str | None]
 
 
 class Denied(TypedDict, total=False):

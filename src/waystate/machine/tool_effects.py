@@ -13,7 +13,10 @@ from waystate.values.strict import Json
 def began(run: RunState, entry: Entry, data: entries.Began, task: Node) -> None:
     """A step's call of a tool is let through, unless this is only its next attempt."""
     history = run.tools = run.tools or History()
-    if task.use not in history.open:
+    if task.use in history.open:
+        use, setback = history.open[task.use], task.error and task.error["message"]
+        use.setbacks = [*dict.fromkeys([*use.setbacks, setback])]
+    else:
         task.args, repeats, task.use = [data.get("arguments", task.args[0])], task.use, f"#{entry.seq}"
         use = Use(task.use, task.name, task.args[0], entry.seq, entry.time, run.actor, data.get("when", {}), task.id)
         history.begin(use, repeats)

@@ -1,6 +1,7 @@
 """The calls of tools that were let through in a run or below it. It needs no rules, so any rule can count them all."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,6 +32,8 @@ class Use:
     error: str | None = None
     # The first use of the same call, if a retry has had it let through again. They count once under `at_most`.
     first: str | None = None
+    # The errors of its attempts before the last, with None for one that was cut short.
+    setbacks: Sequence[str | None] = ()
     result: Json = UNREAD
 
 
@@ -76,6 +79,7 @@ class History:
             self.tally = None
         self.in_steps.pop(use.id, None)
         use.ended, use.error, use.result = seq, ending.get("error"), ending.get("result")
+        use.setbacks = ending.get("setbacks", use.setbacks)
         use.outcome = "unknown" if "unknown" in ending else "returned" if use.error is None else "raised"
         self.events.append((use, True))
         self._with_results.append(use)
@@ -87,7 +91,7 @@ class History:
         return [
             [
                 *(use.id, use.tool, use.arguments, use.began, use.time, _stored_actor(use.actor), use.when, use.task),
-                *(use.ended, use.outcome, use.error, use.first),
+                *(use.ended, use.outcome, use.error, use.first, [*use.setbacks]),
             ]
             for use in self.uses.values()
         ]
@@ -117,4 +121,5 @@ def ending_of(use: Use) -> Json:
     """What `History.end` was given, while the result is in memory."""
     if use.outcome == "unknown":
         return {"unknown": True}
-    return {key: value for key, value in (("result", use.result), ("error", use.error)) if value is not None}
+    facts = {"result": use.result, "error": use.error, "setbacks": [*use.setbacks] or None}
+    return {key: value for key, value in facts.items() if value is not None}

@@ -27,10 +27,15 @@ class Clerks(Correspondents):
         return super().reflex(entries)
 
     def remedy(self, root, is_urgent):
-        if not is_urgent and root.error is None and self._random.random() < 0.7:
-            if call := self._errand(self._random.choice(self._ledger.needed(root))):
-                return call
-        if not is_urgent and self._random.random() < 0.05 and (call := self._fork(root)):
+        random, runs = self._random, self._ledger.needed(root)
+        if (
+            not is_urgent
+            and root.error is None
+            and random.random() < 0.7
+            and (call := self._errand(random.choice(runs)))
+        ):
+            return call
+        if not is_urgent and random.random() < 0.05 and (call := self._fork(root)):
             return call
         return super().remedy(root, is_urgent)
 

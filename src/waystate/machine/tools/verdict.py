@@ -203,13 +203,21 @@ class _Judge:
         return self._tally.faults[use]
 
     def _judged_outcome(self, use: Use) -> tuple[bool, str] | None:
-        fault = None if use.outcome == "returned" else (False, "failed")
+        fault = self._judged_attempt(use, None)
+        if fault is not None and fault[0]:  # An earlier attempt may have had the effect that the last had not.
+            faults = (error and self._judged_attempt(use, error) for error in use.setbacks)
+            return all(each and each[0] for each in faults), fault[1]
+        return fault
+
+    def _judged_attempt(self, use: Use, setback: str | None) -> tuple[bool, str] | None:
+        """As `_fault`, for the attempt that ended with that error, or else for the last."""
+        fault = None if use.outcome == "returned" and setback is None else (False, "failed")
         for clause in self._tally.rules(use.tool)[0]:
             if clause.failed is not None and self._applies(clause, use):
                 try:
-                    if clause.failed.holds(
-                        self._facts_of(clause, use)._replace(result=self._result(use), error=use.error)
-                    ):
+                    result = self._result(use) if setback is None else None
+                    facts = self._facts_of(clause, use)._replace(result=result, error=setback or use.error)
+                    if clause.failed.holds(facts):
                         return True, "failed"
                 except WorkError as error:
                     fault = fault or (False, f"may have failed ({error.message.rstrip('.')})")
