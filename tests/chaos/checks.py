@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from tests.chaos import flows
 from waystate import WaystateError
+from waystate.definition.question import QUESTION
 from waystate.journal.store import Query
 
 _EXPECTED_REFUSALS = {
@@ -36,7 +37,11 @@ def breaches(rt, root, ledger):
             yield f"damaged journal: {error}"
             continue
         yield from _acknowledged(rt, run, entries, told[id])
-        yield from _effects(run, entries, [line for line in told[id] if line["event"] == "effect"])
+        if run.workflow != QUESTION:
+            yield from _effects(run, entries, [line for line in told[id] if line["event"] == "effect"])
+        if run.workflow == "talk":
+            yield from _calls(run, told[id])
+            yield from _messages(run, entries, told[id])
         if run.status != "completed":
             yield f"not ended: {id} is {run.status} in {run.state!r}. {run.error or ''}"
         elif run.workflow == "site":
@@ -79,6 +84,31 @@ def _effects(run, entries, effects):
             yield f"computed again: one attempt at {label!r} of {run.id} ran twice."
         if len({each[0] for each in tries}) > 1 and run.workflow != "site":  # A stale owner's next turn is new work.
             yield f"key changed: {label!r} of {run.id} had more than one."
+
+
+def _calls(run, lines):
+    """What a step has once heard of a call is its own result, and that of its last attempt."""
+    effects = {line["token"]: line for line in lines if line["event"] == "effect"}
+    heard = {(line["label"], line["token"]) for line in lines if line["event"] == "heard" and line["token"]}
+    for label, token in heard | {*run.context.done}:
+        own = effects.get(token)
+        if own is None or own["label"] != label:
+            yield f"another's result: {label!r} of {run.id} got that of {own and own['label']!r}."
+        elif any(
+            each["label"] == label and (each["key"] != own["key"] or each["attempt"] > own["attempt"])
+            for each in effects.values()
+        ):
+            yield f"computed again: the call {label!r} of {run.id} ran after its step had heard its result."
+
+
+def _messages(run, entries, lines):
+    sent = [entry.data["arguments"]["number"] for entry in entries if entry.kind == "sent"]
+    taken = [entry.data["output"]["number"] for entry in entries if "sent" in entry.data]
+    if run.status == "completed" and (run.messages or not sent == taken == [*range(flows.NOTES)]):
+        yield f"wrong message: {run.id} stored the notes {sent}, took {taken}, and has {len(run.messages)} left."
+    for line in lines:
+        if line["event"] == "received" and line["number"] != line["place"]:
+            yield f"wrong message: receive {line['place']} of {run.id} got note {line['number']}."
 
 
 def _files(run, root):

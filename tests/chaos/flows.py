@@ -13,9 +13,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from waystate import Actor, Change, Retry, Transition, Workflow, Workspace
+from waystate import Actor, Change, Retry, Transition, Workflow, Workspace, current_step
+from waystate.definition.question import QUESTION
 
 NAP = 0.2
+NOTES = 3
 COLOURS = ["red", "green", "blue"]
 # A retry would repeat an unrepeatable neighbour too, so work that has one must outlast its crashes.
 HARDY = Retry(attempts=1000)
@@ -25,13 +27,17 @@ class Work(BaseModel):
     done: list[tuple[str, str]] = []
 
 
-def effect(step, label, record=None):
+def mark(step, label):
     token = os.urandom(8).hex()
     step.deps.reach("before effect")
     step.deps.tell("effect", run=step.run_id, label=label, key=step.key, attempt=step.attempt, token=token)
     step.deps.reach("after effect")
     time.sleep(random.uniform(0, 0.004))
-    (record or step.context).done.append((label, token))
+    return token
+
+
+def effect(step, label, record=None):
+    (record or step.context).done.append((label, mark(step, label)))
 
 
 steps = Workflow("steps", context=Work)
@@ -138,6 +144,53 @@ timers.state(
 timers.state("drowsy", to={"rise": Transition("up", after=NAP)})
 timers.state("up", terminal=True)
 
+talk = Workflow("talk", context=Work)
+
+
+def leave_mark(label: str) -> str | None:
+    return mark(current_step(), label)
+
+
+async def hear(label, **policy):
+    """Make a call. The ledger is told what it gave, the first time and in each replay."""
+    step = current_step()
+    token = await step.call(leave_mark, label, **policy)
+    step.deps.tell("heard", run=step.run_id, label=label, token=token)
+    return [] if token is None else [(label, token)]  # An operator has resolved it.
+
+
+async def together(*branches):
+    return [pair for done in await asyncio.gather(*branches) for pair in done]
+
+
+async def research() -> list[tuple[str, str]]:
+    found = await together(hear("find 1"), hear("find 2"))
+    await current_step().sleep(NAP / 4)
+    return [*found, *await hear("pay", repeatable=False)]
+
+
+async def listen() -> list[tuple[str, str]]:
+    step, done = current_step(), []
+    for place in range(NOTES):
+        note = await step.receive("note")
+        step.deps.tell("received", run=step.run_id, place=place, number=note["number"])
+        done += await hear(f"reply {place}")
+    return done
+
+
+async def confirm():
+    await current_step().ask_human("Go on?")
+    return await hear("confirm")
+
+
+@talk.step(to="talked", retry=HARDY)
+async def converse(step):
+    done = await hear("greet")
+    step.context.done = [*done, *await together(step.call(research), step.call(listen), confirm())]
+
+
+talk.state("talked", terminal=True)
+
 
 def workflows(root, store):
     search = Workflow("search", context=Work)
@@ -166,23 +219,28 @@ def workflows(root, store):
         effect(step, f"{change.item[-6]} {colour}", step.memory)
         return f"<{sheet}> {colour}"
 
-    return [steps, graph, order, family, timers, site, search]
+    return [steps, graph, order, family, timers, talk, site, search]
 
 
 def files(id, colour):
     return {f"{id}/s.css": colour} | {f"{id}/{page}.html": f"<{id}/s.css> {colour}" for page in "ab"}
 
 
-KINDS = ["steps", "graph", "family", "timers", "site", "search"]
+KINDS = ["steps", "graph", "family", "timers", "talk", "site", "search"]
 EXPECTED = {
     "steps": [*(f"count {number}" for number in range(5)), "stumble"],
     "graph": ["fan", *(f"leaf {number}" for number in (1, 2, 3, 4)), "pay", "join 6"],
     "order": ["sign", "pay"],
     "family": ["delegate", "gather 2"],
     "timers": ["remind", "wake"],
+    "talk": ["greet", "find 1", "find 2", "pay", *(f"reply {place}" for place in range(NOTES)), "confirm"],
     "search": ["grep"],
     "site": [f"{item} {colour}" for item in ("sheet", "a", "b") for colour in COLOURS[1:]],
 }
+
+
+# The workflows whose runs wait for `tend`.
+TENDED = ("order", "site", "talk", QUESTION)
 
 
 def tend(rt, run, wait):
@@ -192,8 +250,12 @@ def tend(rt, run, wait):
             return rt.retry(run.id, wait=wait)
         if run.error.code == "OUTCOME_UNKNOWN" and run.workflow != "family":  # That is for its child to say.
             return rt.resolve(run.id, run.error.task_id, "charged" if run.workflow == "order" else None)
-    elif run.status == "waiting" and run.workflow == "order":
+    elif run.status == "waiting" and run.workflow in ("order", QUESTION):
         return rt.submit(run.id, "approve", actor=Actor.human("ana"), key="approve", wait=wait)
+    elif run.status == "waiting" and run.workflow == "talk":
+        # Each sender starts from the first, so keys alone keep a note from being stored twice.
+        numbers = range(random.randint(1, NOTES))
+        return [rt.send(run.id, "note", {"number": each}, key=f"note {each}") for each in numbers][-1]
     elif run.status == "waiting" and run.workflow == "site":
         return rt.submit(run.id, *_next_edit(run), expected_version=run.version, wait=wait)
     return None

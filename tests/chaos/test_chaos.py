@@ -32,7 +32,7 @@ def test_kills_pauses_a_full_disk_and_a_jumping_clock_break_no_promise(chaos, st
     figures = {name: int(number) for name, number in (line.split(": ") for line in ended.stdout.splitlines())}
     assert figures["kills"] >= 25 and figures["breaches"] == 0
     assert all(figures[name] for name in ("attempts cut short", "commits fenced off", "full disks", "clock jumps"))
-    assert figures["searches of the store's folder"]
+    assert figures["searches of the store's folder"] and figures["messages taken"] and figures["waits inside a step"]
 
 
 @linux
@@ -71,7 +71,7 @@ def calm(tmp_path):
 
 def test_the_checks_notice_each_broken_promise(calm, tmp_path):
     rt, ledger, broken = calm
-    paid, counted = (next(line for line in ledger if line["label"] == label) for label in ("pay", "count 2"))
+    paid, counted = (next(line for line in ledger if line.get("label") == label) for label in ("pay", "count 2"))
     assert broken(counted) == broken(counted | {"attempt": 2, "token": "new"}) == {"computed again"}
     assert broken(counted | {"key": "0"}) == {"key changed"}
     assert broken(paid | {"attempt": 0}) == {"unrepeatable effect repeated"}
@@ -83,3 +83,14 @@ def test_the_checks_notice_each_broken_promise(calm, tmp_path):
     rt.start("timers", wait=False)
     rt._engine.store._write(lambda execute: execute("UPDATE @entries SET time = 0 WHERE kind = 'reported'", ()))
     assert broken() == {"wrong file", "not ended", "damaged journal"}
+
+
+def test_the_checks_notice_a_call_that_runs_again_a_swapped_result_and_a_wrong_message(calm):
+    _, ledger, broken = calm
+    effects = {line["label"]: line for line in ledger if line["event"] == "effect" and line["run"] == "talk"}
+    found, heard = effects["find 1"], {"event": "heard", "run": "talk", "label": "find 1"}
+    assert broken(found | {"attempt": 2, "token": "new"}) == {"computed again"}
+    assert broken(found | {"attempt": 0, "token": "old"}) == set()
+    assert broken(found | {"attempt": 0, "token": "old"}, heard | {"token": "old"}) == {"computed again"}
+    assert broken(heard | {"token": effects["find 2"]["token"]}) == {"another's result"}
+    assert broken({"event": "received", "run": "talk", "place": 1, "number": 0}) == {"wrong message"}

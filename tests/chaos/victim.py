@@ -17,7 +17,10 @@ from waystate.journal.store import LeaseLost, Query
 
 LEASE = 0.6
 OPEN_RUNS = 10
-_ENTRIES = ["started", "transition", "claimed", "began", "completed", "reported", "interrupted", "failed", "reopened"]
+_ENTRIES = [
+    *("started", "transition", "claimed", "began", "completed", "reported", "interrupted", "failed", "reopened"),
+    *("called", "returned", "parked", "sent"),
+]
 POINTS = [
     *(f"{side} {what}" for side in ("before", "after") for what in (*_ENTRIES, "claim", "effect", "rename")),
     "inside commit",
@@ -171,4 +174,4 @@ def _remove_fencing(store):
 
 
 def _needs_a_caller(row):
-    return row.summary.status == "failed" or (row.summary.status == "waiting" and row.workflow in ("order", "site"))
+    return row.summary.status == "failed" or (row.summary.status == "waiting" and row.workflow in flows.TENDED)
