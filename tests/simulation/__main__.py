@@ -18,8 +18,8 @@ def seeds(text):
 
 
 def run(seed, regression, traced=False):
-    with put_back(regression):
-        return simulate(seed, traced)
+    with put_back(regression) as check:
+        return simulate(seed, traced, only=check)
 
 
 def main():

@@ -5,29 +5,57 @@ Each is put back by editing the text of some functions, compiling that, and givi
 
 import inspect
 import textwrap
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import CodeType
 from typing import NamedTuple
 
+from tests.simulation.checks import calls as of_calls
+from tests.simulation.checks import tools as of_tools
 from waystate.engine.call import Call
 from waystate.engine.following import Follower
 from waystate.engine.heartbeat import Heartbeat
 from waystate.engine.runner import Runner
+from waystate.engine.step.calls import Calls, unwinds
 from waystate.engine.takeover import Takeovers
-from waystate.machine import apply, failures, family, operators, progress, reports, results, tasks, timers
+from waystate.engine.turn import Turn
+from waystate.machine import (
+    apply,
+    call_effects,
+    calls,
+    failures,
+    family,
+    messages,
+    operators,
+    parking,
+    progress,
+    reports,
+    requests,
+    results,
+    snapshot,
+    tasks,
+    timers,
+    tool_effects,
+)
 from waystate.machine.state import RunState
+from waystate.machine.tools import admission, permits
+from waystate.machine.tools.verdict import _Judge
 
 
 class Regression(NamedTuple):
-    """`seed` has found it, and saves the tests a search. An edit is a function, some of its text, and a replacement."""
+    """`seed` has found it, and saves the tests a search. An edit is a function, some of its text, and a replacement.
+
+    If it names a `check`, that one must find it by itself.
+    """
 
     seed: int
     edits: tuple
+    check: Callable | None
 
 
-def regression(seed, *edits):
-    return Regression(seed, edits)
+def regression(seed, *edits, check=None):
+    return Regression(seed, edits, check)
 
 
 # A fault that the engine had is named after the commit that mended it.
@@ -96,6 +124,118 @@ REGRESSIONS = {
     ),
 }
 
+_FORGET_CALLS = (call_effects.caller_failed, "task.awaited = ()", "task.awaited, task.calls = (), {}")
+REGRESSIONS |= {
+    "retry-forgets-finished-calls": regression(1_000_000, _FORGET_CALLS, check=of_calls.no_finished_call_runs_again),
+    "retry-hears-other-results": regression(
+        1_000_000, _FORGET_CALLS, check=of_calls.a_replay_gets_what_the_first_attempt_got
+    ),
+    "retry-gives-calls-other-keys": regression(1_000_000, _FORGET_CALLS, check=of_calls.a_key_names_one_call),
+    "second-call-gets-the-first-ones-result": regression(
+        1_000_000, (Calls.key, "[same] += 1", "[same] = 1"), check=of_calls.each_call_gets_its_own_stored_result
+    ),
+    "replay-is-owed-after-a-conflict": regression(
+        1_000_000,
+        (call_effects.caller_failed, ' or "unmerged" in data', ""),
+        check=of_calls.a_deterministic_step_never_strays,
+    ),
+    "task-group-fails-as-it-parks": regression(
+        1_000_000,
+        (unwinds, "subgroup(AttemptOver)", "subgroup(unwinds)"),
+        check=of_calls.work_fails_only_as_its_script_says,
+    ),
+    "woken-step-emits-again": regression(
+        1_000_000,
+        (Calls.is_catching_up.fget, "self._is_woken and", "False and"),
+        check=of_calls.a_replay_neither_spends_nor_emits_again,
+    ),
+    "parked-run-keeps-its-lease": regression(
+        1_000_000,
+        (Turn._make_commit, "decision.start or self.family", "decision.start or decision.stop or self.family"),
+        check=of_calls.a_parked_run_holds_no_lease,
+    ),
+    "parked-function-is-not-unwound": regression(
+        1_000_000, (Turn._make_commit, "self._closed += [", "["), check=of_calls.no_function_is_left_waiting
+    ),
+    "snapshot-loses-the-context-that-a-step-saw": regression(
+        1_000_000,
+        (snapshot.restore, "in saw.items()", "in ()"),
+        check=of_calls.a_snapshot_of_waiting_work_agrees_with_the_journal,
+    ),
+    "sleep-ends-early": regression(
+        1_000_000, (calls._ending, "<= member.now", "<= member.now + 0.1"), check=of_calls.no_wait_ends_early
+    ),
+    "message-wakes-nobody": regression(
+        1_000_000,
+        (call_effects.sent, "parking.review_all(run)", "pass"),
+        check=of_calls.no_message_waits_that_could_be_taken,
+    ),
+    "message-key-is-ignored": regression(
+        1_000_000, (messages.send, "command.key is not None", "False"), check=of_calls.each_message_is_stored_once
+    ),
+    "newest-message-is-received-first": regression(
+        1_000_000,
+        (parking.message_for, "in run.messages", "in run.messages[::-1]"),
+        check=of_calls.each_message_is_taken_once_and_in_order,
+    ),
+    "received-message-stays": regression(
+        1_000_000,
+        (call_effects.returned, 'take_message(run, data["sent"])', "pass"),
+        check=of_calls.each_message_is_taken_once_and_in_order,
+    ),
+}
+REGRESSIONS |= {
+    "missing-argument-passes": regression(
+        2_000_000,
+        (_Judge._breach, "if key is None:", "if False:"),
+        check=of_tools.a_tool_has_the_arguments_that_its_rules_go_by,
+    ),
+    "failure-satisfies-after": regression(
+        2_000_000,
+        (_Judge._breach, "if doubt is not None:", "if False:"),
+        check=of_tools.a_tool_runs_only_after_a_success,
+    ),
+    "since-sees-only-open-calls": regression(
+        2_000_000, (_Judge._between, "if ended and (", "if False and ("), check=of_tools.nothing_of_since_comes_between
+    ),
+    "since-call-starts-beside-an-open-one": regression(
+        2_000_000,
+        (_Judge.verdict, "in guarding:", "in ():"),
+        check=of_tools.nothing_of_since_starts_beside_an_open_call,
+    ),
+    "child-escapes-its-ancestors-rules": regression(
+        2_000_000,
+        (admission.admit, "not (workflow.tool_rules or workflow.listed_tools)", "owner is not member"),
+        check=of_tools.no_tool_runs_more_often_than_at_most,
+    ),
+    "fork-forgets-calls": regression(
+        2_000_000, (requests.fork, "in command.uses:", "in ():"), check=of_tools.no_tool_runs_more_often_than_at_most
+    ),
+    "only-the-last-attempt-has-an-effect": regression(
+        2_000_000,
+        (_Judge._judged_outcome, "in use.setbacks", "in ()"),
+        check=of_tools.no_tool_runs_more_often_than_at_most,
+    ),
+    "edited-arguments-are-not-judged": regression(
+        2_000_000,
+        (admission.admit, "_replace(arguments=arguments, ", "_replace("),
+        check=of_tools.a_tool_meets_what_is_required,
+    ),
+    "edit-leaves-other-approvals": regression(
+        2_000_000,
+        (admission.admit, "(mark, same_value(arguments)) not in given", "mark not in dict(given)"),
+        check=of_tools.each_approval_lets_one_call_through,
+    ),
+    "approval-serves-a-retry": regression(
+        2_000_000,
+        (tool_effects.began, "_void_approvals(map(run.graph.task, task.below))", "pass"),
+        check=of_tools.each_approval_lets_one_call_through,
+    ),
+    "call-id-is-allowed-again": regression(
+        2_000_000, (permits._decide, "run.tools is not None and", "False and"), check=of_tools.a_call_id_is_allowed_once
+    ),
+}
+
 
 @cache
 def _edited(function, old, new):
@@ -108,9 +248,9 @@ def _edited(function, old, new):
 
 @contextmanager
 def put_back(name):
-    """With None, the engine stays as it is."""
+    """Gives the check that is to find it, if it names one. With None, the engine stays as it is."""
     with ExitStack() as stack:
         for function, old, new in REGRESSIONS[name].edits if name else ():
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = _edited(function, old, new)
-        yield
+        yield name and REGRESSIONS[name].check

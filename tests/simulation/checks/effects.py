@@ -42,15 +42,15 @@ def unrepeatable_work_that_is_cut_short_has_an_unknown_outcome(world):
 
 
 def nothing_catches_an_unknown_outcome(world):
-    """Unrepeatable work that is running goes on to its end, with its calls."""
+    """An action or unrepeatable work that is running goes on to its end, with its calls."""
     for journal in world.ledger.journals.values():
-        unknown, unrepeatable, finishing = None, set(), set()
+        unknown, fragile, finishing = None, set(), set()
         for landed in journal:
             kind, data = landed.entry.kind, landed.entry.data
             error = data.get("error")
-            if kind == "began" and "fragile" in data and "repeatable" not in data:
-                unrepeatable.add(data["task"])
-            if kind == "called" and data.get("parent") in unrepeatable | finishing:
+            if kind == "began" and "fragile" in data:
+                fragile.add(data["task"])
+            if kind == "called" and data.get("parent") in fragile | finishing:
                 finishing.add(data["task"])
             if kind in ("attempt_failed", "interrupted") and _code(error) == "OUTCOME_UNKNOWN":
                 unknown = landed

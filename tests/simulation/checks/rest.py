@@ -3,6 +3,7 @@
 from tests.simulation.calls.people import receiving
 from tests.simulation.definitions import definition_of
 from tests.simulation.people import offers
+from waystate.machine.messages import is_busy
 from waystate.machine.timers import due, next_timer
 
 
@@ -17,7 +18,7 @@ def unrest(world, root=None, timers_too=True):
             continue
         if run.graph.active or run.failing or (run.status == "running" and not _is_held(ledger, run)):
             yield f"Run {run.id} is {run.status}, and has work left."
-        if run.parent is None and run.busy:
+        if run.parent is None and is_busy(definition_of(run), run):
             yield f"Run {run.id} is ready for a worker."
         time = due(definition_of(run), run) if run.parent is None and timers_too else None
         if time is not None and time < world.epoch + world.scheduler.now:
