@@ -34,7 +34,7 @@ bench-models: install ## Measure a real model inside a workflow
 chaos: install ## Kill workers at random and check that nothing is lost
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-simulate: install ## Run the engine on 10,000 seeded schedules; ARGS=0:500 takes fewer, and ARGS=7 traces one
+simulate: install ## Run the engine on 14,000 seeded schedules; ARGS=0:500 takes fewer, and ARGS=7 traces one
 	$(BIN)/python -m tests.simulation $(ARGS)
 
 fuzz: install ## Fuzz the parsers, for three minutes each
