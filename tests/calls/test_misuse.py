@@ -1,12 +1,12 @@
 """A call that cannot be made says why, and nothing hangs or runs twice."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 import pytest
 
 from tests.calls.flows import marked
 from tests.engine.flows import approval, one_step, refused
-from waystate import Retry, Transition, Workflow, current_step
+from waystate import CallFailed, Retry, Transition, Workflow, current_step
 
 
 class Client:
@@ -89,3 +89,37 @@ def test_a_step_that_has_ended_makes_no_call(plain, ledger):
     with pytest.raises(BaseException, match="is over"):
         kept[0].call(marked, "late")
     assert ledger.lines == []
+
+
+async def _pays_if_asked(step):
+    answer = step.ask_human("Refund?")
+    if answer:
+        await step.call(marked, "paid")
+
+
+async def _waits_for_a_reply(step):
+    step.call(marked, "ask")
+    await step.receive("reply")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("work", [_pays_if_asked, _waits_for_a_reply])
+def test_a_forgotten_await_neither_approves_nor_hangs(runtime, ledger, work):
+    error = runtime(one_step(work)).start("flow").error
+    assert (error.code, error.message.count("was never awaited"), ledger.lines) == ("INVALID_CALL", 1, [])
+
+
+@pytest.mark.parametrize(
+    ("data", "stored", "words"),
+    [({"at": date(2030, 1, 2)}, {"at": "2030-01-02"}, "down"), ({"by": Client()}, None, "not be stored: 'data.by'")],
+)
+def test_a_failure_stays_a_failure_whatever_its_data(plain, ledger, data, stored, words):
+    def fails():
+        raise CallFailed(marked("down"), data)
+
+    def work(step):
+        with pytest.raises(CallFailed, match=words) as failed:
+            step.call(fails)
+        step.context["data"] = failed.value.data
+
+    assert plain(one_step(work)).start("flow").context == {"data": stored} and ledger.lines == ["down"]

@@ -31,7 +31,7 @@ def failing_twice(problem):
 @pytest.mark.parametrize(("problem", "is_free"), [("no answer", False), ("declined", True)])
 def test_a_retry_without_effect_gives_back_no_place_that_its_call_had_taken(plain, problem, is_free):
     def work(step):
-        step.tool(failing_twice(problem), {"order": "a"}, name="refund")
+        step.tool(failing_twice(problem), {"order": "a"}, name="refund", repeatable=True)
 
     rt = plain(ruled(work, ONCE, retry=Retry(attempts=2)))
     run = rt.start("flow")
@@ -40,7 +40,7 @@ def test_a_retry_without_effect_gives_back_no_place_that_its_call_had_taken(plai
 
 def test_a_retry_with_edited_arguments_keeps_the_place_of_the_first_ones(plain):
     def work(step):
-        step.tool(failing_twice("no answer"), {"order": "a"}, name="refund")
+        step.tool(failing_twice("no answer"), {"order": "a"}, name="refund", repeatable=True)
 
     rt = plain(ruled(work, ONCE, ToolRule("refund", by="human", edit="order"), retry=Retry(attempts=2)))
     run = rt.start("flow")
@@ -63,3 +63,15 @@ def test_a_call_had_no_effect_only_if_none_of_its_attempts_had(plain, where, pro
     rt = plain(ruled(edit if where == "step" else delegate, rule), one_step(edit, name="child"))
     run = rt.start("flow")
     assert run.state == "open" and use(rt, run, "push").allowed == is_fresh
+
+
+@pytest.mark.parametrize(
+    ("problem", "policy", "times"),
+    [("no answer", {}, 1), ("declined", {}, 3), ("no answer", {"repeatable": True}, 3)],
+)
+def test_a_steps_retry_repeats_no_call_that_may_have_had_its_effect(plain, ledger, problem, policy, times):
+    def refund(order):
+        raise ConnectionError(marked(problem))
+
+    flow = ruled(lambda step: step.tool(refund, {"order": "a"}, **policy), ONCE, retry=Retry(attempts=3, backoff=0))
+    assert plain(flow).start("flow").status == "failed" and ledger.lines == [problem] * times

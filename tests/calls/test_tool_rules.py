@@ -313,3 +313,17 @@ def test_a_condition_that_cannot_decide_refuses_and_one_may_use_its_own_words(le
         rt._engine.deps, run = rt, rt.start("desk")
         a, b, c, d = (use(rt, run, tool).message for tool in "abcd")
     assert "not True or False" in a and "only reads" in b and (c, d) == ("Not for agent.", "Ask the customer.")
+
+
+@pytest.mark.parametrize(
+    ("rule", "size"), [(ToolRule("lookup", by="human", edit="order"), 9 * 2**20), (ONCE, 2**24 - 300)]
+)
+def test_arguments_that_only_just_fit_are_refused_and_the_step_goes_on(rule, size):
+    with Runtime(":memory:", [agent(rule, calls=[(lookup, {"order": "x" * size})])]) as rt:
+        run = rt.start("flow")
+    assert run.status == "completed" and run.context["said"][0].startswith("TOOL_REFUSED")
+
+
+def test_a_when_that_reads_earlier_says_which_call_to_make_first(plain):
+    rt = plain(desk(ToolRule("refund", after="lookup", when="earlier.result.total > 100", by="human")))
+    assert rt.permit(rt.start("desk").id, "refund", {}).message.startswith("Call lookup before refund.")

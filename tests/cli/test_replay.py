@@ -141,12 +141,29 @@ def test_a_call_that_is_put_to_a_person_fails_nothing_and_no_store_is_made(repla
     assert not list(Path().glob("*.db*"))
 
 
-@pytest.mark.parametrize("turn", [chat, legacy, responses, anthropic, lambda call: anthropic(call, "mcp_")])
+@pytest.mark.parametrize("turn", [chat, legacy, responses, anthropic])
 def test_each_format_of_messages_gives_the_same_refusals(replay, turn):
     too_much = ("refund", {"order": "é", "amount": 151}, "paid")
     report = replay(lines(talk(REFUND, LOOKUP, too_much, REFUND, REFUND, turn=turn)), "--json").json
     assert refused(report, "call") == [(1,), (3,), (5,)]
     assert (report["calls"], report["unanswered"], report["stray_answers"]) == (5, 0, 0)
+
+
+def test_tools_that_the_provider_ran_are_passed_over_and_its_other_items_read(replay):
+    hosted = [
+        {"type": "web_search_call", "id": "w"},
+        {"type": "mcp_call", "name": "refund"},
+        {"type": "item_reference"},
+    ]
+    own = [
+        {"type": "custom_tool_call", "call_id": "c", "name": "refund", "input": "all"},
+        {"type": "custom_tool_call_output", "call_id": "c", "output": "paid"},
+        {"type": "shell_call", "call_id": "s", "action": {"commands": ["ls"]}},
+        {"type": "shell_call_output", "call_id": "s", "output": []},
+    ]
+    report = replay(lines([*hosted, *anthropic(REFUND, "mcp_"), *own]), "--json").json
+    assert (report["calls"], report["unanswered"], report["stray_answers"], report["broken"]) == (2, 0, 0, [])
+    assert refused(report, "call", "tool")[0] == (1, "refund")
 
 
 GOOD, BAD = talk(LOOKUP, REFUND), talk(REFUND)

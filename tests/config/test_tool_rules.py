@@ -26,7 +26,7 @@ def test_each_fault_of_a_tool_rule_is_reported_at_its_key(problems):
                 require: earlier.reslt.ok
                 edit: [amount]
               - { tools: pay, at_most: 1 }
-              - { tool: pay, at_most: -1, by: human }
+              - { tool: pay, at_most: -1 }
               - { reach: pay, after: [go, og] }
     """)
     expected = [

@@ -17,7 +17,8 @@ class Desk(BaseModel):
 
 
 def defined(test):
-    workflow = Workflow("desk", Desk, [ToolRule("pay", after="look", failed=test)])
+    key = "require" if "latest(" in str(test) else "failed"  # Only `failed` has `result`.
+    workflow = Workflow("desk", Desk, [ToolRule("pay", after="look", **{key: test})])
     workflow.state("closed", terminal=True)
     return compiled(workflow)
 
@@ -33,7 +34,7 @@ def judge(test, arguments=None, stored=False, **given):
     known = Facts("pay", arguments or {}, 86400.0, looked, {"limits": [100]}, definition.context, latest, ANA, "deps")
     (clause,) = (from_shape(definition.shape) if stored else definition).tool_rules
     try:
-        return clause.failed.holds(known._replace(**given))
+        return (clause.failed or clause.require).holds(known._replace(**given))
     except WaystateError as error:
         assert error.code == "TOOL_REFUSED"
         return error.message
@@ -57,6 +58,8 @@ DEEP = "[" * 50_000 + "]" * 50_000
         "arguments.to.endsWith('@other.com') && !arguments.to.endsWith('@ok.com')",
         "arguments.amount != '120' && arguments.one != true",
         "result == null && error == null",
+        "duration('1h30m') == duration('5400s') && duration('-.5s') < duration('0')",
+        "duration('1000ms') == duration('1s')",
     ],
 )
 def test_cel_sees_the_call_and_what_came_before(text):
@@ -88,7 +91,9 @@ def test_a_result_is_parsed_if_it_is_json_text(result, value):
         ("size(result) > 0", "[" * 200 + "]" * 200, "100 levels"),
         ("size(result) > 0", [0] * 100_001, "100,000 values"),
         ("result.all(a, result.all(b, true)) || true", [0] * 1000, "too many rounds"),
-        ("latest(result) == null", 5, "latest takes"),
+        *(("duration(result) < duration('2h')", each, "duration takes") for each in ("1h 500h", "1h30d", "nanh", "")),
+        ("duration(result) < duration('2h')", "9" * 400 + "h", "too long"),
+        ("latest(5) == null", 5, "latest takes"),
     ],
     ids=lambda value: str(value)[:20],
 )

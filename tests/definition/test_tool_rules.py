@@ -49,6 +49,8 @@ async def awaited(call):
         ({"same": "id", "by": "human"}, "same says which calls count"),
         ({"edit": ["amount"], "at_most": 1}, "Add by: human"),
         ({"after": "pay"}, "must come after itself"),
+        ({"after": "look, pay"}, "Write several as a list"),
+        ({"failed": "latest('look') == null"}, "cannot use latest()"),
         ({"after": []}, "a list of at least one"),
         ({"after": {"look"}}, "a list of at least one"),
         ({"after": "lock"}, "no state offers. Did you mean 'look'?"),
@@ -104,6 +106,17 @@ def test_tools_that_wait_for_each_other_are_refused_unless_one_has_a_way_in():
     found = problems(desk(*circle, ToolRule("c_*", after="a")))
     assert len(found) == 3 and all("form a circle" in each for each in found)
     assert problems(desk(*circle, ToolRule("c_*", after=["a", "d"]))) == []
+
+
+def test_a_tool_cannot_wait_for_a_banned_one():
+    (found,) = problems(desk(ToolRule("a", after="b"), ToolRule("b", at_most=0)))
+    assert "another rule bans" in found
+
+
+def test_a_subclass_keeps_attributes_of_its_own():
+    workflow = desk()
+    workflow.tools, workflow.input = {"search": print}, "text"
+    assert problems(workflow) == []
 
 
 def test_tools_are_a_list_of_names_and_an_end_offers_none():

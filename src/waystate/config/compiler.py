@@ -139,8 +139,11 @@ class Compiler:
         """The definition with those tool rules. A fault is reported at the key that has it."""
         definition = replace(definition, tool_rules=clauses(ToolRule(**plain(spec)) for spec in specs))
         written = dict(zip(definition.tool_rules, specs, strict=True))
+        # The schema has dropped the keys that it refused, so what is left of such a rule may seem wrong in other ways.
+        refused = {(each.file, each.line) for each in self._findings.errors}
         for fault in faults(definition):
-            self._findings.error(where(written[fault.clause], fault.key), fault.sentence)
+            if refused.isdisjoint((spec := written[fault.clause]).places.values()):
+                self._findings.error(where(spec, fault.key), fault.sentence)
         return definition
 
     def _tools(self, spec: Json) -> tuple[str, ...]:

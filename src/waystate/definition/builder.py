@@ -76,8 +76,8 @@ class Workflow:
     ) -> None:
         self.name = name
         self.context = context
-        self.input = input
-        self.tools = tools
+        # Private, since a user's subclass may have attributes of those names.
+        self._given_input, self._given_tools = input, tools
         self.rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
         self.limits = limits
         self.version = version
@@ -150,7 +150,7 @@ class Workflow:
 
     def _compile(self) -> Definition:
         """The definition as declared so far. Other ways to write a workflow override this."""
-        input = self._model(self.input, "The input")
+        input = self._model(self._given_input, "The input")
         return Definition(
             self.name,
             initial=next(iter(self._states), ""),
@@ -171,7 +171,7 @@ class Workflow:
         return {
             "rules": tuple(rule for rule in self.rules if not isinstance(rule, ToolRule)),
             "tool_rules": clauses(self.rules),
-            "tools": self._patterns(self.tools, self.name),
+            "tools": self._patterns(self._given_tools, self.name),
         }
 
     def _patterns(self, tools: object, owner: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What is wrong with a workflow's tool rules: values of the wrong type, contradictions, and names of nothing."""
 
 import inspect
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,8 @@ from waystate.values.suggestions import suggest
 
 # The key of the rule that is at fault, and what is wrong.
 _Found: TypeAlias = Iterator[tuple[str, str]]
+# A comma that is not among the characters of a pattern's brackets.
+_LIST_AS_TEXT = re.compile(r",(?![^\[]*\])")
 
 
 class Fault(NamedTuple):
@@ -38,10 +41,13 @@ class Fault(NamedTuple):
 def faults(definition: Definition) -> Iterator[Fault]:
     """All that is wrong with its tool rules. Raises `MISSING_EXTRA` if they need CEL and it is not installed."""
     never = _never_first(definition.tool_rules)
+    banned = [name for each in definition.tool_rules if each.at_most == 0 and not each.when for name in each.tools]
     for clause in definition.tool_rules:
         found = list(_types(clause.declared)) if clause.declared else []
         if not found:
             found = [*_contradictions(clause), *_unoffered(clause, definition), *_circles(clause, never)]
+            if clause.when is None and clause.after and all(covers(banned, each) for each in clause.after):
+                found.append(("after", "it waits for a tool that another rule bans with at_most 0."))
         for key in CONDITIONS:
             found += [(key, f"{key} {problem}") for problem in _condition(clause, key, definition)]
         yield from (Fault(clause, key, message) for key, message in dict.fromkeys(found))
@@ -68,6 +74,8 @@ def _types(rule: ToolRule) -> _Found:
         given = getattr(rule, key)
         if (given is not None or key == "tool") and not listed(given):
             yield key, f"{key} must be a name, or a list of at least one, not {given!r:.100}."
+        elif joined := next((name for name in listed(given) or () if _LIST_AS_TEXT.search(name)), None):
+            yield key, f"{key} has {joined!r} as one name. Write several as a list."
     for key in CONDITIONS:
         given = getattr(rule, key)
         if not (given is None or isinstance(given, str) or callable(given)):
@@ -152,6 +160,8 @@ def _condition(clause: Clause, key: str, definition: Definition) -> Iterator[str
         variables += outcomes
     yield from expression.problems(variables, {"latest": (1, 2)})
     for mention in expression.mentions:
+        if key == "failed" and mention.name == "latest":
+            yield "cannot use latest(), since it judges a call that is past."
         yield from _mention(mention, clause, definition)
 
 

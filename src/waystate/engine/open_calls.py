@@ -82,7 +82,7 @@ class OpenCalls:
         for attempt in [each for each in self.asked if each.caller is None and self._is_live(each)]:
             waits = self._waits(attempt)
             if waits is not None and _stands_still(attempt, waits):
-                yield Park(attempt.run.id, [(each.place[1], ids) for each, ids in waits])
+                yield Park(attempt.run.id, [(each.place[1], ids, each.own_calls().spends) for each, ids in waits])
 
     def _is_live(self, attempt: Attempt) -> bool:
         place = attempt.place

@@ -72,7 +72,7 @@ def parked(run: RunState, entry: Entry, data: entries.Parked) -> None:
     """An attempt has stopped to wait."""
     task = run.graph.task(data["task"])
     run.graph.stop(task)
-    task.awaited, task.crashes = data["calls"], 0
+    task.awaited, task.crashes, task.spends = data["calls"], 0, data.get("spends", task.spends)
     run.graph.park(task)
     if task.call is None:
         parking.review(run, task)
@@ -89,6 +89,8 @@ def caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None
     for call in () if "final" in data else blamed:
         blamed += [each for each in map(run.graph.task, call.below) if each.fails and not is_fatal(each.error)]
         call.reopen()
+        if call.fragile:  # Nobody has said that it had no effect, so the rules count its next start as another call.
+            call.use = None
     for id in task.below if "fallback" in data or "unmerged" in data else ():
         run.graph.task(id).spare = True
 

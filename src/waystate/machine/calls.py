@@ -146,12 +146,14 @@ def park(family: Family, command: Park) -> None:
     """End attempts that only wait. Unrepeatable work is here only for a failure that fails the run, and is cut off."""
     member = family.find(command.run)
     run = member.run
-    for id, awaited in command.attempts:
+    for id, awaited, spends in command.attempts:
         task = run.graph.active[id]
         if task.fragile and not task.repeatable:
             take_outcome(family, Outcome(run.id, member.definition, Interrupt(id, crash=False)))
         else:
             cut_off_calls(family, member, task)
             data: Parked = {"task": id, "name": task.name, "calls": awaited}
+            if spends != task.spends:
+                data["spends"] = spends
             record(family, member, [PARKED.entry(run, family.now, data)])
         family.decision.stop.append((run.id, id))

@@ -232,10 +232,10 @@ class Ask:
 
 
 class Park(NamedTuple):
-    """Attempts do nothing but wait: the task of each with its calls, the innermost first."""
+    """Attempts do nothing but wait: the task of each, its calls and how often it has spent, the innermost first."""
 
     run: str
-    attempts: Sequence[tuple[str, list[str]]]
+    attempts: Sequence[tuple[str, list[str], int]]
 
 
 class Note(NamedTuple):

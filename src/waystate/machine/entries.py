@@ -4,7 +4,7 @@ These keys are stored, so none is ever renamed. A flag is either true or absent.
 """
 
 from datetime import UTC, datetime
-from typing import Generic, Literal, NamedTuple, Protocol, Required, TypeAlias, TypedDict, TypeVar
+from typing import Generic, Literal, NamedTuple, NotRequired, Protocol, Required, TypeAlias, TypedDict, TypeVar
 
 from waystate.definition.actor import SYSTEM, Actor, actor_json
 from waystate.values.patch import Patch
@@ -209,6 +209,7 @@ class Parked(TypedDict):
     task: str
     name: str
     calls: list[str]
+    spends: NotRequired[int]
 
 
 class Sent(TypedDict, total=False):

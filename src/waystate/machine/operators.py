@@ -5,6 +5,7 @@ from dataclasses import asdict
 from waystate.definition.actor import Actor
 from waystate.definition.codec import jsonable
 from waystate.definition.inputs import amended
+from waystate.definition.question import QUESTION
 from waystate.machine.commands import Fork, Resolve, Revive
 from waystate.machine.entries import (
     CANCELLED,
@@ -161,6 +162,8 @@ def _is_about_to_fail_unknown(run: RunState) -> bool:
 def fork(member: Member, command: Fork) -> list[Entry]:
     """The entries that follow a copied past. If that past has an unknown outcome, the fork fails on it too."""
     run = member.run
+    if member.definition.name == QUESTION:
+        raise Refused("NOT_FORKABLE", f"Run {command.source} is a question, and no step would hear a fork's answer.")
     if not member.definition.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
     if has_open_tasks(run):

@@ -1,6 +1,9 @@
 """What becomes of an attempt that returned, raised or was cut short."""
 
+from collections.abc import Mapping
+
 from waystate.definition.actor import SYSTEM
+from waystate.definition.codec import jsonable
 from waystate.definition.compiled import Definition, State
 from waystate.definition.policy import pause, seconds
 from waystate.machine.commands import Fail, Finish, Interrupt, Note
@@ -17,6 +20,7 @@ from waystate.machine.unknown import unknown_error
 from waystate.values.errors import WorkError, origins
 from waystate.values.merge import Writes
 from waystate.values.patch import diff
+from waystate.values.size import check_size
 from waystate.values.strict import Json, printable
 
 _LONGEST_MESSAGE = 8_000
@@ -120,7 +124,7 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
     if isinstance(raised, WorkError):
         error["code"] = raised.code
         if raised.details:
-            error["details"] = dict(raised.details)
+            _add_details(error, raised.details)
     if failure.timed_out:
         error["details"] = {"errorClass": "timeout"}
     if failure.traceback:
@@ -163,6 +167,17 @@ def fail(member: Member, failure: Fail) -> list[Entry]:
     return [ATTEMPT_FAILED.entry(run, member.now, data)]
 
 
+def _add_details(error: Json, details: Mapping[str, object]) -> None:
+    """A user's `CallFailed` may hold anything. It stays that failure, and says what it has lost."""
+    error["details"] = {}
+    for key, value in details.items():
+        try:
+            check_size(value, (key,))
+            error["details"][key] = jsonable(value, (key,))
+        except WorkError as problem:
+            error["message"] += f" (The failure's {key} could not be stored: {problem.message})"
+
+
 def _blamed(run: RunState, task: Node, raised: BaseException) -> list[str]:
     calls = (run.graph.find(id) for owner, id in dict.fromkeys(origins(raised)) if owner == run.id)
     return [call.id for call in calls if call is not None and call.parent == task.id and call.status == "failed"]
@@ -186,7 +201,7 @@ def _result_lost(workflow: Definition, call: Node, error: Json) -> Json:
     error = error | {"message": message, "details": {"effect": "happened"}}
     if call.fragile:
         return _unknown(workflow, call, error)
-    advice = f" Resolve task {call.id}, or mend the function and retry the run, which calls it again."
+    advice = f" Resolve task {call.id}, or mend the function or its output= and retry, which calls it again."
     return {"error": error | {"message": message + advice, "fatal": True}, "final": True}
 
 

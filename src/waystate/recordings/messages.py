@@ -7,8 +7,8 @@ from typing import NamedTuple
 from waystate.recordings.stream import why_unreadable
 from waystate.values.strict import Json
 
-# The items of OpenAI's Responses API that stand among its messages, and have no role.
-_ITEMS = ("function_call", "function_call_output", "reasoning")
+# How the types end of the items of OpenAI's Responses API that stand among its messages, and have no role.
+_ITEMS = ("_call", "_output", "reasoning", "item_reference", "compaction", "_list_tools", "_request", "_response")
 
 
 class Call(NamedTuple):
@@ -86,7 +86,7 @@ def is_message(value: Json) -> bool:
     """Whether it is one message, and not a conversation."""
     if not isinstance(value, dict) or "messages" in value:
         return False
-    return isinstance(value.get("role"), str) or value.get("type") in _ITEMS
+    return isinstance(value.get("role"), str) or str(value.get("type")).endswith(_ITEMS)
 
 
 def id_from(value: Json) -> str | None:
@@ -100,8 +100,13 @@ def _parts(message: Json) -> Iterator[_Request | _Reply]:
     match message:
         case {"type": "function_call"}:
             yield _function(message.get("call_id"), message)
-        case {"type": "function_call_output"}:
-            yield _Reply(message.get("call_id"), message.get("output"))
+        case {"type": "custom_tool_call"}:
+            yield _Request(message.get("call_id"), message.get("name"), {"input": message.get("input")})
+        # Such as a shell's. Those that the provider runs itself have no `call_id`.
+        case {"type": str(kind), "call_id": id} if kind.endswith("_call"):
+            yield _Request(id, kind.removesuffix("_call"), message.get("action", message.get("operation", {})))
+        case {"type": str(kind)} if kind.endswith("_call_output"):
+            yield _Reply(message.get("call_id", message.get("id")), message.get("output"))
         case {"role": "tool" | "function"}:
             yield _Reply(message.get("tool_call_id"), message.get("content"))
         case _:
@@ -112,12 +117,12 @@ def _parts(message: Json) -> Iterator[_Request | _Reply]:
 
 
 def _blocks(content: Json) -> Iterator[_Request | _Reply]:
-    """Anthropic's. Those of the tools that it runs itself have longer names, such as `mcp_tool_use`."""
+    """Anthropic's. Those of the tools that it runs itself have longer names, and no rule would see them."""
     for block in content if isinstance(content, list) else [content]:
         match block:
-            case {"type": str(kind)} if kind.endswith("tool_use"):
+            case {"type": "tool_use"}:
                 yield _Request(block.get("id"), block.get("name"), block.get("input"))
-            case {"type": str(kind)} if kind.endswith("tool_result"):
+            case {"type": "tool_result"}:
                 yield _Reply(block.get("tool_use_id"), block.get("content"), bool(block.get("is_error")))
 
 

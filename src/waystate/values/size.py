@@ -34,6 +34,11 @@ def check_size(value: object, path: Path = (), over: Iterable[Json] = ()) -> Non
             raise too_large(path)
 
 
+def leaves_room(value: Json) -> bool:
+    """Whether an entry surely holds it, with all else that the entry has."""
+    return len(dumps(value).encode()) <= MAX_BYTES - 2**20
+
+
 def too_large(path: Path) -> WorkError:
     """The error for a value past the limit."""
     place = f"'{spell(path)}'" if path else "The value"

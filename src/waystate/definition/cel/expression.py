@@ -7,7 +7,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from waystate.definition.cel.functions import size, under
+from waystate.definition.cel.functions import duration, size, under
 from waystate.definition.cel.scan import MACROS, Mention, Unreadable, mentions, tokens_of, wide_numbers
 from waystate.definition.cel.values import Intake, Undecided, Wanted
 from waystate.values.errors import WaystateError
@@ -33,7 +33,7 @@ _METHODS: Mapping[str, Collection[int]] = {
     **dict.fromkeys(MACROS, (2,)),
     "map": (2, 3),
 }
-_OURS: Mapping[str, Callable[..., object]] = {"size": size, "under": under}
+_OURS: Mapping[str, Callable[..., object]] = {"duration": duration, "size": size, "under": under}
 
 
 class Expression:

@@ -2,11 +2,18 @@
 
 import ntpath
 import posixpath
+import re
+from datetime import timedelta
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
 from waystate.definition.cel.values import Undecided
 
 _LONGEST_PATH = 32_768
+_SECONDS = {"h": 3600, "ms": 1e-3, "m": 60, "s": 1, "us": 1e-6, "ns": 1e-9}
+_SPAN = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
+_DURATION = re.compile(rf"[+-]?(?:0|(?:{_SPAN.pattern})+)")
+# The evaluator counts nanoseconds in 64 bits.
+_MOST_SECONDS = 2**63 / 1e9
 
 
 def size(value: object) -> int:
@@ -14,6 +21,16 @@ def size(value: object) -> int:
     if not isinstance(value, str | bytes | list | dict):
         raise Undecided("size takes a text, a list or a map")
     return len(value)
+
+
+def duration(text: object) -> timedelta:
+    """Such as "1h30m". The evaluator's own reads as far as it can, so it takes "1h 500h" for an hour."""
+    if not isinstance(text, str) or not _DURATION.fullmatch(text):
+        raise Undecided(f'duration takes a text such as "1h30m", not {text!r:.100}')
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
+    if seconds >= _MOST_SECONDS:
+        raise Undecided("a duration is too long")
+    return timedelta(seconds=-seconds if text.startswith("-") else seconds)
 
 
 def under(path: object, folder: object) -> bool:

@@ -1,9 +1,10 @@
 """Checking and encoding what a step asks for, at the line that asks. Each request knows how to read its result."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from copy import deepcopy
 from datetime import datetime
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from waystate.definition.actor import is_name
@@ -68,7 +69,8 @@ def of_function(
     def work() -> Work:
         # A replay does not run the function, so what it did to the step's own objects would then be missing.
         own = args if SCALARS.issuperset(map(type, args)) else _copied(name, args)
-        return work_of(name, function, lambda _: function(*own), codec, policy, None)
+        run = _with_copies(name, function, bound[0]) if bound else function
+        return work_of(name, function, lambda _: run(*own), codec, policy, None)
 
     call = {"name": name, "args": stored + bound} if stored or bound else {"name": name}
     return Request(call, digest(name, stored, bound), partial(codec.decode, path=("output",)), work)
@@ -110,6 +112,14 @@ def _bound(name: str, function: Any) -> list[Json]:
             if error.code == "TOO_LARGE":
                 raise
     return [bound] if bound else []
+
+
+def _with_copies(name: str, function: partial[Any], recorded: Container[str]) -> partial[Any]:
+    def own(key: object, value: Any) -> Any:
+        return _copied(name, (value,))[0] if str(key) in recorded else value
+
+    keywords = {key: own(key, value) for key, value in function.keywords.items()}
+    return partial(function.func, *starmap(own, enumerate(function.args)), **keywords)
 
 
 def stored_arguments(name: str, given: Any, label: str = "args") -> Json:
@@ -154,8 +164,8 @@ def result_codec(name: str, function: Any, output: Any) -> Codec:
     try:
         return _codec(_returns(function) if output is None else output)
     except Exception as error:
-        reason = str(error).partition("\n")[0]
-        raise wrong(f"The result of the call {name!r} has no type that can be stored: {reason} Give output=.") from None
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise wrong(f"The result of the call {name!r} has no storable type: {reason}. Give output=.") from None
 
 
 def _returns(function: Any) -> Any:
@@ -193,7 +203,7 @@ def of_workflow(
     try:
         child = catalog.definition(workflow)
     except Refused as error:
-        raise wrong(error.message) from None
+        raise wrong(f"{error.message} To call a function, give the function itself, then its arguments.") from None
     if options:
         raise wrong(f"A child run has its own policy and context, so its call takes no {next(iter(options))}=.")
     if len(args) > 1:

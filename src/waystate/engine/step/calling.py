@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 from waystate.engine.loops import whereabouts
 from waystate.engine.step.attempt import Attempt
 from waystate.engine.step.call_requests import Request, checked, wrong
-from waystate.engine.step.calls import AttemptOver, OpenCall, spelled
+from waystate.engine.step.calls import AttemptOver, OpenCall, never_awaited, spelled
+from waystate.engine.step.pending import Pending
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.machine.commands import Ask, Fail, Interrupt
 from waystate.machine.node import Node
@@ -42,12 +43,15 @@ class Caller:
     def make(self, request: Request, id: str | None, then: Then | None = None) -> Any:
         """Its result, or in a coroutine what to await for that."""
         key = self.key(request, id)
+        if self.loop is not None and request.work is not None and key not in self.calls.results:
+            work = request.work()  # It copies the arguments, which the step may change before it awaits the call.
+            request = request._replace(work=lambda: work)
         waiting = self.result(request, key) if then is None else self._and_then(request, key, then)
         if self.loop is None:
             return self.attempt.services.scheduler.block(waiting)
         coroutine = self._awaited(key, waiting)
         self.calls.expect(key, request.call["name"], coroutine)
-        return coroutine
+        return Pending(coroutine, request.call["name"], self.calls)
 
     def key(self, request: Request, id: str | None) -> str:
         """Which call it is. That goes by the order in which calls are made, not by that in which they are awaited."""
@@ -64,7 +68,7 @@ class Caller:
         """What the call returned, typed, or its failure raised."""
         call = yield from self._ended(request, key)
         tracer = self.attempt.services.tracer
-        if tracer is not None and (key not in self.calls.results or key in self.calls.unseen):
+        if self.calls.heard(key) and tracer is not None:
             tracer.ended(self.attempt, call)
         if call.status != "completed":
             error = call.error or {"code": "STEP_FAILED", "message": f"The call {call.name!r} was {call.status}."}
@@ -83,6 +87,8 @@ class Caller:
         attempt, calls = self.attempt, self.calls
         if attempt.cancelled:
             raise AttemptOver(f"This attempt at {attempt.name!r} is over.")
+        if calls.dropped is not None:
+            raise wrong(never_awaited(calls.dropped))
         if (rival := calls.rival(key)) is not None:
             self._stray(request, rival)
         calls.asked(key)

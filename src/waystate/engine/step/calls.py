@@ -64,6 +64,8 @@ class Calls:
         self._parked_on = set(self.unseen)
         self._is_woken, self._spends_stored = bool(task.awaited), task.spends
         self.spends = 0
+        # Whether it has made a call or heard a result that no earlier attempt had.
+        self.has_news = False
         # How often it and those below it have made a call or got a result, and that count when it last stood still.
         self.moves, self.idle_at = 0, -1
         # Whether it only ever blocks its own thread, so that it stands still as soon as it waits.
@@ -72,6 +74,8 @@ class Calls:
         self.held_back: dict[OpenCall, None] = {}
         self._counts: Counter[str] = Counter()
         self._coroutines: dict[str, tuple[str, Coroutine[Any, Any, Any]]] = {}
+        # The name of a call that was dropped without being awaited.
+        self.dropped: str | None = None
         self._mutex = Mutex()
 
     @property
@@ -81,8 +85,8 @@ class Calls:
 
     @property
     def is_catching_up(self) -> bool:
-        """Whether it was parked, and has yet to get as far again. A call that a retry has reopened counts too."""
-        return self._is_woken and bool(self.unasked or self._parked_on)
+        """Whether it was parked, and has yet to get further. Without news, each branch does only what it did before."""
+        return self._is_woken and bool(self.unasked or self._parked_on or not self.has_news)
 
     def key(self, id: str | None, digest: str) -> str:
         """What tells the next such call from all others."""
@@ -103,14 +107,21 @@ class Calls:
     def asked(self, key: str) -> None:
         """The attempt has come to that call."""
         self._parked_on.discard(key)
+        self.has_news = self.has_news or self.is_new(key)
         if self.unasked.pop(key, None) is not None and not self.unasked:
             for call in list(self.held_back):
                 call.bell.ring()
 
+    def heard(self, key: str) -> bool:
+        """The attempt gets the result of that call. True if no earlier attempt had."""
+        is_news = key not in self.results or key in self.unseen
+        self.has_news = self.has_news or is_news
+        return is_news
+
     def has_spent_this(self) -> bool:
         """Count a `step.spend`, and say whether it only repeats one of an earlier attempt."""
         self.spends += 1
-        return bool(self.unasked or self._parked_on) and self.spends <= self._spends_stored
+        return bool(self.unasked or self._is_woken) and self.spends <= self._spends_stored
 
     def expect(self, key: str, name: str, coroutine: Coroutine[Any, Any, Any]) -> None:
         """It must be awaited."""
@@ -125,7 +136,8 @@ class Calls:
         never = [each for each in list(self._coroutines.values()) if getcoroutinestate(each[1]) == CORO_CREATED]
         for _, coroutine in never:
             coroutine.close()
-        return f"The call {never[0][0]!r} was never awaited. In a coroutine, write `await step...`." if never else ""
+        name = self.dropped or (never[0][0] if never else None)
+        return "" if name is None else never_awaited(name)
 
     def check_finished(self, name: str) -> None:
         """The attempt has returned. Raise if it has left a call out."""
@@ -150,7 +162,14 @@ class Calls:
             call.bell.ring()
 
 
+def never_awaited(name: str) -> str:
+    """What to tell a step that has forgotten to await that call."""
+    return f"The call {name!r} was never awaited. In a coroutine, write `await step...`."
+
+
 def spelled(name: str, args: Json) -> str:
     """A call, briefly."""
+    if name == "ask_human" and args and isinstance(args[0], dict):
+        args = [args[0].get("shown", args[0])]
     text = dumps(list(args))[1:-1]
     return f"{name}({text[:200]}{'…' * (len(text) > 200)})"

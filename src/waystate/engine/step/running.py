@@ -221,5 +221,5 @@ def _failure(attempt: Attempt, error: BaseException) -> Fail:
         words in str(error) for words in ("a different loop", "a different event loop")
     )
     advice = ON_ANOTHER_LOOP if is_on_wrong_loop and attempt.services.loop.borrowed is None else ""
-    advice += f"\n{forgotten}" if forgotten and not origins(error) else ""
+    advice += f"\n{forgotten}" if forgotten and not origins(error) and error.args != (forgotten,) else ""
     return Fail(task, attempt.number, error, traceback, returned=attempt.has_returned, advice=advice, work=attempt.work)

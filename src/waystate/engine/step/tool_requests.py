@@ -16,6 +16,7 @@ from waystate.engine.step.call_requests import Request, wrong
 from waystate.machine.commands import ToolAsk
 from waystate.machine.node import Node
 from waystate.values.errors import WorkError
+from waystate.values.size import leaves_room, too_large
 from waystate.values.strict import Json
 
 _SIGNATURES: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
@@ -35,14 +36,16 @@ def of_tool(
             raise WorkError("INVALID_VALUE", f"Its arguments must be an object, not {type(arguments).__name__}.")
         given = call_requests.stored_arguments(name, dict(arguments), "arguments")
         accepted = signature.accept(given)
+        if not leaves_room(accepted):
+            raise too_large(("arguments",))
     except WorkError as error:
-        problem = error.message
+        problem, accepted = error.message, given if leaves_room(given) else None
 
     def bind(work: Work, task: Node) -> Work:
         """A person may have edited the arguments, and the rules may have made it unrepeatable."""
         return replace(work, function=partial(_run, function, signature, task.args[0]), repeatable=not task.fragile)
 
-    call = {"name": name, "kind": "tool", "args": [given if accepted is None else accepted]}
+    call = {"name": name, "kind": "tool", "args": [accepted]}
     work = partial(call_requests.work_of, name, function, function, codec, policy, view)
     tool = ToolAsk(actor, signature, problem, policy.get("repeatable"))
     read = partial(codec.decode, path=("output",))

@@ -21,6 +21,7 @@ from waystate.machine.tool_history import History, Use, id_above
 from waystate.machine.tools.tally import same_value
 from waystate.machine.tools.verdict import Proposal, Refusal, Scene, judge
 from waystate.values.errors import Refused, WorkError
+from waystate.values.size import leaves_room
 from waystate.values.strict import Json, fingerprint
 
 
@@ -65,6 +66,8 @@ def admit(member: Member, call: Proposal, signature: Signature, task: Node | Non
             mark = fingerprint([len(owner.lineage), clause.digest, same_value(earlier and [*earlier])])[:16]
             if needed is None and (mark, same_value(arguments)) not in given:
                 needed = Needed(mark, _question(own, clause, earlier, signature))
+    if needed is not None and not leaves_room(needed.input):
+        return Refusal(f"A person would have to approve this call of {call.tool}, and it is too large to show them.")
     return needed or admitted
 
 

@@ -101,7 +101,12 @@ class _Judge:
         earlier = self._past(last) if last is not None and doubt is None and is_read else None
         facts = self._facts(call, earlier)
         if clause.when is not None:
-            applies = verdict.when[self._tally.marks[clause]] = clause.when.holds(facts)
+            try:
+                applies = verdict.when[self._tally.marks[clause]] = clause.when.holds(facts)
+            except WorkError as error:
+                if isinstance(error, Deny) or not clause.after or earlier is not None:
+                    raise
+                applies = True  # It may lack only `earlier`. So `after` refuses, and says which call to make first.
             if not applies:
                 return None
         verdict.applied.append(clause)
