@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
-from waystate.engine.step.attempt import Attempt, Emits, Message
+from waystate.engine.step.attempt import Attempt, Message
 from waystate.engine.step.calls import OpenCall
+from waystate.engine.step.emits import Emits
 from waystate.machine.commands import Fail, Finish, Interrupt, Note
 from waystate.machine.entries import EMITTED, Emitted
 

@@ -14,7 +14,8 @@ from waystate.engine.family_lock import FamilyLock
 from waystate.engine.landing import Landing
 from waystate.engine.lease import Event, Where
 from waystate.engine.services import Services
-from waystate.engine.step.attempt import Attempt, Emits, Message
+from waystate.engine.step.attempt import Attempt, Message
+from waystate.engine.step.emits import Emits
 from waystate.engine.turn import Turn
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.journal.store import Conflict, LeaseLost

@@ -1,70 +1,46 @@
-"""One call of a user's function: what it may see, and what it leaves behind."""
+"""One call of a user's function: where it runs, the calls that it makes, and what it leaves behind."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context, ContextVar
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from waystate.definition.actor import Actor, actor_from
-from waystate.definition.codec import OBJECT, Codec, jsonable
-from waystate.definition.codec.records import mark_unset
-from waystate.definition.compiled import Arguments, Edge
+from waystate.definition.codec import Codec, jsonable
+from waystate.definition.compiled import Edge
 from waystate.definition.policy import seconds
 from waystate.definition.work import CallWork, Work
 from waystate.engine.alarms import Alarm
-from waystate.engine.draft.copy import Draft
 from waystate.engine.draft.lending import Drafts
 from waystate.engine.loops import Whereabouts
 from waystate.engine.services import Services
 from waystate.engine.step.calls import Calls, OpenCall
+from waystate.engine.step.emits import BATCH_BYTES, Emits, emitted
+from waystate.engine.step.given import DraftsOf, Given
 from waystate.engine.step.spawning import Spawner
 from waystate.engine.step.task_arguments import task_arguments
 from waystate.machine.commands import Fail, Finish, Interrupt, Note, Place
 from waystate.machine.entries import SPENT, Spent
 from waystate.machine.members import Family, Member
 from waystate.machine.node import Node
-from waystate.machine.task_view import Task, task_views
 from waystate.machine.tasks import work_of
 from waystate.machine.transitions import asker
 from waystate.values.errors import WorkError
 from waystate.values.log import log
 from waystate.values.patch import Patch
-from waystate.values.strict import MAX_BYTES, Json, Path, dumps
+from waystate.values.strict import Json
 
 if TYPE_CHECKING:
     import asyncio
 
 
-_BATCH_BYTES = 2**19
-_SHORT_TEXT = 2**12
 _GIVEN = ("actor", "document", "_mark", "_memory", "_way", "_arguments", "_unset")
-
-
-class Emits:
-    """What an attempt has emitted. It is posted once, and goes on filling until a turn takes what it holds."""
-
-    __slots__ = ("is_posted", "items", "size")
-
-    def __init__(self) -> None:
-        self.items: list[Json] = []
-        self.size, self.is_posted = 0, False
-
-    def take(self) -> list[Json]:
-        """Empty it. The attempt may be adding to it meanwhile."""
-        self.is_posted, self.size = False, 0
-        taken = self.items[:]
-        del self.items[: len(taken)]
-        return taken
 
 
 Message: TypeAlias = Finish | Fail | Interrupt | Note | Emits | OpenCall
 
 # The attempt whose function is calling, if any.
 INSIDE: "ContextVar[Attempt | None]" = ContextVar("waystate.attempt", default=None)
-
-DraftsOf: TypeAlias = Callable[[Member, str | None], Drafts]
-"""Gives the drafts of a run's context, or of a state's memory."""
 
 
 class Mailbox(Protocol):
@@ -86,8 +62,8 @@ class Mailbox(Protocol):
     def flush(self, then: Callable[[], object] = ...) -> None: ...
 
 
-class Attempt:
-    """Made under the family's lock, where it notes how the run stands. A guard's has no task, and only reads."""
+class Attempt(Given):
+    """One run of a function. A guard's has no task, and only reads."""
 
     work: Work
     place: Place
@@ -111,32 +87,17 @@ class Attempt:
     face: Any = None
     inputs: list[Json] = []
     spawned: Spawner | None = None
-    _previews: tuple[Patch | None, Patch | None] = (None, None)
     _emits: Emits | None = None
     _written: Patch | None = None
     _extra: dict[str, Json] | None = None
     _key: str | None = None
 
     def __init__(self, services: Services, member: Member, drafts: DraftsOf, name: str) -> None:
-        run = self.run = member.run
-        if run.graph.dormant is not None:  # Its thread may read any task.
-            run.graph.wake()
-        self.services, self.definition, self.name, self.nonce = services, member.definition, name, run.nonce
-        self.state = member.definition.states[run.state]
-        self.caught, self.actor, self._seq = run.caught, run.actor, run.seq
-        self.input, self.evidence, self.now = run.input, run.evidence, member.now
-        # The state and name of the transition whose arguments it has, those arguments, and their unset fields.
-        self._way, self._arguments, self._unset = run.entered_by, run.arguments, run.unset
-        self.document = run.context.freeze()
-        self._drafts = drafts(member, None)
-        self._mark = self._drafts.latest
+        super().__init__(services, member, drafts, name)
         self.task: Node | None = None
         self.number = 1
         # `fenced` means that its holder lost the lease, so nothing of it may be written.
         self.cancelled = self.fenced = False
-        self._draft: Draft | None = None
-        self._memory: Any = None
-        self._memory_draft: Draft | None = None
 
     @classmethod
     def at(cls, services: Services, mailbox: Mailbox, member: Member, drafts: DraftsOf, task: Node) -> "Attempt":
@@ -197,68 +158,10 @@ class Attempt:
             self.evidence = [*self.evidence, *(result.extra or {}).get("evidence", ())]
         return self
 
-    def _take_arguments(self, transition: str, facts: Json) -> None:
-        self._way, self._arguments, self._unset = (
-            (self.run.state, transition),
-            facts.get("arguments"),
-            facts.get("unset", ()),
-        )
-
-    def _keep_memory(self, drafts: Drafts) -> None:
-        kept = self.run.memory.get(self.state.name)
-        self._memory = (drafts, drafts.latest, kept and kept.freeze())
-
-    def context(self) -> Draft:
-        """The draft of the context as it stood when the attempt began."""
-        if self._draft is None:
-            self._draft = self._drafts.borrow(self._mark, self.document, self._previews[0])
-        return self._draft
-
-    def memory(self) -> Draft | None:
-        """The draft of the step's memory, if it has one."""
-        if self._memory_draft is None and self._memory is not None:
-            drafts, mark, kept = self._memory
-            # The first visit that changes it stores all of it, with the defaults that it saw.
-            if (kept is None or drafts is None) and (codec := self.state.memory) is not None:
-                kept = kept or codec.accept({})
-                self._memory = (None, mark, kept)
-                self._memory_draft = Draft(codec, kept)
-                self._memory_draft.absorb(self._previews[1] or [])
-                self._memory_draft.previewed = self._previews[1]
-                self._memory_draft.settle()
-            else:
-                self._memory_draft = drafts.borrow(mark, kept, self._previews[1])
-        return self._memory_draft
-
-    @cached_property
-    def arguments(self) -> Any:
-        """As the transition's `input` has them."""
-        codec, stored = self._stored_arguments()
-        return mark_unset(codec.decode(stored), self._unset)
-
-    def _stored_arguments(self) -> tuple[Arguments, Json]:
-        way, stored = self._way, self._arguments
-        state = self.definition.states.get(way[0]) if way else None
-        edge = state.edges.get(way[1]) if state is not None else None
-        return OBJECT if edge is None else edge.input, {} if stored is None else stored
-
     def stored(self) -> Iterator[tuple[Codec, Json]]:
-        """All that it was given from the store, with the codec of each."""
-        yield self.definition.context, self.document
-        codec, arguments = self._stored_arguments()
-        if isinstance(codec, Codec):
-            yield codec, arguments
-        if self.state.memory is not None and self._memory is not None and self._memory[2] is not None:
-            yield self.state.memory, self._memory[2]
+        """With the arguments of its task."""
+        yield from super().stored()
         yield from ((self.work.parameter(index)[1], value) for index, value in enumerate(self.inputs))
-
-    def warn(self, path: Path, problem: str) -> None:
-        """A value that it stores will not behave the same when it is read back."""
-        self.services.cautions.warn(f"workflow {self.definition.name!r}", path, problem)
-
-    def tasks(self) -> list[Task]:
-        """The run's shown tasks, as they stand now."""
-        return task_views(self.run.id, list(self.run.shown), self.definition, self.services.catalog.workflows)
 
     def working(self, wanted: str) -> Node:
         """Its task, which a guard has not."""
@@ -333,18 +236,12 @@ class Attempt:
     def emit(self, data: Any) -> None:
         """Leave it for the family's next turn."""
         self.working("emit")
-        if type(data) is str and len(data) < _SHORT_TEXT and data.isascii():  # A token, whose size needs only a bound.
-            stored, size = data, 6 * len(data) + 3
-        else:
-            stored = jsonable(data, ("emitted",))
-            size = len(dumps(stored).encode())
-        if size > MAX_BYTES - 2**20:
-            raise WorkError("TOO_LARGE", f"One emit holds at most {MAX_BYTES // 2**20 - 1} MB. Emit it in parts.")
+        stored, size = emitted(data)
         # What it emitted before it was parked is stored, under the same attempt.
         if self.cancelled or (self.calls is not None and self.calls.is_catching_up):
             return
         emits = self._emits
-        if emits is None or emits.size > _BATCH_BYTES:
+        if emits is None or emits.size > BATCH_BYTES:
             emits = self._emits = Emits()
         emits.items.append(stored)
         emits.size += size
@@ -404,19 +301,6 @@ class Attempt:
             return []
         task, workflows = self.working("arguments"), self.services.catalog.workflows
         return task_arguments(self.work, task, self.inputs, self.run.graph.tasks, self.definition, workflows)
-
-    def changes(self) -> tuple[Patch, Patch]:
-        """What it did to the context and to the memory. Its drafts go back."""
-        patch = [] if self._draft is None else self._drafts.give_back(self._draft)
-        memory: Patch = []
-        if self._memory_draft is not None:
-            drafts, _, kept = self._memory
-            if drafts is not None:
-                memory = drafts.give_back(self._memory_draft)
-            elif changes := self._memory_draft.changes():
-                memory = [["set", [], kept], *changes]
-        self._draft = self._memory_draft = self._memory = None
-        return patch, memory
 
     def finish(self, output: Any) -> Finish:
         """The result of a function that returned `output`."""

@@ -14,8 +14,9 @@ from waystate.definition.codec.writer import WRITER, writing
 from waystate.definition.compiled import Edge, Guard
 from waystate.engine.loops import whereabouts
 from waystate.engine.services import Services
-from waystate.engine.step.attempt import INSIDE, Attempt, DraftsOf, Message
+from waystate.engine.step.attempt import INSIDE, Attempt, Message
 from waystate.engine.step.calls import unwinds
+from waystate.engine.step.given import DraftsOf
 from waystate.engine.step.step import Step
 from waystate.engine.waiting import Bell, Wait
 from waystate.machine.commands import Fail, Finish, Interrupt
