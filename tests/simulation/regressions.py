@@ -61,7 +61,7 @@ def regression(seed, *edits, check=None):
 # A fault that the engine had is named after the commit that mended it.
 REGRESSIONS = {
     "85a89dd-call-leaves-children-of-a-failed-run": regression(
-        172,
+        177,
         (Call._pause, "self._has_work(root)", "root.status == 'running'"),
     ),
     "85a89dd-halted-run-is-busy": regression(
@@ -130,12 +130,12 @@ REGRESSIONS |= {
     "retry-hears-other-results": regression(
         1_000_000, _FORGET_CALLS, check=of_calls.a_replay_gets_what_the_first_attempt_got
     ),
-    "retry-gives-calls-other-keys": regression(1_000_000, _FORGET_CALLS, check=of_calls.a_key_names_one_call),
+    "retry-gives-calls-other-keys": regression(1_000_001, _FORGET_CALLS, check=of_calls.a_key_names_one_call),
     "second-call-gets-the-first-ones-result": regression(
         1_000_000, (Calls.key, "[same] += 1", "[same] = 1"), check=of_calls.each_call_gets_its_own_stored_result
     ),
     "replay-is-owed-after-a-conflict": regression(
-        1_000_000,
+        1_000_005,
         (call_effects.caller_failed, ' or "unmerged" in data', ""),
         check=of_calls.a_deterministic_step_never_strays,
     ),
@@ -163,23 +163,23 @@ REGRESSIONS |= {
         check=of_calls.a_snapshot_of_waiting_work_agrees_with_the_journal,
     ),
     "sleep-ends-early": regression(
-        1_000_000, (calls._ending, "<= member.now", "<= member.now + 0.1"), check=of_calls.no_wait_ends_early
+        1_000_009, (calls._ending, "<= member.now", "<= member.now + 0.1"), check=of_calls.no_wait_ends_early
     ),
     "message-wakes-nobody": regression(
-        1_000_000,
+        1_000_001,
         (call_effects.sent, "parking.review_all(run)", "pass"),
         check=of_calls.no_message_waits_that_could_be_taken,
     ),
     "message-key-is-ignored": regression(
-        1_000_000, (messages.send, "command.key is not None", "False"), check=of_calls.each_message_is_stored_once
+        1_000_028, (messages.send, "command.key is not None", "False"), check=of_calls.each_message_is_stored_once
     ),
     "newest-message-is-received-first": regression(
-        1_000_000,
+        1_000_102,
         (parking.message_for, "in run.messages", "in run.messages[::-1]"),
         check=of_calls.each_message_is_taken_once_and_in_order,
     ),
     "received-message-stays": regression(
-        1_000_000,
+        1_000_001,
         (call_effects.returned, 'take_message(run, data["sent"])', "pass"),
         check=of_calls.each_message_is_taken_once_and_in_order,
     ),
@@ -191,48 +191,48 @@ REGRESSIONS |= {
         check=of_tools.a_tool_has_the_arguments_that_its_rules_go_by,
     ),
     "failure-satisfies-after": regression(
-        2_000_000,
+        2_000_009,
         (_Judge._breach, "if doubt is not None:", "if False:"),
         check=of_tools.a_tool_runs_only_after_a_success,
     ),
     "since-sees-only-open-calls": regression(
-        2_000_000, (_Judge._between, "if ended and (", "if False and ("), check=of_tools.nothing_of_since_comes_between
+        2_000_001, (_Judge._between, "if ended and (", "if False and ("), check=of_tools.nothing_of_since_comes_between
     ),
     "since-call-starts-beside-an-open-one": regression(
-        2_000_000,
+        2_000_043,
         (_Judge.verdict, "in guarding:", "in ():"),
         check=of_tools.nothing_of_since_starts_beside_an_open_call,
     ),
     "child-escapes-its-ancestors-rules": regression(
-        2_000_000,
+        2_000_024,
         (admission.admit, "not (workflow.tool_rules or workflow.listed_tools)", "owner is not member"),
         check=of_tools.no_tool_runs_more_often_than_at_most,
     ),
     "fork-forgets-calls": regression(
-        2_000_000, (requests.fork, "in command.uses:", "in ():"), check=of_tools.no_tool_runs_more_often_than_at_most
+        2_000_023, (requests.fork, "in command.uses:", "in ():"), check=of_tools.no_tool_runs_more_often_than_at_most
     ),
     "only-the-last-attempt-has-an-effect": regression(
-        2_000_000,
+        2_000_253,
         (_Judge._judged_outcome, "in use.setbacks", "in ()"),
         check=of_tools.no_tool_runs_more_often_than_at_most,
     ),
     "edited-arguments-are-not-judged": regression(
-        2_000_000,
+        2_000_152,
         (admission.admit, "_replace(arguments=arguments, ", "_replace("),
         check=of_tools.a_tool_meets_what_is_required,
     ),
     "edit-leaves-other-approvals": regression(
-        2_000_000,
+        2_000_061,
         (admission.admit, "(mark, same_value(arguments)) not in given", "mark not in dict(given)"),
         check=of_tools.each_approval_lets_one_call_through,
     ),
     "approval-serves-a-retry": regression(
-        2_000_000,
+        2_000_042,
         (tool_effects.began, "_void_approvals(map(run.graph.task, task.below))", "pass"),
         check=of_tools.each_approval_lets_one_call_through,
     ),
     "call-id-is-allowed-again": regression(
-        2_000_000, (permits._decide, "run.tools is not None and", "False and"), check=of_tools.a_call_id_is_allowed_once
+        2_000_001, (permits._decide, "run.tools is not None and", "False and"), check=of_tools.a_call_id_is_allowed_once
     ),
 }
 
