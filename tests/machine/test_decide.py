@@ -29,7 +29,10 @@ parent.task(name="pay", repeatable=False)(idle)
 one_step(idle, workflow=parent)
 child.state("ask", to={"approve": "work", "expire": Transition("done", after=30)})
 one_step(idle, workflow=child)
-CODE = {flow.name: compiled(flow) for flow in (parent, child)}
+stoppable = one_step(
+    idle, name="stoppable", to={"next": "done", "stop": Transition("done", interrupts=True, action=idle)}
+)
+CODE = {flow.name: compiled(flow) for flow in (parent, child, stoppable)}
 
 
 class Stub:
@@ -128,3 +131,25 @@ def test_the_entries_alone_give_the_runs_that_it_decided_on(seed):
         apply(replayed.setdefault(entry.run_id, RunState(entry.run_id)), entry)
     assert replayed.keys() == source.runs.keys()
     assert all(agree(run, source.runs[id]) for id, run in replayed.items())
+
+
+def test_work_that_a_stop_holds_up_does_not_compete_with_its_action_for_a_permit():
+    source = Stub()
+    family = Family(source, "root")
+
+    def restart(command=None):
+        family.refresh()
+        if command is not None:
+            decide(family, command, 0)
+        decide(family, Advance({}, {}, also=["root"]), 0)
+        family.committed()
+
+    restart(Start("root", CODE["stoppable"], {}, ANA, "nonce", {}, is_new=True))
+    restart()
+    restart()
+    step = source.runs["root"].work
+    assert family.suspects == {"root": {("root", step.id): 2}}
+    restart(Submit("root", "stop", None, ANA))
+    restart()
+    restart()
+    assert family.suspects == {"root": {("root", source.runs["root"].move.id): 2}}

@@ -16,8 +16,9 @@ from tests.simulation.checks import tools as of_tools
 from waystate.engine.call import Call
 from waystate.engine.following import Follower
 from waystate.engine.heartbeat import Heartbeat
+from waystate.engine.open_calls import OpenCalls
 from waystate.engine.runner import Runner
-from waystate.engine.step.calls import Calls, unwinds
+from waystate.engine.step.calls import Calls
 from waystate.engine.takeover import Takeovers
 from waystate.engine.turn import Turn
 from waystate.machine import (
@@ -115,9 +116,6 @@ REGRESSIONS = {
     "lost-answer-is-taken-for-a-failure": regression(41, (Runner._settle, "not turn.has_landed()", "True")),
     "interrupted-work-is-always-repeated": regression(0, (results._interrupt, "not work.repeatable", "False")),
     "no-crash-loop": regression(225, (results._interrupt, "command.crash and not task.shared", "False")),
-    "permit-for-a-task-that-a-stop-holds-up": regression(
-        9271, (tasks._suspects, " and not must_wait(member, task)", "")
-    ),
     "timer-fires-early": regression(0, (progress.next_entries, "timer[0] <= now", "timer[0] <= now + 0.05")),
     "follower-skips-an-entry": regression(
         41, (Follower.take, "each.seq > self._seen[self._id]", "each.seq > sealed[0].seq")
@@ -139,9 +137,9 @@ REGRESSIONS |= {
         (call_effects.caller_failed, ' or "unmerged" in data', ""),
         check=of_calls.a_deterministic_step_never_strays,
     ),
-    "task-group-fails-as-it-parks": regression(
+    "engine-s-own-error-fails-the-step": regression(
         1_000_000,
-        (unwinds, "subgroup(AttemptOver)", "subgroup(unwinds)"),
+        (Calls.heard, "key not in self.results", "not self.results[key]"),
         check=of_calls.work_fails_only_as_its_script_says,
     ),
     "woken-step-emits-again": regression(
@@ -155,7 +153,10 @@ REGRESSIONS |= {
         check=of_calls.a_parked_run_holds_no_lease,
     ),
     "parked-function-is-not-unwound": regression(
-        1_000_000, (Turn._make_commit, "self._closed += [", "["), check=of_calls.no_function_is_left_waiting
+        1_000_003,
+        (Turn._make_commit, "self._closed += [", "["),
+        (OpenCalls._forget, "attempt.cancel()", "pass"),
+        check=of_calls.no_function_is_left_waiting,
     ),
     "snapshot-loses-the-context-that-a-step-saw": regression(
         1_000_000,
@@ -186,8 +187,8 @@ REGRESSIONS |= {
 }
 REGRESSIONS |= {
     "missing-argument-passes": regression(
-        2_000_000,
-        (_Judge._breach, "if key is None:", "if False:"),
+        2_000_020,
+        (_Judge._breach, 'return f"{call.tool} needs', 'return None and f"{call.tool} needs'),
         check=of_tools.a_tool_has_the_arguments_that_its_rules_go_by,
     ),
     "failure-satisfies-after": regression(
