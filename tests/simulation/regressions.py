@@ -176,7 +176,7 @@ REGRESSIONS |= {
     ),
     "newest-message-is-received-first": regression(
         1_000_102,
-        (parking.message_for, "in run.messages", "in run.messages[::-1]"),
+        (parking.message_for, "named[0]", "named[-1]"),
         check=of_calls.each_message_is_taken_once_and_in_order,
     ),
     "received-message-stays": regression(

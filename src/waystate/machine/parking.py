@@ -23,8 +23,9 @@ def has_result(call: Node) -> bool:
 
 def message_for(run: RunState, call: Node) -> Json:
     """The oldest message that a `receive` can take, or None. One that came after its timeout waits for the next."""
-    named = (each for each in run.messages if each["name"] == call.args[0])
-    return next((each for each in named if call.until is None or each["time"] <= call.until), None)
+    named = [each for each in run.messages if each["name"] == call.args[0]]
+    # The clock may have gone back. A message came in time, whatever its own time says, if a later one did.
+    return named[0] if any(call.until is None or each["time"] <= call.until for each in named) else None
 
 
 def review(run: RunState, task: Node) -> None:

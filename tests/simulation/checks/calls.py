@@ -1,5 +1,6 @@
 """The promises about calls, waits and messages."""
 
+import math
 from collections import Counter, defaultdict
 
 from tests.simulation.calls.people import receiving
@@ -166,9 +167,12 @@ def no_wait_ends_early(world):
 def no_message_waits_that_could_be_taken(world):
     for run in world.ledger.runs.values():
         if run.messages and run.status == "waiting" and not run.parked and not run.held:
-            names = {call.args[0] for call in receiving(run)}
-            names |= {edge.name for edge in offers(run) if not edge.human and run.move is None}
-            if names := names & {each["name"] for each in run.messages}:
+            deadlines = [(call.args[0], call.until or math.inf) for call in receiving(run)]
+            deadlines += [(edge.name, math.inf) for edge in offers(run) if not edge.human and run.move is None]
+            sent = [(each["name"], each["time"]) for each in run.messages]
+            if names := {
+                name for name, time in sent for wanted, until in deadlines if name == wanted and time <= until
+            }:
                 yield f"Run {run.id} rests, and could take {sorted(names)}."
 
 

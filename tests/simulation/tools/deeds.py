@@ -81,6 +81,13 @@ def _call(ledger, run, task):
     return run, task
 
 
+def _original(ledger, landed):
+    """A fork's copy of an entry landed long after what it tells of."""
+    while landed.is_copy:
+        landed = ledger.journals[forking(ledger, landed.entry.run_id).entry.data["source"]][landed.entry.seq - 1]
+    return landed
+
+
 def forking(ledger, run):
     """The entry that made it a fork, if it is one."""
     return next((each for each in ledger.journals[run][::-1] if each.entry.kind == "forked"), None)
@@ -94,7 +101,8 @@ def _resolved(ledger):
             called = _entry(ledger, run, "called", task=data["task"]).entry.data
             if called.get("kind") == "tool" and called["name"] == "look":
                 last = [each for place, each in ledger.attempts.items() if place[:2] == (run, data["task"])][-1]
-                facts = (_call(ledger, run, data["task"]), _admission(ledger, last), last.began, landed, landed)
+                start = (_original(ledger, each) for each in (_admission(ledger, last), last.began))
+                facts = (_call(ledger, run, data["task"]), *start, landed, landed)
                 yield Deed(landed, run, "look", called["args"][0], *facts, data["output"])
 
 
