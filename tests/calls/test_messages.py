@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from tests.engine.flows import ANA, approval, kinds, one_step, path, refused
 from tests.engine.ledger import soon
 from waystate import Actor, Migration, Transition, Workflow
+from waystate.testing import Clock
 
 
 class Text(BaseModel):
@@ -131,6 +132,16 @@ def test_a_timeout_goes_by_when_the_message_came_and_not_by_when_it_is_seen(plai
     clock.advance(100)
     rt.work(until_idle=True)
     assert (rt.get(ids[0]).context["heard"], path(rt, ids[1])) == (heard, ["paid" if heard else "late"])
+
+
+def test_a_clock_that_goes_back_does_not_let_a_message_overtake_an_older_one(runtime, clock):
+    flow, ahead = one_step(lambda step: step.context.update(step.receive("paid", timeout=60))), Clock()
+    ahead.advance(3600)
+    rt = runtime(flow, clock=clock)
+    run = rt.start(flow)
+    runtime(flow, clock=ahead).send(run.id, "paid", {"which": "first"})
+    rt.send(run.id, "paid", {"which": "second"})
+    assert rt.resume(run.id).context == {"which": "first"}
 
 
 def test_a_message_for_a_child_wakes_a_worker(stored, background):
