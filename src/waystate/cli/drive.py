@@ -5,7 +5,8 @@ from typing import Annotated, cast
 
 import typer
 
-from waystate.agents.llm.ask import Prices, check_options
+from waystate.agents.llm.ask import check_options
+from waystate.agents.llm.charges import Prices
 from waystate.agents.llm.errors import ModelError
 from waystate.agents.llm.walk import Options, Turn, Walker
 from waystate.cli.invocation import Invocation

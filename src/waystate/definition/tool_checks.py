@@ -53,15 +53,17 @@ def faults(definition: Definition) -> Iterator[Fault]:
         yield from (Fault(clause, key, message) for key, message in dict.fromkeys(found))
 
 
-def unmatched_rules(definition: Definition, known_tool_names: Iterable[str]) -> list[str]:
-    """A problem for each rule whose `tool`, `after` or `since` names none of the tools that there are."""
+def unmatched_rules(
+    definition: Definition, known_tool_names: Iterable[str], elsewhere: Collection[str] = ()
+) -> list[str]:
+    """A problem for each rule whose `tool`, `after` or `since` names none of these tools, nor any `elsewhere`."""
     known = sorted(known_tool_names)
     return [
         f"In the rule '{clause.label}', {key} names none of the tools."
         + (suggest(patterns[0], known) or f" They are: {', '.join(known) or 'none'}.")
         for clause in definition.tool_rules
         for key, patterns in _patterns(clause).items()
-        if patterns and not any(matches(patterns, name) for name in known)
+        if patterns and not any(matches(patterns, name) for name in (*known, *elsewhere))
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from waystate.definition.actor import Actor, actor_from
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
 from waystate.definition.work import Work
@@ -110,6 +111,15 @@ class Extension:
     def dependencies(self) -> list[Node]:
         """The tasks that its own had to wait for."""
         return [self._attempt.run.graph.tasks[id] for id in self.task("dependencies").after]
+
+    @property
+    def edit(self) -> tuple[Actor, Json, Json] | None:
+        """Of a tool that people approved: the last of them, the arguments as first asked for, and as they run."""
+        task = self.task("approvals")
+        asked = [each for each in map(self._attempt.run.graph.task, task.below) if each.kind == "approval"]
+        if not asked:
+            return None
+        return actor_from(asked[-1].output["actor"]), asked[0].args[0]["shown"]["details"]["arguments"], task.args[0]
 
     def write(self, patch: Patch) -> None:
         """Change the context without a draft, for workflows that know their JSON. The caller vouches for the types."""

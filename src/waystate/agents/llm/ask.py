@@ -3,17 +3,14 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import wait
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
-from weakref import WeakKeyDictionary
 
+from waystate.agents.llm.charges import Prices, check_prices, owed, paid
 from waystate.agents.llm.errors import ModelError
-from waystate.definition.policy import seconds
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
 from waystate.values.errors import WorkError
-from waystate.values.log import log
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
@@ -23,8 +20,6 @@ if TYPE_CHECKING:
     from waystate.agents.llm.call import Call
 
 Output = TypeVar("Output")
-# For a million tokens in, out, read from the cache and written to it.
-Prices = tuple[float, float] | tuple[float, float, float] | tuple[float, float, float, float]
 
 _POLL = 0.05
 _KINDS: tuple[tuple[str, type, str], ...] = (
@@ -32,8 +27,6 @@ _KINDS: tuple[tuple[str, type, str], ...] = (
     ("history", list, "a list, kept in the context or a memory"),
     ("settings", Mapping, "a dict"),
 )
-# What each running attempt has been charged for models so far.
-_PAID: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
 class Options(TypedDict, total=False):
@@ -96,13 +89,7 @@ async def ask_async(
     attempt = _checked(step, options)
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:
-        paid = _PAID.get(attempt.identity, 0.0)
-        if cost is None and not attempt.work.cost and attempt.limits.cost is not None:
-            warn_unpriced(details["model"])
-        if cost is None or "incomplete" in details:
-            # Spending replaces the reservation, which is the best guess there is.
-            cost = max(cost or 0.0, attempt.work.cost - paid)
-        _PAID[attempt.identity] = paid + cost
+        cost = owed(attempt, cost, details)
         if attempt.is_awaited:
             attempt.spend(cost, details)
         else:  # For a `def` step, spending waits for the commit, which the loop must not.
@@ -110,8 +97,7 @@ async def ask_async(
 
     async def permit() -> None:
         # The engine checks limits before an attempt starts, but an agent with tools makes many requests in one.
-        paid = _PAID.get(attempt.identity, 0.0)
-        if paid and paid >= attempt.work.cost:
+        if paid(attempt) and paid(attempt) >= attempt.work.cost:
             await asyncio.to_thread(attempt.check_budget)
 
     given: dict[str, Any] = dict(options)
@@ -138,25 +124,11 @@ def check_options(function: str, options: Mapping[str, Any], known: type) -> Non
     for name, kind, words in _KINDS:
         if not isinstance(options.get(name), kind | None):
             raise ModelError("INVALID_ARGUMENT", f"{name} must be {words}, not {type(options[name])}.")
-    prices = options.get("prices")
-    if prices is not None and not (
-        isinstance(prices, tuple | list) and 2 <= len(prices) <= 4 and all(seconds(each) is not None for each in prices)
-    ):
-        message = (
-            f"prices must be two numbers, for a million tokens in and out, not {prices!r}."
-            " A third and a fourth may follow, for tokens read from the cache and written to it."
-        )
-        raise ModelError("INVALID_ARGUMENT", message)
+    check_prices(options.get("prices"))
     most = options.get("max_requests")
     if most is not None and (type(most) is not int or most < 1):
         message = f"max_requests must be a whole number of at least 1, or None for no limit, not {most!r}."
         raise ModelError("INVALID_ARGUMENT", message)
-
-
-@cache
-def warn_unpriced(model: str) -> None:
-    """Say once that a limit on cost cannot see this model."""
-    log().warning("No price is listed for the model %r, so its calls count as free. Give prices=(IN, OUT).", model)
 
 
 async def call_type() -> "type[Call]":

@@ -1,6 +1,5 @@
 """From what pydantic-ai raises to an error that says what to do, and holds no key."""
 
-import os
 import re
 from typing import Any
 
@@ -8,7 +7,7 @@ from pydantic_ai import exceptions as raised
 from pydantic_ai.models.fallback import ResponseRejected
 
 from waystate.agents.llm.errors import ModelError, ModelUnavailable
-from waystate.values.strict import printable
+from waystate.agents.llm.secrets import without_secrets
 
 CUT_OFF = "Raise max_tokens in settings, or ask for less."
 DECLINED = "Change the prompt."
@@ -54,10 +53,6 @@ _KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
     (ResponseRejected, ModelError, "MODEL_REFUSED", "gave no reply that its fallback_on accepts", DECLINED),
     (raised.UserError, ModelError, "INVALID_ARGUMENT", "cannot be used so", ""),
 )
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL")
-_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
-# A shorter value is a placeholder for a local server, and hiding it would garble the message.
-_SHORTEST_SECRET = 8
 
 
 def unusable(name: str, error: Exception) -> ModelError:
@@ -111,9 +106,5 @@ def _keys(model: Any) -> list[str]:
 
 
 def hidden(text: str, model: Any) -> str:
-    """Text without keys. Providers quote a key that they refuse, and errors are stored."""
-    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
-    for secret in sorted({each.strip() for each in secrets + _keys(model)}, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return printable(_LOGIN.sub("", text))
+    """Text without keys, the model's own included."""
+    return without_secrets(text, _keys(model))

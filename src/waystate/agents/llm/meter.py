@@ -21,7 +21,7 @@ from pydantic_ai.models import ModelRequestContext
 from waystate.agents.llm.endings import ending_of, unfinished
 from waystate.agents.llm.errors import ModelError
 from waystate.agents.llm.faults import hidden, named
-from waystate.agents.llm.prices import cost_of, token_counts
+from waystate.agents.llm.prices import cost_of, tokens_of
 from waystate.values.strict import Json, printable
 
 Spend = Callable[[float | None, dict[str, Json]], Awaitable[None]]
@@ -165,5 +165,5 @@ class Meter(AbstractCapability[Any]):
     async def _charge(self, response: ModelResponse, **notes: Json) -> None:
         self._paid.append((response.usage.input_tokens, response.usage.output_tokens))
         cost = cost_of(response, self.prices)
-        details = {"model": response.model_name, **token_counts(response.usage), **notes}
+        details = {"model": response.model_name, **tokens_of(response.usage).stored(), **notes}
         await self.spend(cost, details if cost is not None else details | {"priced": False})

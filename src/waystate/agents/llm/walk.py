@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from waystate.agents.llm import walk_view
-from waystate.agents.llm.ask import Prices, blocking, call_type, check_options, warn_unpriced
+from waystate.agents.llm.ask import blocking, call_type, check_options
+from waystate.agents.llm.charges import Prices, warn_unpriced
 from waystate.agents.llm.errors import ModelError
 from waystate.definition.actor import Actor, is_name
 from waystate.definition.compiled import Edge

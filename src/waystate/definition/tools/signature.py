@@ -4,13 +4,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
-from typing import Any
+from typing import Any, TypeVar
 
-from waystate.definition.codec import ANY, Codec
+from waystate.definition.codec import ANY, OBJECT, Codec
+from waystate.definition.json_schema import check_fit, validator_of
 from waystate.definition.work import Work
 from waystate.values.errors import WorkError
-from waystate.values.strict import Json
+from waystate.values.strict import Json, clone, printable
 from waystate.values.suggestions import suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
@@ -45,13 +48,16 @@ class Signature:
 
     def accept(self, given: Json) -> Json:
         """The arguments as JSON, coerced and with their defaults, or a `WorkError` that names what is wrong."""
-        arguments = self.accept_some(given)
+        arguments = self._accept_some(given)
         if missing := [name for name in self._codecs if name not in given and name not in self._defaults]:
             raise _violation(f"It needs the argument {missing[0]!r}.")
         return arguments | {name: value for name, value in self._stored_defaults.items() if name not in given}
 
-    def accept_some(self, given: Json) -> Json:
-        """As `accept`, for those that are given."""
+    def edited(self, asked: Json, edits: Json) -> Json:
+        """Arguments that were accepted, with a person's edits, or a `WorkError` if those do not fit."""
+        return asked | self._accept_some(edits)
+
+    def _accept_some(self, given: Json) -> Json:
         arguments = {}
         for name, value in given.items():
             codec = self._codecs.get(name) or (None if name in self._bound else self._rest)
@@ -91,6 +97,50 @@ class Signature:
                     definitions |= properties[name].pop("$defs", {})
         form = {"type": "object", "properties": properties, "additionalProperties": False}
         return form | ({"$defs": definitions} if definitions else {})
+
+
+class SchemaSignature(Signature):
+    """That of a tool with a JSON Schema. `validate` is its framework's own check, which gives the coerced JSON.
+
+    It raises for arguments that do not fit. Without it they must fit the schema, and stay as they are.
+    """
+
+    def __init__(self, schema: Json, validate: Callable[[Json], Json] | None = None) -> None:
+        super().__init__()
+        self._schema, self._validate = schema, validate
+
+    @cached_property
+    def _validator(self) -> Any:
+        return validator_of(self._schema)
+
+    def accept(self, given: Json) -> Json:
+        try:
+            if self._validate is not None:
+                return OBJECT.accept(self._validate(clone(given)))
+            check_fit(self._validator, given)
+        except Exception as error:  # A validator is the user's code, and a schema may be a stranger's.
+            raise _violation(printable(str(error))) from None
+        return given
+
+    def edited(self, asked: Json, edits: Json) -> Json:
+        accepted = self.accept(asked | edits) if edits else {}
+        return asked | {name: accepted[name] for name in edits if name in accepted}
+
+    def form(self, names: tuple[str, ...], arguments: Json) -> Json:
+        form, declared = super().form(names, arguments), self._schema.get("properties", {})
+        form["properties"] |= {name: declared[name] for name in names if declared.get(name)}
+        return form | {key: self._schema[key] for key in ("$defs", "definitions") if names and key in self._schema}
+
+
+def with_signature(function: Function, signature: Signature) -> Function:
+    """Say what a tool takes whose function has only `**arguments`."""
+    vars(function)["tool_signature"] = signature
+    return function
+
+
+def given_signature(function: object) -> Signature | None:
+    """What `with_signature` said of it."""
+    return getattr(function, "__dict__", {}).get("tool_signature")
 
 
 def _violation(message: str) -> WorkError:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from waystate.definition.actor import Actor
 from waystate.definition.codec import is_model
-from waystate.definition.tools.signature import Signature
+from waystate.definition.tools.signature import Signature, given_signature
 from waystate.definition.work import Work
 from waystate.engine.step import call_requests
 from waystate.engine.step.call_requests import Request, wrong
@@ -29,7 +29,8 @@ def of_tool(
     name = call_requests.checked_call(function, name, policy)
     if view is not None and not callable(view):
         raise wrong(f"view is a function of the result of {name!r}, not {view!r:.200}.")
-    codec, signature = call_requests.result_codec(name, function, output), _signature(name, function)
+    codec, signature = call_requests.result_codec(name, function, output), given_signature(function)
+    signature = signature or _signature(name, function)
     given = accepted = problem = None
     try:
         if not (isinstance(arguments, Mapping) or is_model(type(arguments))):

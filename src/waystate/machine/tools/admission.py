@@ -79,7 +79,7 @@ def approvals(member: Member, task: Node | None) -> list[Node]:
 
 def _edited(question: Node, signature: Signature) -> Json:
     asked, edits = question.args[0]["shown"]["details"]["arguments"], question.output["arguments"]
-    return asked | signature.accept_some(edits)
+    return signature.edited(asked, edits)
 
 
 def _rejection(tool: str, question: Node) -> str:

@@ -1,0 +1,22 @@
+"""An adapter hooks into its framework's insides, so it is imported only beside a version that it knows."""
+
+from importlib.metadata import PackageNotFoundError, version
+
+from waystate.values.errors import WaystateError
+
+
+class MissingExtra(WaystateError, ImportError):
+    """Also an `ImportError`, for code that tries an import."""
+
+
+def require(extra: str, package: str, least: tuple[int, int], below: tuple[int, int]) -> None:
+    """Raise `MISSING_EXTRA` unless `package` is installed, in a version from `least` up to `below`."""
+    wanted = f"{package}>={least[0]}.{least[1]},<{below[0]}.{below[1]}"
+    advice = f"Install waystate with its extra {extra!r}, which brings {wanted}."
+    try:
+        found = version(package)
+    except PackageNotFoundError:
+        raise MissingExtra("MISSING_EXTRA", f"This adapter needs {package}. {advice}") from None
+    major, minor, *_ = (int(part) if part.isdigit() else 0 for part in [*found.split("."), "0"])
+    if not least <= (major, minor) < below:
+        raise MissingExtra("MISSING_EXTRA", f"This adapter does not support {package} {found}. {advice}")
