@@ -1,5 +1,6 @@
 """Real servers for the tests. Each process of a parallel run starts its own, so a test may stop or restart them."""
 
+import os
 import signal
 from contextlib import contextmanager
 
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from tests import services
 from tests.needs import lacking
+from tests.offline import OFFLINE
+
+os.environ.update(OFFLINE)
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

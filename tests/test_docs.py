@@ -21,6 +21,8 @@ from urllib.parse import unquote
 
 import pytest
 
+from tests.offline import OFFLINE
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,6 +75,7 @@ def run_page(text, folder, fixture):
     variables.touch()
     source.write_text(f"{script(text, variables)}\nopen({str(finished)!r}, 'w').close()\n", encoding="utf-8")
     env = {name: value for name, value in os.environ.items() if not name.startswith(("WAYSTATE_", "OPENAI_"))}
+    env |= OFFLINE
     path = [Path(sys.executable).parent, *os.get_exec_path()]
     for name in re.findall(r"\w+", " ".join(re.findall(r"<!-- *needs:(.*?)-->", text))):
         env[VARIABLES.get(name, name.upper())] = str(fixture(name))

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.adapters import frameworks
+from tests.adapters.model import serving
+from tests.engine.conftest import ledger, plain, runtime  # noqa: F401
+
+
+@pytest.fixture(params=frameworks.NAMES)
+def framework(request):
+    return frameworks.load(request.param)
+
+
+@pytest.fixture
+def model():
+    with serving() as server:
+        yield server
