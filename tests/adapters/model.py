@@ -55,8 +55,9 @@ class Handler(BaseHTTPRequestHandler):
                 quoted = self.headers["Authorization"].removeprefix("Bearer ")
                 return self.send_json(status, {"error": {"message": f"Not today, with the key {quoted}."}})
             text, calls = reply_to(request)
-            # Every turn uses the same ids, as small models do.
-            calls = [{"id": f"call_{n}", "type": "function", "function": each} for n, each in enumerate(calls)]
+            # Every conversation uses the same ids. OpenAI's runner itself refuses one twice in a conversation.
+            first = sum(len(message.get("tool_calls") or ()) for message in request["messages"])
+            calls = [{"id": f"call_{n}", "type": "function", "function": each} for n, each in enumerate(calls, first)]
             head = {"id": f"reply-{len(self.server.requests)}", "created": 1, "model": request["model"]}
             end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
             if request.get("stream"):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.adapters.flows import Shop, answer, asking, completed, told
 from tests.adapters.model import call, plan
-from tests.engine.flows import ANA
+from tests.engine.flows import ANA, one_step
 from waystate import Actor, ToolRule, current_step
 from waystate.testing import ForgetfulRuntime
 
@@ -47,9 +47,15 @@ def test_a_tool_that_the_workflow_does_not_list_is_refused(framework, model, pla
     assert "refund" in told(plain(flow).start("flow"))[0] and shop.done == ["lookup a"]
 
 
-def test_one_call_id_twice_is_two_calls(start, shop):
-    _, run = start(plan(LOOKUP, LOOKUP, call("lookup", order="b")))
-    assert (len(told(run)), shop.done) == (3, ["lookup a", "lookup a", "lookup b"])
+def test_a_call_is_not_known_by_the_providers_id_alone(framework, model, shop):
+    async def work(step):
+        for each in (LOOKUP, LOOKUP, call("lookup", order="b")):
+            await framework.run(agent, plan(each))
+
+    agent = framework.agent(model.url, shop.tools)
+    with ForgetfulRuntime(":memory:", [one_step(work)]) as rt:
+        completed(rt.start("flow"))
+    assert (shop.done, len(model.requests)) == (["lookup a", "lookup a", "lookup b"], 6)
 
 
 def test_rules_see_the_tools_own_result(start, shop):
