@@ -3,9 +3,9 @@
 from waystate.definition.tools.signature import SchemaSignature, with_signature
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
-from waystate.values.strict import dumps
+from waystate.values.strict import Json, dumps
 
-__all__ = ["SchemaSignature", "edit_note", "with_signature"]
+__all__ = ["SchemaSignature", "described_edit", "edit_note", "with_signature"]
 
 
 def edit_note(step: Step) -> str | None:
@@ -14,9 +14,14 @@ def edit_note(step: Step) -> str | None:
     if edit is None:
         return None
     who, asked, approved = edit
+    return described_edit(who.name, asked, approved)
+
+
+def described_edit(who: str, asked: Json, approved: Json) -> str | None:
+    """The sentence for the model, or None if nothing was changed."""
     changes = [
         f"{name} from {dumps(asked.get(name))} to {dumps(value)}"
         for name, value in approved.items()
         if name not in asked or asked[name] != value
     ]
-    return f"{who.name} approved this call after changing {', '.join(changes)}." if changes else None
+    return f"{who} approved this call after changing {', '.join(changes)}." if changes else None
