@@ -1,0 +1,1 @@
+"""The adapter for the agents of LangChain's `create_agent`."""

@@ -1,0 +1,112 @@
+"""A model whose requests are calls. Only the reply is stored, and LangChain parses it again on replay."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables.config import merge_configs
+from pydantic import SecretStr
+
+from waystate.agents.adapters.langchain.calling import at_once, conversation_digest
+from waystate.agents.adapters.langchain.failures import rebuilding_errors, storing_errors
+from waystate.agents.adapters.langchain.meter import Meter, StreamingMeter
+from waystate.agents.adapters.langchain.stored import decoded, encoded
+from waystate.agents.adapters.model_calls import MODEL_CALL
+from waystate.agents.adapters.options import Options
+from waystate.agents.llm.charges import Prices
+from waystate.engine.step.step import Step, current_step
+from waystate.values.arguments import wrong
+
+Model = TypeVar("Model", bound=Runnable[Any, Any])
+
+# The methods that give another model, whose requests must be calls too.
+_DERIVING = ("bind", "bind_tools", "with_config", "with_fallbacks", "with_retry", "with_structured_output")
+
+
+def durable(model: Model, *, prices: Prices | None = None) -> Model:
+    """The model, with `invoke` and `ainvoke` as calls of the running step. Outside a step it is as it was.
+
+    It is for a model that is asked beside the agent's own: by a middleware, a tool or another node of the graph.
+    """
+    if not isinstance(model, Runnable):
+        raise wrong("durable's model", "a chat model, such as init_chat_model(name)", model)
+    return recorded(model, Options(None, prices))
+
+
+def recorded(model: Model, options: Options) -> Model:
+    """Prices that it was given before still count."""
+    if isinstance(model, _Recorded):
+        return cast(Model, model.priced(options))
+    return cast(Model, _Recorded(model, lambda same: same, options))
+
+
+class _Recorded:
+    """Stands in for a model of any class. `derive` does to `model` what was asked of it, such as `bind_tools`."""
+
+    def __init__(self, model: Any, derive: Callable[[Any], Any], options: Options) -> None:
+        self._model, self._derive, self._options = model, derive, options
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """LangChain chooses how to ask for structured output, and how to count tokens, by the model's class."""
+        return type(self._derive(self._model))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _DERIVING:
+            return lambda *args, **kwargs: self._then(lambda model: getattr(model, name)(*args, **kwargs))
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._derive(self._model), name)
+
+    def _then(self, change: Callable[[Any], Any]) -> "_Recorded":
+        return _Recorded(self._model, lambda model: change(self._derive(model)), self._options)
+
+    def priced(self, options: Options) -> "_Recorded":
+        return _Recorded(self._model, self._derive, options if self._options.prices is None else self._options)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if (step := current_step()) is None:
+            return self._derive(self._model).invoke(input, config, **kwargs)
+
+        def ask(digest: str) -> Any:
+            with storing_errors({}, _keys(self._model)):
+                model, metered = self._metered(step, config)
+                return encoded(model.invoke(input, metered, **kwargs))
+
+        with rebuilding_errors():
+            return decoded(at_once(step.call(ask, conversation_digest(input), name=MODEL_CALL)))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if (step := current_step()) is None:
+            return await self._derive(self._model).ainvoke(input, config, **kwargs)
+
+        async def ask(digest: str) -> Any:
+            with storing_errors({}, _keys(self._model)):
+                model, metered = self._metered(step, config)
+                return encoded(await model.ainvoke(input, metered, **kwargs))
+
+        with rebuilding_errors():
+            return decoded(await step.call(ask, conversation_digest(input), name=MODEL_CALL))
+
+    def _metered(self, step: Step, config: RunnableConfig | None) -> tuple[Any, RunnableConfig]:
+        """It streams, unless that would lose the count of tokens or, with LangChain's fake model, the tool calls."""
+        model = self._model
+        # With a base URL of its own, ChatOpenAI does not ask for the count unless it is told to.
+        if isinstance(model, BaseChatModel) and getattr(model, "stream_usage", True) is None:
+            model = model.model_copy(update={"stream_usage": True})
+        streams = getattr(model, "stream_usage", True) and not isinstance(model, GenericFakeChatModel)
+        meter = (StreamingMeter if streams else Meter)(current_step() or step, self._options)
+        return self._derive(model), merge_configs(ensure_config(config), {"callbacks": [meter]})
+
+
+def _keys(model: Any) -> list[str]:
+    """Those of a model, and of the models that it binds or falls back on."""
+    keys = []
+    for value in vars(model).values():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, SecretStr):
+                keys.append(each.get_secret_value())
+            elif isinstance(each, Runnable):
+                keys += _keys(each)
+    return keys
