@@ -1,5 +1,6 @@
 """An adapter hooks into its framework's insides, so it is imported only beside a version that it knows."""
 
+import re
 from importlib.metadata import PackageNotFoundError, version
 
 from waystate.values.errors import WaystateError
@@ -17,6 +18,6 @@ def require(extra: str, package: str, least: tuple[int, int], below: tuple[int, 
         found = version(package)
     except PackageNotFoundError:
         raise MissingExtra("MISSING_EXTRA", f"This adapter needs {package}. {advice}") from None
-    major, minor, *_ = (int(part) if part.isdigit() else 0 for part in [*found.split("."), "0"])
+    major, minor, *_ = map(int, [*re.findall(r"\d+", found), "0", "0"])
     if not least <= (major, minor) < below:
         raise MissingExtra("MISSING_EXTRA", f"This adapter does not support {package} {found}. {advice}")
