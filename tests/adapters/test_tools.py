@@ -8,8 +8,8 @@ import pytest
 
 from tests.adapters.flows import Shop, answer, asking, completed, told
 from tests.adapters.model import call, plan
-from tests.engine.flows import ANA, one_step
-from waystate import Actor, ToolRule, current_step
+from tests.engine.flows import ANA, one_step, refused
+from waystate import Actor, Retry, ToolRule, current_step
 from waystate.testing import ForgetfulRuntime
 
 BOSS = Actor.human("bo", roles=["boss"])
@@ -82,6 +82,13 @@ def test_the_model_reads_that_a_person_lowered_a_refund(start, shop, model, how)
     _, paid = told(answer(rt, run, "approve", {"amount": 50}, BOSS))
     assert "Refunded 50." in paid and "bo approved this call after changing amount from 120 to 50." in paid
     assert (shop.done, len(model.requests)) == (["lookup a", "refund a 50"], 3)
+
+
+def test_an_edit_that_does_not_fit_the_tool_is_refused(start, shop):
+    rt, run = start(plan(REFUND), LARGE)
+    with refused("INPUT_SCHEMA_VIOLATION"):
+        answer(rt, run, "approve", {"amount": "less"}, BOSS)
+    assert (rt.get(run.id).pending, shop.done) == (run.pending, [])
 
 
 def test_the_model_reads_why_a_person_said_no(start, shop):
@@ -175,3 +182,31 @@ def test_a_sub_agents_calls_nest_and_pass_the_rules(framework, start, model, sho
     assert "Call lookup with" in told(run)[0] and (shop.done, len(model.requests)) == (["lookup a", "refund a 50"], 6)
     parents = {task.name: task.parent for task in run.tasks}
     assert parents["lookup"] == next(task.id for task in run.tasks if task.name == "delegate")
+
+
+def test_a_sub_agents_unknown_outcome_is_shown_to_no_model(framework, start, model, ledger):
+    def wire() -> str:
+        return ledger.hold("wire")
+
+    async def delegate() -> str:
+        return (await framework.run(clerk, plan(call("wire")))).output
+
+    clerk = framework.agent(model.url, [wire], options={"tools": {"wire": {"repeatable": False, "timeout": 0.05}}})
+    _, run = start(plan(call("delegate")), tools=[delegate])
+    assert (run.error.code, len(model.requests)) == ("OUTCOME_UNKNOWN", 2)
+
+
+def test_a_policy_retries_a_tool_before_the_model_hears_of_it(framework, start):
+    def flaky() -> str:
+        if current_step().attempt == 1:
+            raise framework.tool_failure("Busy.")
+        return "Through."
+
+    _, run = start(plan(call("flaky")), tools=[flaky], options={"tools": {"flaky": {"retry": Retry(attempts=2)}}})
+    assert told(run) == ["Through."]
+
+
+@pytest.mark.parametrize("options", [{"tools": {"refund": {"repeatble": False}}}, {"prices": "cheap"}])
+def test_bad_options_are_refused_when_the_agent_is_built(framework, model, options):
+    with refused("INVALID_ARGUMENT"):
+        framework.agent(model.url, options=options)
