@@ -1,6 +1,5 @@
 """Copies of a user's agent, which is never changed: the one that `durable` gives, and the one that a run uses."""
 
-from copy import copy
 from typing import Any, ClassVar, TypeVar
 
 from agents import Agent, RunContextWrapper, Tool
@@ -34,8 +33,9 @@ def marked(agent: AnyAgent, options: Options, kind: type[Marked] = Marked) -> An
     """A shallow copy, which shares the agent's lists of tools and handoffs."""
     agent = unrecorded(agent)
     own = getattr(agent, "waystate_class", type(agent))
-    twin = copy(agent)
-    twin.__class__ = type(own.__name__, (kind, own), {"waystate_options": options, "waystate_class": own})
+    derived: Any = type(own.__name__, (kind, own), {"waystate_options": options, "waystate_class": own})
+    twin: AnyAgent = object.__new__(derived)
+    vars(twin).update(vars(agent))
     return twin
 
 

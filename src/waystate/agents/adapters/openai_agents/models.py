@@ -122,7 +122,8 @@ class _Request:
         end, items, is_silent = None, [], True
         try:
             given = self._given | {"model_settings": settings}
-            stream: Any = self._model.stream_response(*map(given.pop, _PARAMETERS[:7]), **given)
+            first = [given.pop(name) for name in _PARAMETERS[:7]]  # As the SDK passes them.
+            stream: Any = self._model.stream_response(*first, **given)
             if iscoroutine(stream):
                 stream = await stream
             async for event in stream or _nothing():

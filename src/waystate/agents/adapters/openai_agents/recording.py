@@ -19,7 +19,6 @@ from waystate.engine.step.step import current_step
 
 ACTIVE: ContextVar["Recording | None"] = ContextVar("waystate_recording", default=None)
 
-_NO_OPTIONS = Options(None, None)
 _USE_TOOLS = "Give a plain Agent function tools that do the work."
 
 
@@ -42,10 +41,10 @@ class Recording(ModelProvider):
         if config.input_queue is not None:
             raise unsupported("RunConfig(input_queue=)", "Take messages with step.receive, and start a run for each.")
         self.step, self.given, self._owns_provider = step, config, owns_provider
-        self.options: Options = _merged(outer.options if outer else _NO_OPTIONS, agent)
+        self.options: Options = _merged(outer.options if outer else _Inherited(None, None), agent)
         self._copies: dict[int, tuple[Agent[Any], Any]] = {}
         self._is_checked = False
-        self._names: set[str] = set(outer._names if outer else ())  # noqa: SLF001
+        self._outer = outer
         self.config: RunConfig = replace(
             config,
             model=self._model(config.model),
@@ -88,19 +87,25 @@ class Recording(ModelProvider):
         return twin
 
     async def check_names(self, context: RunContextWrapper[Any]) -> None:
-        """Once, before the first request. A rule may also be about a tool of the run that started this one."""
+        """Once, before the first request. The rules were checked for a run inside another by the outer one."""
         if self._is_checked:
             return
         self._is_checked = True
-        agents: list[Any] = [agent for agent, _ in self._copies.values()]
-        patterns = {name: {} for agent in agents for name in _merged(_NO_OPTIONS, agent).tools}  # type: ignore[var-annotated]
-        if not patterns and not Extension(self.step).definition.tool_rules:
+        agents = [agent for agent, _ in self._copies.values()]
+        given = [getattr(agent, "waystate_options", None) for agent in agents]
+        patterns = {name: policy for each in given if type(each) is Options for name, policy in each.tools.items()}
+        if not patterns and (self._outer is not None or not Extension(self.step).definition.tool_rules):
             return
+        check_tools(self.step, await self.tool_names(context), Options(patterns, None), _inside)
+
+    async def tool_names(self, context: RunContextWrapper[Any]) -> set[str]:
+        """Those of every agent that it can reach, and of the runs around it."""
+        names = set() if self._outer is None else await self._outer.tool_names(context)
+        agents = [agent for agent, _ in self._copies.values()]
         for agent in agents:
-            found = [*agent.tools, *await agent.get_mcp_tools(context)]
-            self._names.update(each.name for each in found)
+            names.update(each.name for each in (*agent.tools, *await agent.get_mcp_tools(context)))
             agents += [each for each in _reached(agent) if all(each is not seen for seen in agents)]
-        check_tools(self.step, self._names, Options(patterns, None), _inside)
+        return names
 
     def _model(self, model: Any) -> Any:
         if isinstance(model, RecordedModel):
@@ -134,12 +139,16 @@ class _Running(Marked):
         return self.waystate_source.clone(**changes)
 
 
+class _Inherited(Options):
+    """With those of the agents that led to this one, so its patterns need not name this one's tools."""
+
+
 def _merged(outer: Options, agent: Agent[Any]) -> Options:
     own = getattr(agent, "waystate_options", None)
     if own is None:
         return outer
     policies = {name: {**outer.tools.get(name, {}), **own.tools.get(name, {})} for name in (*outer.tools, *own.tools)}
-    return Options(policies, own.prices or outer.prices)  # type: ignore[arg-type]
+    return _Inherited(policies, own.prices or outer.prices)  # type: ignore[arg-type]
 
 
 def _untimed(settings: Any) -> Any:
