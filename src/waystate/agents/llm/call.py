@@ -1,7 +1,7 @@
 """One run of a pydantic-ai agent, with its text and the cost of each request reported as they come."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
+from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
@@ -18,6 +19,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
+from waystate.agents.llm.charges import Prices
 from waystate.agents.llm.errors import ModelError
 from waystate.agents.llm.faults import check_keys, hidden, translated, unusable
 from waystate.agents.llm.meter import Meter, Spend
@@ -39,7 +41,7 @@ class Call:
     instructions: str | None = None
     history: list[Any] | None = None
     settings: Mapping[str, Any] | None = None
-    prices: Sequence[float] | None = None
+    prices: Prices | None = None
     max_requests: int | None = 50
     allow_cut_off: bool = False
     emit: Callable[[str], None] | None = None
@@ -62,6 +64,7 @@ class Call:
                 raise ModelError("INVALID_ARGUMENT", f"A model is a name, a Model or an Agent, not {type(model)}.")
             check_keys(model)
             meter = Meter(model, self.spend, self.emit, self.permit, self.prices, self.max_requests, self.allow_cut_off)
+            meter.is_recorded = given is not None and _is_recorded(given)
             try:
                 result = await self._run(given, model, meter)
             except BaseException as error:
@@ -70,7 +73,7 @@ class Call:
                 if fault is None:
                     raise
                 # The cause may quote a key, and tracebacks are stored.
-                raise fault from None
+                raise fault from meter.unfinished_call
         meter.check_ending(result.response)
         if self.history is not None:
             for message in ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json"):
@@ -102,6 +105,11 @@ class Call:
             event_stream_handler=meter.listen if meter.streams else None,
             capabilities=capabilities,
         )
+
+
+def _is_recorded(agent: AbstractAgent[Any, Any]) -> bool:
+    engine = BaseDurabilityCapability.from_agent(agent)
+    return engine is not None and engine.engine_name == "waystate" and engine.in_durable_context
 
 
 def _made(name: str) -> Model:

@@ -71,7 +71,7 @@ def translated(error: BaseException, model: Any) -> ModelError | None:
     if isinstance(error, raised.FallbackExceptionGroup):
         found = [each for cause in error.exceptions if (each := translated(cause, model))]
         return max(found, key=lambda each: isinstance(each, ModelUnavailable), default=None)
-    if type(error) is raised.ModelAPIError and isinstance(error.__cause__, ValueError):  # It could not be decoded.
+    if type(error) is raised.ModelAPIError and is_undecoded(error):
         error = raised.UnexpectedModelBehavior(error.message)
     for kinds, ours, code, what, advice in _KINDS:
         if isinstance(error, kinds):
@@ -84,6 +84,11 @@ def translated(error: BaseException, model: Any) -> ModelError | None:
             details = {"retryAfter": wait} if ours is ModelUnavailable and wait and 0 < wait < 1e9 else None
             return ours(code, f"{named(model)} {what}: {said}. {advice}".rstrip(), details)
     return None
+
+
+def is_undecoded(error: BaseException) -> bool:
+    """Whether a reply could not be decoded. An error that was stored has lost its cause, and has a mark instead."""
+    return isinstance(error.__cause__, ValueError) or "undecoded" in vars(error)
 
 
 def named(model: Any) -> str:
@@ -108,3 +113,14 @@ def _keys(model: Any) -> list[str]:
 def hidden(text: str, model: Any) -> str:
     """Text without keys, the model's own included."""
     return without_secrets(text, _keys(model))
+
+
+def hide_in(error: BaseException | None, model: Any) -> None:
+    """Take keys out of an error and its causes, which spans and tracebacks quote."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error.args = tuple(hidden(each, model) if isinstance(each, str) else each for each in error.args)
+        if isinstance(message := vars(error).get("message"), str):
+            vars(error)["message"] = hidden(message, model)
+        error = error.__cause__ or error.__context__

@@ -18,13 +18,22 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 
-from waystate.agents.llm.endings import ending_of, unfinished
+from waystate.agents.llm.charges import Prices
+from waystate.agents.llm.endings import Ending, ending_of, unfinished
 from waystate.agents.llm.errors import ModelError
-from waystate.agents.llm.faults import hidden, named
+from waystate.agents.llm.faults import hide_in, named
 from waystate.agents.llm.prices import cost_of, tokens_of
 from waystate.values.strict import Json, printable
 
 Spend = Callable[[float | None, dict[str, Json]], Awaitable[None]]
+
+
+def text_of(event: AgentStreamEvent) -> str | None:
+    """The piece of a reply's text that it carries."""
+    match event:
+        case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+            return text
+    return None
 
 
 @dataclass
@@ -35,9 +44,13 @@ class Meter(AbstractCapability[Any]):
     spend: Spend
     emit: Callable[[str], None] | None
     permit: Callable[[], Awaitable[None]] | None
-    prices: Sequence[float] | None
+    prices: Prices | None
     max_requests: int | None
     allow_cut_off: bool
+    # Whether the agent has the adapter, which then emits and charges inside each request's call.
+    is_recorded: bool = False
+    # The failure of such a call whose reply was unfinished. As the cause of our error, it has a retry ask again.
+    unfinished_call: BaseException | None = field(default=None, init=False)
     # The pieces of the response that is coming in, and is not yet charged.
     _pieces: int = field(default=0, init=False)
     # Whether the latest response came in pieces.
@@ -48,16 +61,16 @@ class Meter(AbstractCapability[Any]):
 
     @property
     def streams(self) -> bool:
-        return self.emit is not None and getattr(self.model, "stream_function", True) is not None
+        can_stream = getattr(self.model, "stream_function", True) is not None
+        return self.emit is not None and can_stream and not self.is_recorded
+
+    def accepts(self, ending: Ending) -> bool:
+        """Whether a reply that ended so may be returned."""
+        return ending == "whole" or (ending == "cut off" and self.allow_cut_off)
 
     async def listen(self, _: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
         async for event in events:
-            match event:
-                case (
-                    PartStartEvent(part=TextPart(content=text))
-                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                ):
-                    self._say(text)
+            self._say(text_of(event))
             self._pieces += isinstance(event, PartStartEvent | PartDeltaEvent)
 
     def _say(self, text: str | None) -> None:
@@ -82,17 +95,14 @@ class Meter(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
         # Spans record the error and its causes, before it is translated.
-        cause: BaseException | None = error
-        while cause is not None:
-            cause.args = tuple(hidden(each, self.model) if isinstance(each, str) else each for each in cause.args)
-            if isinstance(message := vars(cause).get("message"), str):
-                vars(cause)["message"] = hidden(message, self.model)
-            cause = cause.__cause__ or cause.__context__
+        hide_in(error, self.model)
         raise error
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        if self.is_recorded:
+            return response
         pieces, self._pieces = self._pieces, 0
         self._streamed = pieces > 0
         await self._charge_attempts(response.failed_attempts or ())
@@ -110,6 +120,7 @@ class Meter(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
         self._paid.clear()
+        self.unfinished_call = None
         try:
             response = await handler(request_context)
         except FallbackExceptionGroup as group:
@@ -128,8 +139,8 @@ class Meter(AbstractCapability[Any]):
         """Raise unless the model finished the reply. `allow_cut_off` never lets a tool run on half its arguments."""
         ending = ending_of(response, streamed=self._streamed)
         calls_a_tool = any(call.tool_name == tool.name for call in response.tool_calls for tool in tools)
-        if ending != "whole" and not (ending == "cut off" and self.allow_cut_off and not calls_a_tool):
-            raise unfinished(ending, response, self.model)
+        if not self.accepts(ending) or (ending != "whole" and calls_a_tool):
+            raise unfinished(ending, response, self.model) from self.unfinished_call
 
     async def broke_off(self) -> None:
         """Charge for a stream that an error or a cancellation ended."""

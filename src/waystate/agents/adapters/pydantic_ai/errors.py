@@ -1,0 +1,82 @@
+"""pydantic-ai's errors through the journal and back, since its retries and fallbacks go by their types."""
+
+from typing import Any, NoReturn
+
+from pydantic_ai import ModelHTTPError, exceptions
+from pydantic_ai.models.fallback import ResponseRejected
+from pydantic_core import to_jsonable_python
+
+from waystate.agents.llm.faults import hidden, hide_in, is_undecoded
+from waystate.values.errors import CallFailed
+from waystate.values.strict import Json
+
+KEY = "pydantic_ai"
+"""Marks the JSON that the adapter has wrapped around a result or a failure."""
+
+_CLASSES: dict[str, Any] = {name: getattr(exceptions, name) for name in exceptions.__all__}
+_CLASSES["ResponseRejected"] = ResponseRejected
+
+
+def failure(error: Exception, model: Any, **more: Json) -> CallFailed:
+    """What a call raises in place of that error. It holds no key."""
+    data = {KEY: without_keys({"error": _stored(error)}, model) | more}
+    return CallFailed(hidden(str(error), model), data, type=type(error).__name__)
+
+
+def raise_stored(error: Exception) -> NoReturn:
+    """Inside a call. An error of the user's own stays what it is, for the call's `Retry(on=...)`."""
+    if _stored(error) is not None:
+        raise failure(error, None) from None
+    hide_in(error, None)
+    raise error
+
+
+def raise_again(failed: CallFailed) -> NoReturn:
+    """Outside the call. The failure is the cause, so that a retry of the step runs that call again."""
+    if (stored := wrapped_in(failed.data).get("error")) is None:
+        raise failed
+    raise _rebuilt(stored) from failed
+
+
+def wrapped_in(stored: Json) -> dict[str, Json]:
+    """What the adapter put there, if anything."""
+    return stored[KEY] if isinstance(stored, dict) and isinstance(stored.get(KEY), dict) else {}
+
+
+def without_keys(value: Json, model: Any) -> Json:
+    """The same JSON, with keys hidden in each text."""
+    if isinstance(value, dict):
+        return {hidden(key, model): without_keys(each, model) for key, each in value.items()}
+    if isinstance(value, list):
+        return [without_keys(each, model) for each in value]
+    return hidden(value, model) if isinstance(value, str) else value
+
+
+def _stored(error: BaseException) -> Json:
+    kinds = type(error).__mro__
+    name = next((each.__name__ for each in kinds if each in _CLASSES.values()), None)
+    if name is None or isinstance(error, exceptions.RunCancelled):
+        return None
+    if isinstance(error, ExceptionGroup):
+        members = [_stored(each) or {"class": None, "args": [str(each)]} for each in error.exceptions]
+        return {"class": name, "args": [error.message], "members": members}
+    fields = {key: value for key, value in vars(error).items() if not key.startswith("_")}
+    if fields.get("headers"):  # The others may hold cookies and accounts.
+        fields["headers"] = {key: value for key, value in fields["headers"].items() if "retry" in key}
+    if type(error) is exceptions.ModelAPIError and is_undecoded(error):
+        fields["undecoded"] = True
+    stored = {"class": name, "args": error.args, "fields": fields}
+    return to_jsonable_python(stored, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="null")
+
+
+def _rebuilt(stored: Json) -> Exception:
+    kind, fields = _CLASSES.get(stored["class"], Exception), stored.get("fields", {})
+    error: Exception
+    if "members" in stored:
+        error = kind(*stored["args"], [_rebuilt(each) for each in stored["members"]])
+        return error
+    if "status_code" in fields and not issubclass(kind, ModelHTTPError):  # It is of both classes.
+        kind = type(ModelHTTPError.for_category(kind, status_code=fields["status_code"], model_name=""))
+    error = kind.__new__(kind, *stored["args"])
+    vars(error).update(fields)
+    return error
