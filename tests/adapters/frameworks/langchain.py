@@ -1,7 +1,6 @@
 from contextlib import asynccontextmanager
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, messages_from_dict, messages_to_dict
 from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
@@ -9,15 +8,10 @@ from openai import InternalServerError
 
 from tests.adapters.frameworks import Reply
 from tests.adapters.model import KEY
+from waystate.langchain import HumanInTheLoopMiddleware, WaystateMiddleware
 
 ModelError = InternalServerError
 tool_failure = ToolException
-
-
-def adapter(**options):
-    from waystate.langchain import WaystateMiddleware
-
-    return WaystateMiddleware(**options)
 
 
 def chat(url, model="gpt-4o-mini"):
@@ -30,9 +24,9 @@ def agent(
     tools = [tool(each, description=each.__name__) for each in tools]
     for each in tools:
         each.handle_tool_error = True
-    middleware = [adapter(**options or {})] if durable else []
+    middleware = [WaystateMiddleware(**options or {})] if durable else []
     if marked:
-        middleware.append(HumanInTheLoopMiddleware(dict.fromkeys(marked, True)))
+        middleware.insert(0, HumanInTheLoopMiddleware(dict.fromkeys(marked, True)))
     return create_agent(
         chat(url, model), tools, system_prompt=instructions, response_format=output, middleware=middleware
     )
@@ -44,7 +38,7 @@ async def with_mcp(url, command, durable=True):
     from langchain.mcp import MCPAdapter
 
     async with MCPAdapter(StdioTransport(command[0], command[1:], keep_alive=False)) as server:
-        yield create_agent(chat(url), await server.list_tools(), middleware=[adapter()] if durable else [])
+        yield create_agent(chat(url), await server.list_tools(), middleware=[WaystateMiddleware()] if durable else [])
 
 
 def asking(prompt, history=()):

@@ -61,7 +61,7 @@ def decoded(stored: Any) -> Any:
         return TypeAdapter(kind, config=_BASE64).validate_python(stored["value"])
     if kind is not None and issubclass(kind, BaseModel):
         return kind.model_construct(**decoded(stored["fields"]))
-    if kind is Send or (kind is not None and is_dataclass(kind)):
+    if kind is Send or hasattr(kind, "__dataclass_fields__"):
         return kind(**decoded(stored["fields"]))
     message = f"A stored result holds a {stored[_CLASS]}, which this program has not imported. Import it at the top."
     raise WorkError("INVALID_VALUE", message)
