@@ -12,7 +12,7 @@ def flow_of(work, *rules, **options):
 
 
 def twice(function, *rules):
-    """Awaits `function()` in a step that replays once. Gives what it returned the first and second time, and the run."""
+    """Awaits `function()` in a step that replays once. Gives its first and second result, and the run."""
 
     async def work(step):
         results.append(await function())

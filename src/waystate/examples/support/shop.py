@@ -36,7 +36,9 @@ class Shop:
     def order(self, order: int) -> dict[str, Any] | None:
         with self.transaction() as database:
             prices = dict(database.execute("SELECT name, price FROM items WHERE order_id = ?", [order]))
-        return {"items": prices, "total": sum(prices.values()), "refunded": sum(self.refunds(order))} if prices else None
+        if not prices:
+            return None
+        return {"items": prices, "total": sum(prices.values()), "refunded": sum(self.refunds(order))}
 
     def refund(self, order: int, amount: int) -> None:
         with self.transaction() as database:
