@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from pydantic import BaseModel
 
 from tests.adapters.flows import PRICES, Shop, answer, asking, completed, pieces, told
 from tests.adapters.model import call, plan, text_of
@@ -11,12 +12,18 @@ from tests.engine.flows import ANA
 from waystate import AsyncRuntime, Runtime, ToolRule, Transition, Workflow
 from waystate.testing import ForgetfulRuntime
 
-SAID = {"type": "object", "properties": {"text": {"type": "string"}}}
+
+class Said(BaseModel):
+    text: str
+
+
+def hear(step):
+    step.context["text"] = step.arguments.text
 
 
 def chat(framework, agent, *rules):
     flow = Workflow("chat", rules=rules)
-    flow.state("listening", to={"say": Transition("reply", input=SAID), "leave": "done"})
+    flow.state("listening", to={"say": Transition("reply", input=Said, action=hear), "leave": "done"})
 
     @flow.step(to="listening")
     async def reply(step):

@@ -25,7 +25,8 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 
 from tests.adapters.flows import answer, completed, told
 from tests.adapters.model import KEY, call, plan
-from tests.adapters.openai_sdk.steps import caught, flow_of, names, running, twice
+from tests.adapters.openai_sdk.running import running
+from tests.adapters.steps import caught, flow_of, names, twice
 from tests.engine.flows import ANA
 from waystate import Retry, ToolRule
 from waystate.openai_agents import durable
@@ -170,7 +171,10 @@ def test_a_timeout_does_not_run_while_a_person_decides(clerk, shop, plain):
         await asyncio.sleep(0.6)
         return "At last."
 
-    agent = clerk(function_tool(slow), function_tool(shop.refund, timeout=0.5))
+    async def refund(order: str, amount: int) -> str:
+        return shop.refund(order, amount)
+
+    agent = clerk(function_tool(slow), function_tool(refund, timeout=0.5))
     rt = plain(running(agent, plan([call("slow"), REFUND]), ToolRule("refund", by="human")))
     assert told(answer(rt, rt.start("flow"), "approve", {}, ANA)) == ["At last.", "Refunded 120."]
 

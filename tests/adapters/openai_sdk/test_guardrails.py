@@ -20,7 +20,7 @@ from agents import (
 from pydantic import BaseModel
 
 from tests.adapters.model import call, plan
-from tests.adapters.openai_sdk.steps import caught, twice
+from tests.adapters.steps import caught, twice
 from waystate import ToolRule
 from waystate.openai_agents import durable
 

@@ -21,7 +21,8 @@ from openai import RateLimitError
 
 from tests.adapters.flows import PRICES, completed, pieces
 from tests.adapters.model import KEY, Handler, plan
-from tests.adapters.openai_sdk.steps import caught, names, running, twice
+from tests.adapters.openai_sdk.running import running
+from tests.adapters.steps import caught, names, twice
 from waystate.openai_agents import durable
 
 HI = plan(answer="Hi")
@@ -83,7 +84,7 @@ def test_the_responses_api_replays_with_its_reasoning_and_usage(responses, model
 def test_a_named_model_keeps_the_sdks_default_settings(responses, model, plain):
     asyncio.run(streamed(responses, "?", []))
     completed(plain(running(responses, "?")).start("flow"))
-    assert model.requests[2] == model.requests[0] and "reasoning" in model.requests[0]
+    assert model.requests[2] == model.requests[0] and model.requests[0]["text"] == {"verbosity": "low"}
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ from openai import AsyncOpenAI
 
 from tests.adapters.flows import answer, completed, told
 from tests.adapters.model import KEY, call, plan
-from tests.adapters.openai_sdk.steps import flow_of, names, running, twice
+from tests.adapters.openai_sdk.running import running
+from tests.adapters.steps import flow_of, names, twice
 from tests.engine.flows import ANA
 from waystate import Refused, Retry, ToolRule
 from waystate.openai_agents import durable
@@ -43,7 +44,10 @@ HI, REFUND = plan(answer="Hi"), call("refund", order="a", amount=120)
 
 
 def test_the_users_agent_is_unchanged_and_not_recorded(llm, shop, plain):
-    agent = Agent("clerk", model=llm, tools=[function_tool(shop.refund, needs_approval=True, timeout=5)])
+    async def refund() -> None:
+        shop.refund("a", 5)
+
+    agent = Agent("clerk", model=llm, tools=[function_tool(refund, needs_approval=True, timeout=5)])
     before = dict(vars(agent)), list(agent.tools), dict(vars(agent.tools[0]))
     completed(plain(running(durable(agent), HI)).start("flow"))
     assert (type(agent), vars(agent), agent.tools, vars(agent.tools[0])) == (Agent, *before)

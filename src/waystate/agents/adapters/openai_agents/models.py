@@ -121,12 +121,12 @@ class _Request:
             settings = replace(settings, include_usage=True)
         end, items, is_silent = None, [], True
         try:
-            given = self._given | {"model_settings": settings}
+            given: dict[str, Any] = self._given | {"model_settings": settings}
             first = [given.pop(name) for name in _PARAMETERS[:7]]  # As the SDK passes them.
             stream: Any = self._model.stream_response(*first, **given)
-            if iscoroutine(stream):
-                stream = await stream
-            async for event in stream or _nothing():
+            if iscoroutine(stream) and (stream := await stream) is None:  # A stub, which only says `pass`.
+                return None
+            async for event in stream:
                 is_silent = False
                 if event.type in _ENDINGS:
                     end = event
@@ -169,8 +169,3 @@ class _Request:
             sent = error.request.headers  # type: ignore[attr-defined]
             keys += [sent[name].rpartition(" ")[2] for name in sent if "key" in name or name == "authorization"]
         return [each for each in keys if isinstance(each, str)]
-
-
-async def _nothing() -> AsyncIterator[Any]:
-    for each in ():
-        yield each

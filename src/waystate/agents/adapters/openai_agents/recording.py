@@ -31,6 +31,8 @@ def active() -> "Recording | None":
 class Recording(ModelProvider):
     """It is also the run's provider, so that a model given by name is recorded."""
 
+    given: RunConfig
+
     def __init__(self, agent: Agent[Any], config: RunConfig, *, owns_provider: bool) -> None:
         step, outer = current_step(), active()
         assert step is not None

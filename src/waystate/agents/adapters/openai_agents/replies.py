@@ -34,7 +34,8 @@ def of_stream(end: Any, items: list[Any]) -> ModelResponse:
 def usage_of(response: responses.Response) -> Usage:
     """That of one request."""
     counts = {name: value for name, value in response.usage or () if value and name in Usage.__dataclass_fields__}
-    return Usage(**counts | {"requests": 1})
+    counts["requests"] = 1
+    return Usage(**counts)
 
 
 def response(reply: Json) -> ModelResponse:

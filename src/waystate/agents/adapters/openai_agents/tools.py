@@ -1,5 +1,6 @@
 """A function tool as a call of `step.tool`, with its approval, its timeout and its handling of errors."""
 
+import asyncio
 import json
 from copy import copy
 from dataclasses import replace
@@ -44,6 +45,7 @@ from waystate.values.strict import Json
 
 # Marks a stored result that has more than the tool's own JSON. One that an operator supplies has not.
 _ENVELOPE = "openai_agents"
+_PASSES_TO_CANCEL = 64
 
 
 def recorded(tool: Tool, options: Options) -> Tool:
@@ -119,6 +121,12 @@ class _Recorder:
             return await self._failed(context, failed)
         except WorkError as error:
             raise Fatal(error.code, error.message) from error
+        except BaseException:
+            # The step is unwinding. The SDK logs a traceback for a tool that raises once its run has been cancelled,
+            # so let that cancellation reach the tool first.
+            for _ in range(_PASSES_TO_CANCEL if _step().cancelled else 0):
+                await asyncio.sleep(0)
+            raise
         return self._output(context, stored[_ENVELOPE]) if _is_enveloped(stored) else stored
 
     async def _objection(self, context: ToolContext[Any], given: Any, signature: Any) -> str | None:

@@ -69,12 +69,10 @@ def _stored(error: BaseException) -> Json:
     return to_jsonable_python(stored, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="null")
 
 
-def _rebuilt(stored: Json) -> Exception:
+def _rebuilt(stored: Json) -> Any:
     kind, fields = _CLASSES.get(stored["class"], Exception), stored.get("fields", {})
-    error: Exception
     if "members" in stored:
-        error = kind(*stored["args"], [_rebuilt(each) for each in stored["members"]])
-        return error
+        return kind(*stored["args"], [_rebuilt(each) for each in stored["members"]])
     if "status_code" in fields and not issubclass(kind, ModelHTTPError):  # It is of both classes.
         kind = type(ModelHTTPError.for_category(kind, status_code=fields["status_code"], model_name=""))
     error = kind.__new__(kind, *stored["args"])

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,39 +13,20 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_ai.models.wrapper import WrapperModel
 
 from waystate.agents.adapters.model_calls import MODEL_CALL, charge
-from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.pydantic_ai import errors
 from waystate.agents.adapters.pydantic_ai.checks import check_hosted_tools
-from waystate.agents.adapters.pydantic_ai.digest import Digest
 from waystate.agents.adapters.pydantic_ai.operations import Codec, running_step
+from waystate.agents.adapters.pydantic_ai.recording import Recording
 from waystate.agents.adapters.pydantic_ai.streams import Feed, relayed, streams_as_it_answers
 from waystate.agents.llm.endings import ending_of, unfinished
-from waystate.agents.llm.meter import Meter, text_of
+from waystate.agents.llm.meter import text_of
 from waystate.agents.llm.prices import tokens_of
 from waystate.values.errors import CallFailed
 from waystate.values.strict import Json, printable
 
 _CODEC = Codec()
 # Set inside a request's call. Other capabilities' wrappers may stand between two of ours, and only the outer records.
-_SENDING: ContextVar["Recording | None"] = ContextVar("sending", default=None)
-
-
-@dataclass
-class Recording:
-    """What one run of an agent keeps between its requests. `meter` is there if `ask` started it."""
-
-    options: Options
-    streams: bool
-    digest: Digest
-    meter: Meter | None = None
-    emits: bool = True
-
-    def take_over(self, meter: Meter) -> None:
-        """Emit and charge in its place, on its terms."""
-        self.meter, self.emits = meter, meter.emit is not None
-        self.streams = self.streams and self.emits
-        if meter.prices is not None:
-            self.options = Options(self.options.tools, meter.prices)
+_SENDING: ContextVar[Recording | None] = ContextVar("sending", default=None)
 
 
 class RecordedModel(WrapperModel):

@@ -11,7 +11,8 @@ from pydantic_ai.models import Model, ModelRequestContext
 from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.pydantic_ai.checks import Checked
 from waystate.agents.adapters.pydantic_ai.digest import Digest
-from waystate.agents.adapters.pydantic_ai.models import RecordedModel, Recording
+from waystate.agents.adapters.pydantic_ai.models import RecordedModel
+from waystate.agents.adapters.pydantic_ai.recording import Recording
 from waystate.agents.adapters.pydantic_ai.toolsets import RecordedToolset
 from waystate.agents.llm.meter import Meter
 from waystate.engine.step.step import current_step

@@ -3,15 +3,13 @@
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_ai import AbstractToolset, RunContext, ToolCallPart, ToolsetTool, WrapperToolset
 
 from waystate.agents.adapters.pydantic_ai.digest import of_json
+from waystate.agents.adapters.pydantic_ai.recording import Recording
 from waystate.agents.adapters.pydantic_ai.tool_call import ToolCall
-
-if TYPE_CHECKING:
-    from waystate.agents.adapters.pydantic_ai.models import Recording
 
 MODELS_CALL: ContextVar[ToolCallPart | None] = ContextVar("models_call", default=None)
 """The call that is being executed, as the model made it."""
@@ -38,7 +36,7 @@ class RecordedToolset(WrapperToolset[Any]):
     """Around one toolset that runs tools itself. A wrapper that asks for approval is outside, and so comes first."""
 
     units: AbstractToolset[Any]
-    recording: "Recording"
+    recording: Recording
 
     @property
     def id(self) -> str | None:

@@ -1,7 +1,5 @@
 """Running an agent in a step that is then replayed."""
 
-from agents import Runner
-
 from tests.adapters.flows import answer, completed
 from tests.engine.flows import ANA, one_step
 from waystate import Runtime, Workflow
@@ -23,15 +21,6 @@ def twice(function, *rules):
         run = completed(answer(rt, rt.start("flow"), "approve", {}, ANA))
     first, second = results
     return first, second, run
-
-
-def running(agent, prompt, *rules, listed=None, **keywords):
-    """A workflow that leaves the agent's `output` in the context."""
-
-    async def work(step):
-        step.context["output"] = (await Runner.run(agent, prompt, **keywords)).final_output
-
-    return flow_of(work, *rules, **{"tools": listed} if listed else {})
 
 
 async def caught(pending, kind):

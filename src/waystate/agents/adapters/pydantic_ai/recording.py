@@ -1,0 +1,25 @@
+"""What one run of an agent keeps between its requests."""
+
+from dataclasses import dataclass
+
+from waystate.agents.adapters.options import Options
+from waystate.agents.adapters.pydantic_ai.digest import Digest
+from waystate.agents.llm.meter import Meter
+
+
+@dataclass
+class Recording:
+    """`meter` is there if `ask` started it."""
+
+    options: Options
+    streams: bool
+    digest: Digest
+    meter: Meter | None = None
+    emits: bool = True
+
+    def take_over(self, meter: Meter) -> None:
+        """Emit and charge in its place, on its terms."""
+        self.meter, self.emits = meter, meter.emit is not None
+        self.streams = self.streams and self.emits
+        if meter.prices is not None:
+            self.options = Options(self.options.tools, meter.prices)
