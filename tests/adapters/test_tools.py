@@ -6,7 +6,7 @@ from threading import Barrier
 
 import pytest
 
-from tests.adapters.flows import Shop, answer, asking, completed, told
+from tests.adapters.flows import answer, asking, completed, told
 from tests.adapters.model import call, plan
 from tests.engine.flows import ANA, one_step, refused
 from waystate import Actor, Retry, ToolRule, current_step
@@ -16,11 +16,6 @@ BOSS = Actor.human("bo", roles=["boss"])
 LOOKED_UP = ToolRule("refund", after="lookup", same="order")
 LARGE = ToolRule("refund", when="arguments.amount > 100", by="human", role="boss", edit="amount")
 LOOKUP, REFUND = call("lookup", order="a"), call("refund", order="a", amount=120)
-
-
-@pytest.fixture
-def shop():
-    return Shop()
 
 
 @pytest.fixture

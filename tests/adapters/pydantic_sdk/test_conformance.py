@@ -12,7 +12,7 @@ from tests.engine.flows import one_step
 from waystate import AsyncRuntime, Runtime
 from waystate.pydantic_ai import WaystateDurability
 
-if find_spec("pydantic_ai_harness") and find_spec("pydantic_ai_harness.conformance"):
+if find_spec("pydantic_ai_harness.conformance"):
     from pydantic_ai_harness.conformance import HarnessDurableEngineSuite as DurableEngineSuite
 
 

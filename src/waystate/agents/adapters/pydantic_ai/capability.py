@@ -93,6 +93,13 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
         finally:
             MODELS_CALL.reset(outer)
 
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """Here and not in the `Recorder`, since the innermost capability's comes first."""
+        for each in ctx.capabilities.values():
+            if isinstance(each, Recorder) and each.recording is not None:
+                await each.recording.background.after_node(ctx, result, each.recording.digest.latest)
+        return result
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:

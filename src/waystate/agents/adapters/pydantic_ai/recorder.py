@@ -9,6 +9,7 @@ from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models import Model, ModelRequestContext
 
 from waystate.agents.adapters.options import Options
+from waystate.agents.adapters.pydantic_ai.background import Background
 from waystate.agents.adapters.pydantic_ai.checks import Checked
 from waystate.agents.adapters.pydantic_ai.digest import Digest
 from waystate.agents.adapters.pydantic_ai.models import RecordedModel
@@ -45,8 +46,10 @@ class Recorder(AbstractCapability[Any]):
         return replace(self, recording=Recording(self.options, self.streams, Digest(self.agent_name)))
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
-        meter = next((each for each in ctx.capabilities.values() if isinstance(each, Meter)), None)
-        if self.recording is not None and meter is not None:
+        if self.recording is None:
+            return
+        self.recording.background = Background(ctx.in_flight)
+        if meter := next((each for each in ctx.capabilities.values() if isinstance(each, Meter)), None):
             self.recording.take_over(meter)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:

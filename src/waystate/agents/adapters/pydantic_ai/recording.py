@@ -1,8 +1,9 @@
 """What one run of an agent keeps between its requests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from waystate.agents.adapters.options import Options
+from waystate.agents.adapters.pydantic_ai.background import Background
 from waystate.agents.adapters.pydantic_ai.digest import Digest
 from waystate.agents.llm.meter import Meter
 
@@ -16,6 +17,7 @@ class Recording:
     digest: Digest
     meter: Meter | None = None
     emits: bool = True
+    background: Background = field(init=False)
 
     def take_over(self, meter: Meter) -> None:
         """Emit and charge in its place, on its terms."""

@@ -1,6 +1,7 @@
 """One call of a tool: what is stored of it, and what the model reads."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from inspect import isawaitable
@@ -10,11 +11,11 @@ from pydantic_ai import AbstractToolset, ModelRetry, RunContext, RunUsage, ToolF
 from pydantic_ai.durable_exec import CallToolResult
 from pydantic_core import PydanticSerializationError
 
-from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.pydantic_ai import errors
 from waystate.agents.adapters.pydantic_ai.arguments import Arguments
 from waystate.agents.adapters.pydantic_ai.digest import of_json
 from waystate.agents.adapters.pydantic_ai.operations import Codec, Relayed, running_step
+from waystate.agents.adapters.pydantic_ai.recording import Recording
 from waystate.agents.adapters.tool_calls import edit_note, with_signature
 from waystate.values.errors import CallFailed, Refused
 from waystate.values.strict import Json
@@ -42,9 +43,12 @@ class ToolCall:
         self._note: str | None = None
         self._used: RunUsage | None = None
 
-    async def make(self, name: str, typed: dict[str, Any], sent: Json, conversation: str, options: Options) -> Any:
+    async def make(self, name: str, typed: dict[str, Any], sent: Json, recording: Recording) -> Any:
         """Through the rules. Its id tells it from an equal call in another conversation, whichever comes first."""
-        arguments = Arguments(self._tool, self._ctx, typed, sent)
+        arguments, background = Arguments(self._tool, self._ctx, typed, sent), recording.background
+        work = None if sent is None else background.claim(name, self._ctx.tool_call_id)
+        latest = recording.digest.latest
+        conversation = latest if work is None else background.began_after(work, latest)
 
         async def run(approved: dict[str, Any], ctx: RunContext[Any]) -> Any:
             edited = arguments.typed(approved)
@@ -54,7 +58,8 @@ class ToolCall:
             before = copy(ctx.usage)
             ctx.usage = copy(before)
             try:
-                return await self._toolset.call_tool(self._name, edited, ctx, self._tool)
+                with background.foreground() if work is None else nullcontext():
+                    return await self._toolset.call_tool(self._name, edited, ctx, self._tool)
             finally:
                 self._used = None if ctx.usage == before else ctx.usage - before
 
@@ -63,7 +68,9 @@ class ToolCall:
                 return self._stored(await unit(approved), edit_note(running_step()))
 
             id, function = of_json([conversation, name, arguments.given]), with_signature(tool, arguments.signature)
-            return running_step().tool(function, arguments.given, name, id, Any, _own_value, **options.policy(name))
+            policy = recording.options.policy(name)
+            pending = running_step().tool(function, arguments.given, name, id, Any, _own_value, **policy)
+            return pending if work is None else background.held(work, pending)
 
         value = await self._through_base(run, call)
         return value if self._note is None else _with_note(self._note, value)

@@ -70,10 +70,10 @@ class RecordedToolset(WrapperToolset[Any]):
         known_as, made = _NAME.get() or name, MODELS_CALL.get()
         is_this = made is not None and (made.tool_name, made.tool_call_id) == (known_as, ctx.tool_call_id)
         source = tool.source if tool.tool_def is tool.source.tool_def else replace(tool.source, tool_def=tool.tool_def)
+        sent = made.args_as_dict() if made is not None and is_this else None
         call, outer = ToolCall(self.wrapped, name, source, ctx, self.units), _NAME.set(None)
         try:
-            sent = made.args_as_dict() if made is not None and is_this else None
-            return await call.make(known_as, tool_args, sent, self.recording.digest.latest, self.recording.options)
+            return await call.make(known_as, tool_args, sent, self.recording)
         finally:
             _NAME.reset(outer)
 
