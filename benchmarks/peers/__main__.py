@@ -15,8 +15,9 @@ GROUPS = {
     "awaited": duels.awaited_runs,
     "chat": duels.long_chat,
     "calls": duels.calls_in_a_step,
+    "agent": duels.an_agents_calls,
 }
-DEFAULT = ["libraries", "awaited", "chat", "calls"]
+DEFAULT = ["libraries", "awaited", "chat", "calls", "agent"]
 EPILOG = f"""groups:
   libraries  counter, appends, parallel tasks and imports, against the libraries and the release;
              at full size it draws the chart
@@ -24,6 +25,7 @@ EPILOG = f"""groups:
   awaited    2,000 awaited runs, against LangGraph
   chat       one more turn of a chat of 2,000, against LangGraph with DeltaChannel
   calls      2,000 calls in one step, against the steps of a DBOS workflow
+  agent      a pydantic-ai agent that calls 50 tools, against the same on DBOS
 
 {settings.HELP}"""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import contextmanager
 
 import sqlalchemy
 from dbos import DBOS
@@ -9,20 +10,26 @@ from dbos import DBOS
 from benchmarks.floor import durable, message
 
 
-def timed(store, workflow, size):
+@contextmanager
+def launched(store):
     url = f"sqlite:///{store}"
     options = {"check_same_thread": False, "timeout": 60, "isolation_level": "IMMEDIATE"}
     engine = sqlalchemy.create_engine(url, creator=lambda: durable(store, **options))
     DBOS(config={"name": "bench", "system_database_url": url, "system_database_engine": engine, "log_level": "ERROR"})
     DBOS.launch()
     try:
+        yield
+    finally:
+        DBOS.destroy()
+        engine.dispose()
+
+
+def timed(store, workflow, size):
+    with launched(store):
         for until in (1, size):
             began = time.perf_counter()
             assert workflow(until) == until
         return (time.perf_counter() - began) / size
-    finally:
-        DBOS.destroy()
-        engine.dispose()
 
 
 @DBOS.step()

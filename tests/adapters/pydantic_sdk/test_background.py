@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 from pydantic_ai import Agent, ModelResponse, ModelRetry, RunContext, TextPart, Tool, ToolCallPart
@@ -23,8 +24,8 @@ def researcher(done, *turns):
         await asyncio.sleep(seconds)
         done.append(topic)
         if topic == "nothing":
-            raise ModelRetry("<none>")
-        return f"<{topic}>"
+            raise ModelRetry("[[none]]")
+        return f"[[{topic}]]"
 
     async def join(ctx: RunContext) -> str:
         await registries[-1].wait_idle()
@@ -37,14 +38,9 @@ def researcher(done, *turns):
     def reply(messages, _):
         number = sum(isinstance(each, ModelResponse) for each in messages)
         if number < len(turns):
-            return ModelResponse(
-                [ToolCallPart(name, args, f"call_{n}") for n, (name, args) in enumerate(turns[number])]
-            )
-        prompts = "".join(str(part.content) for each in messages[1:] for part in each.parts if hasattr(part, "content"))
-        heard = sorted(
-            (topic for topic in ("a", "b", "none") if f"<{topic}>" in prompts), key=lambda t: prompts.index(f"<{t}>")
-        )
-        return ModelResponse([TextPart(json.dumps(heard))])
+            return ModelResponse([ToolCallPart(*each, f"call_{n}") for n, each in enumerate(turns[number])])
+        read = "".join(str(getattr(part, "content", "")) for each in messages for part in each.parts)
+        return ModelResponse([TextPart(json.dumps(re.findall(r"\[\[(\w+)]]", read)))])
 
     registries, tools = [], [Tool(research, metadata={"background": True}), join]
     capabilities = [BackgroundTools(), WaystateDurability()]

@@ -85,7 +85,7 @@ def test_an_output_validators_retry_is_another_request(llm, model):
 def test_a_model_and_a_toolset_that_are_given_to_one_run_are_recorded_and_governed(llm, model, shop):
     agent, toolset = Agent(capabilities=[WaystateDurability()]), FunctionToolset(shop.tools)
     rule = ToolRule("refund", after="lookup")
-    *_, run = twice(lambda: agent.run(plan(REFUND, LOOKUP), model=llm, toolsets=[toolset]), rule)
+    twice(lambda: agent.run(plan(REFUND, LOOKUP), model=llm, toolsets=[toolset]), rule)
     assert (shop.done, len(model.requests)) == (["lookup a"], 3)
 
 

@@ -135,7 +135,7 @@ def narrate(entry: Entry) -> None:
     elif entry.kind == "began" and "arguments" in data:
         show(f"  approved as {data['name']}({keywords(data['arguments'])})")
     elif entry.kind == "returned":
-        show(f"    -> {json.dumps(data['output'], ensure_ascii=False)}")
+        show(f"    -> {json.dumps(data.get('result', data['output']), ensure_ascii=False)}")
     elif entry.kind == "attempt_failed":
         show(f"    {data['error']['code']}: {data['error']['message']}")
 

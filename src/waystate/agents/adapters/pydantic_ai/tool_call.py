@@ -22,6 +22,7 @@ from waystate.values.strict import Json
 
 _CODEC = Codec()
 _SUCCESSES = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
+_NO_FILES: dict[str, Json] = {"content_file_digests": []}
 _UNSAID = {"approval_required": "It asked for approval.", "call_deferred": "It was deferred."}
 
 _Unit = Callable[[dict[str, Any]], Awaitable[Any]]
@@ -136,17 +137,21 @@ class ToolCall:
             outcome = errors.without_keys(outcome, self._ctx.model)
             message = outcome.get("message") or _UNSAID.get(outcome["kind"]) or str(outcome.get("errors"))
             raise CallFailed(message, {errors.KEY: {"outcome": outcome, **more}}, type=_class_name(outcome["kind"]))
-        is_plain = outcome["kind"] == "tool_return" and len(outcome) == 2 and not isinstance(result.result, ToolReturn)
+        is_plain = _NO_FILES | outcome == _plain(outcome["result"]) and not isinstance(result.result, ToolReturn)
         if is_plain and not more and not errors.wrapped_in(outcome["result"]):
             return outcome["result"]
         return {errors.KEY: {"outcome": outcome, **more}}
 
     def _loaded(self, stored: Json) -> Any:
-        wrapped = errors.wrapped_in(stored) or {"outcome": {"kind": "tool_return", "result": stored}}
+        wrapped = errors.wrapped_in(stored) or {"outcome": _plain(stored)}
         self._note = wrapped.get("note")
         if "usage" in wrapped:
             self._ctx.usage.incr(_CODEC.load(RunUsage, wrapped["usage"]))
         return _CODEC.load(CallToolResult, wrapped["outcome"])
+
+
+def _plain(value: Json) -> Json:
+    return {"kind": "tool_return", "result": value, **_NO_FILES}
 
 
 def _class_name(kind: str) -> str:
