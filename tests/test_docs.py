@@ -21,6 +21,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from tests.adapters.model import call, plan, serving
 from tests.offline import OFFLINE
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +29,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # Any other fixture goes by its name in capitals, and `mcp_servers` is put on PATH.
-VARIABLES = {"local_model": "OPENAI_BASE_URL", "postgres_url": "DATABASE_URL"}
+VARIABLES = {"local_model": "OPENAI_BASE_URL", "shop_model": "OPENAI_BASE_URL", "postgres_url": "DATABASE_URL"}
 FENCE = re.compile(
     r"^ *(?P<fence>`{3,})(?P<language>[\w-]*)(?P<info>[^`\n]*)\n(?P<body>.*?)^ *(?P=fence) *$", re.M | re.S
 )
@@ -81,7 +82,7 @@ def run_page(text, folder, fixture):
         env[VARIABLES.get(name, name.upper())] = str(fixture(name))
         if name == "mcp_servers":
             path.insert(1, fixture(name))
-        if name == "local_model":
+        if name in ("local_model", "shop_model"):
             env["OPENAI_API_KEY"] = "unused"
     env |= {"PATH": os.pathsep.join(map(str, path)), "PYTHONPATH": str(empty), "PYTHONUNBUFFERED": "1"}
     with (folder / "output").open("w+", encoding="utf-8", errors="replace") as output:
@@ -109,6 +110,18 @@ def broken_links(page):
             target = page.parent / name if name else page
             if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
                 yield link
+
+
+@pytest.fixture
+def shop_model():
+    """A scripted model for the pages about agents. It refunds too early, looks the order up, and refunds again."""
+    refund = call("refund", order="A-17", amount=120)
+    with serving() as server:
+        server.plans = {
+            "Hello.": plan(answer="Hello!"),
+            "Order A-17 arrived broken. Please refund it.": plan(refund, call("look_up_order", order="A-17"), refund),
+        }
+        yield server.url
 
 
 @each_page

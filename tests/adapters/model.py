@@ -26,11 +26,12 @@ def text_of(message):
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def reply_to(request):
+def reply_to(request, plans):
     """The text and the tool calls of the next turn."""
     messages = request["messages"]
     start = max(index for index, message in enumerate(messages) if message["role"] == "user")
-    wanted, since = json.loads(text_of(messages[start])), messages[start:]
+    prompt, since = text_of(messages[start]), messages[start:]
+    wanted = json.loads(plans.get(prompt, prompt))
     turn, answer = sum(message["role"] == "assistant" for message in since), wanted["answer"]
     if turn < len(wanted["turns"]):
         return None, wanted["turns"][turn]
@@ -54,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             if status := self.server.errors.get(len(self.server.requests)):
                 quoted = self.headers["Authorization"].removeprefix("Bearer ")
                 return self.send_json(status, {"error": {"message": f"Not today, with the key {quoted}."}})
-            text, calls = reply_to(request)
+            text, calls = reply_to(request, self.server.plans)
             # Every conversation uses the same ids. OpenAI's runner itself refuses one twice in a conversation.
             first = sum(len(message.get("tool_calls") or ()) for message in request["messages"])
             calls = [{"id": f"call_{n}", "type": "function", "function": each} for n, each in enumerate(calls, first)]
@@ -99,9 +100,12 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """`requests` has what came. `errors` maps a request's number, from 1, to a status. `midway` runs inside a text."""
+    """`requests` has what came. `errors` maps a request's number, from 1, to a status. `midway` runs inside a text.
+
+    `plans` has the plan for each prompt that is in plain words.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.errors, server.midway = [], {}, lambda: None
+        server.requests, server.errors, server.plans, server.midway = [], {}, {}, lambda: None
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

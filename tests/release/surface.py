@@ -21,13 +21,16 @@ from waystate.gateway.tools import Names, listing
 
 PIN = Path(__file__).with_name("surface.txt")
 SOURCE = Path(waystate.__file__).parent
-MODULES = ("waystate", "waystate.llm", "waystate.otel", "waystate.testing", "waystate.console")
+MODULES = (
+    *("waystate", "waystate.llm", "waystate.otel", "waystate.testing", "waystate.console"),
+    *("waystate.pydantic_ai", "waystate.langchain", "waystate.openai_agents"),
+)
 
 # Users build these, and may build errors. The other classes are only handed to them.
 BUILT = {
     *("AsyncRuntime", "Clock", "Console", "Limits", "Migration", "Retry", "Rule", "Runtime", "StateBag", "Team"),
     *("Transition", "Workflow", "Workspace", "WaystateError", "ModelError", "ModelUnavailable"),
-    *("CallFailed", "ToolRule"),
+    *("CallFailed", "ToolRule", "WaystateDurability", "WaystateMiddleware"),
 }
 # Private, but pydantic stores no field whose name starts with an underscore, and a named tuple can have none.
 BOOKKEEPING = {"ledger", "dependents", "past", "time", "model_config"}
@@ -41,10 +44,10 @@ def exported():
 
 
 def members(cls):
-    """The public attributes that waystate's own classes give it."""
+    """The public attributes that waystate's own classes give it. An adapter's are hooks for its framework alone."""
     found = set()
     for base in cls.__mro__:
-        if base.__module__.startswith("waystate"):
+        if base.__module__.startswith("waystate") and ".adapters." not in base.__module__:
             found |= {*vars(base), *inspect.get_annotations(base)}
             with suppress(KeyError, OSError):  # It has no __init__, or a generated one.
                 tree = ast.parse(textwrap.dedent(inspect.getsource(vars(base)["__init__"])))

@@ -57,3 +57,5 @@ def test_a_clean_install_runs_every_demo_and_the_console(source, tmp_path):
     assert Path(home).with_name("py.typed").exists()
     assert not any(extras)
     tour(tmp_path, programs / "waystate")
+    refused = subprocess.run([programs / "waystate", "demo", "support"], cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode and "its extra 'llm'" in refused.stderr and "Traceback" not in refused.stderr

@@ -33,7 +33,7 @@ def tour(folder, *command):
     def answer(*words):
         return json.loads(output(folder, *command, "--json", *words))
 
-    assert [demo["name"] for demo in answer("demo")] == sorted(DEMOS)
+    assert [demo["name"] for demo in answer("demo")] == sorted([*DEMOS, "support"])  # That one needs an extra.
     for name, (arguments, _) in DEMOS.items():
         output(folder, *command, "demo", name, *arguments)
     runs = answer("list")
