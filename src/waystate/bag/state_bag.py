@@ -7,7 +7,7 @@ from typing import Any, Self, overload
 from waystate.bag import file as bag_file
 from waystate.bag.copier import Copier, checked
 from waystate.values.errors import WaystateError
-from waystate.values.patch import Patch, differences, patched
+from waystate.values.patch import Patch, diff, differences, patched
 from waystate.values.strict import Json, clone, invalid, plain_key, spell
 from waystate.values.text import FilePath
 
@@ -112,6 +112,15 @@ class StateBag(MutableMapping[str, Any]):
         if len(self._turns) % _STRIDE == 0:
             self._marks.append(state)
 
+    def forget(self, keep: int = 0) -> None:
+        """Drop all but the last `keep` turns. The next `save` then leaves what only they held out of the file."""
+        if type(keep) is not int or keep < 0:
+            raise WaystateError("INVALID_VALUE", f"keep is a number of turns, at least 0, not {keep!r:.100}.")
+        first = len(self._turns) - keep
+        if first > 0:
+            oldest = [diff({}, _after(first + 1, self._turns, self._marks))] if keep else []
+            self._start(self._live, [*oldest, *self._turns[first + 1 :]])
+
     @property
     def history(self) -> Sequence[dict[str, Any]]:
         """A snapshot for each turn so far, oldest first. Each is built when it is read."""
@@ -119,7 +128,7 @@ class StateBag(MutableMapping[str, Any]):
 
     @property
     def turn_count(self) -> int:
-        """How many turns were pushed."""
+        """How many turns the history has."""
         return len(self._turns)
 
     def last_snapshot(self) -> dict[str, Any] | None:

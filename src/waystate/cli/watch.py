@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from threading import Event
 from typing import Annotated
@@ -13,7 +14,9 @@ import watchfiles
 from waystate import Run, Runtime
 from waystate.agents.workspace.builder import Workspace, layout_of
 from waystate.agents.workspace.folder import Folder
-from waystate.agents.workspace.items import Layout, digest
+from waystate.agents.workspace.items import digest
+from waystate.agents.workspace.layout import Layout
+from waystate.agents.workspace.likeness import renames
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, RunId, person
 from waystate.cli.runs import report
@@ -25,6 +28,7 @@ from waystate.values.text import named
 from waystate.views.facts import stored_context
 
 _CLUTTER = watchfiles.DefaultFilter()
+_OVERTAKEN = ("BUSY", "STALE_WORKFLOW_VERSION")
 
 
 def watch(
@@ -33,7 +37,7 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Catch up with the files, and stop.")] = False,
     human: Human = None,
 ) -> int:
-    """Tell a workspace of each file that is edited, created or deleted, starting with what it has missed.
+    """Tell a workspace of each file that is edited, created, renamed or deleted, starting with what it has missed.
 
     It goes on until Ctrl-C, or until the run ends or fails. With --once it exits 1 if anything is refused or stale.
     """
@@ -123,6 +127,9 @@ class _Watcher:
                 names.update(name for name in items if place == "." or name.startswith(f"{place}/"))
                 names.update(self._files(place))
         owned = [name for name in names if name in items or (self.layout.owner(name) and _is_wanted(name))]
+        for old, new in self._renames(owned).items():
+            while self.run.status == "waiting" and not self._rename(old, new):
+                self.run = self.runtime.resume(self.id)
         # What was deleted or created comes first, so that owners who hear of an edit find the rest as it is.
         for name in sorted(owned, key=lambda name: (os.path.lexists(self._path(name)), name in items, name)):
             while self.run.status == "waiting" and not self._submit(name):
@@ -146,9 +153,38 @@ class _Watcher:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder.root, name)
 
+    def _renames(self, names: Iterable[str]) -> dict[str, str]:
+        """Among those, the items whose files have turned up under another name."""
+        items, gone, come = stored_context(self.run)["items"], dict[str, str](), dict[str, str]()
+        unmatched = [name for name in sorted(names) if (name in items) != os.path.isfile(self._path(name))]
+        for name in unmatched if any(name in items for name in unmatched) else ():
+            with suppress(WaystateError):  # It is reported when its turn comes.
+                if (news := self._news(name)) == "remove":
+                    gone[name] = items[name]["content"]
+                elif news == "add":
+                    come[name] = self.folder.read(name)[0] or ""
+        return renames(gone, come)
+
+    def _rename(self, old: str, new: str) -> bool:
+        """False if somebody else moved the run first. One that is refused is left as a removal and an addition."""
+        before = self.run
+        try:
+            self.run = self.runtime.submit(self.id, "rename", {"item": old, "to": new}, self.actor, before.version)
+        except Refused as error:
+            if error.code in _OVERTAKEN:
+                return False
+            self._report(old, error)
+        else:
+            self._tell("rename", old, before, to=new)
+        return True
+
     def _news(self, name: str) -> str | None:
         """The transition that brings the run up to date with a file."""
-        record = stored_context(self.run)["items"].get(name)
+        items = stored_context(self.run)["items"]
+        record, stale = items.get(name), stored_context(self.run)["stale"]
+        moves = ((each, items[each]["ledger"].get("moved_from")) for each in stale if each in items)
+        if any(source and name in (target, source) for target, source in moves):
+            return None  # Its file could not be moved yet.
         displaced = os.path.isdir(path := self._path(name)) or any(map(os.path.isfile, PurePath(path).parents))
         text = None if displaced else self.folder.read(self.layout.name(name))[0]
         if record is None:
@@ -167,23 +203,29 @@ class _Watcher:
                 self._tell(transition, name, before)
             self.refused.pop(name, None)
         except WaystateError as error:
-            if isinstance(error, Refused) and error.code in ("BUSY", "STALE_WORKFLOW_VERSION"):
+            if isinstance(error, Refused) and error.code in _OVERTAKEN:
                 return False
-            if type(error) not in (WaystateError, Refused) or error.code == "DEFINITION_CHANGED":
-                raise
-            if self.refused.get(name) != error.message:
-                self.cli.answer({"item": name, "refused": {"code": error.code, "message": error.message}}, indent=None)
-                self.cli.note(f"{error.code}: {error.message}", "red")
-            self.refused[name] = error.message
+            self._report(name, error)
         return True
 
-    def _tell(self, transition: str, name: str, before: Run) -> None:
+    def _report(self, name: str, error: WaystateError) -> None:
+        """A refusal is shown once, and any other error ends the watch."""
+        if type(error) not in (WaystateError, Refused) or error.code == "DEFINITION_CHANGED":
+            raise error
+        if self.refused.get(name) != error.message:
+            self.cli.answer({"item": name, "refused": {"code": error.code, "message": error.message}}, indent=None)
+            self.cli.note(f"{error.code}: {error.message}", "red")
+        self.refused[name] = error.message
+
+    def _tell(self, transition: str, name: str, before: Run, **more: str) -> None:
         old, now = stored_context(before)["items"], stored_context(self.run)["items"]
+        old = old | {more["to"]: old[name]} if more else old
         ran = [each for each, record in now.items() if each in old and record["runs"] != old[each]["runs"]]
         stale = stored_context(self.run)["stale"]
-        did = {"add": "added", "remove": "removed"}.get(transition, transition)
+        did = {"add": "added", "remove": "removed", "rename": f"renamed to {more.get('to')}"}.get(transition, transition)
         said = f"{name} {did}" + (f"; ran {', '.join(ran)}" if ran else "")
-        self.cli.answer({"item": name, "transition": transition, "ran": ran, "stale": stale}, line(said), indent=None)
+        facts = {"item": name, "transition": transition, **more, "ran": ran, "stale": stale}
+        self.cli.answer(facts, line(said), indent=None)
         for each, reason in stale.items():
             if stored_context(before)["stale"].get(each) != reason:
                 self.cli.say(line(f"  {each} is stale. {reason}"), "yellow")

@@ -15,6 +15,7 @@ from waystate.definition.codec import Codec
 from waystate.definition.work import Work
 from waystate.engine.extension import DerivedStep, Extension
 from waystate.engine.step.step import Step
+from waystate.machine.node import Node
 from waystate.machine.run import Task
 from waystate.values.errors import WaystateError, WorkError
 from waystate.values.patch import Document, Patch, diff
@@ -73,10 +74,34 @@ class Owners(ABC):
         self.note(name, again=False)
         self.put((self.table, name, "runs"), self.record(name)["runs"] + 1)
 
+    def reopen(self, name: str) -> None:
+        """It has to run again, though it may have given its result: something that it spawned has failed."""
+        self.note(name, again=True)
+
     def is_due(self, name: str) -> bool:
         """Whether an owner has to run."""
         record = self.record(name)
         return record is not None and (record["ledger"]["again"] or self.has_news(name))
+
+    def has_landed(self, name: str, runs: int) -> bool:
+        """Whether the result of the task that was spawned at that count of runs is in the context."""
+        return bool(self.record(name)["runs"] != runs)
+
+    def work(self, name: str) -> Work:
+        """The user's function that runs for it, with its policy."""
+        return self.attempt.definition.tasks[self.task(name)]
+
+    def has_parts(self, name: str) -> bool:
+        """Whether its task only keeps the books, and spawns the parts that do its work."""
+        return False
+
+    def whole_of(self, task: Node) -> str | None:
+        """The owner that the task is a part of, if any."""
+        return None
+
+    def is_held_up(self, name: str) -> bool:
+        """Whether a part of something that it reads has failed."""
+        return False
 
     @abstractmethod
     def begin(self) -> Iterable[str]:

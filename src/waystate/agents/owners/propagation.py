@@ -4,7 +4,7 @@ Each visit takes in how the last batch of owners ended, and spawns the next. It 
 graph changes, so owners that run in parallel write nothing but their own records.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from waystate.definition.work import Work
 from waystate.engine.extension import Extension
 from waystate.engine.step.spawning import Handle
 from waystate.engine.step.step import Step
+from waystate.machine.node import Node
 from waystate.values.errors import DefinitionError, WaystateError, WorkError
 
 _CHECK = "(check)"
@@ -39,8 +40,12 @@ def propagating(
     tasks: Mapping[str, Work],
     rounds: int = 1,
     ends_as_child: bool = False,
+    human: Collection[str] = (),
 ) -> Definition:
-    """The states and tasks for a graph of owners. `offers` are the transitions of `ready` that lead to `working`."""
+    """The states and tasks for a graph of owners. `offers` are the transitions of `ready` that lead to `working`.
+
+    Only a person may take those in `human`.
+    """
 
     def working(step: Step[Any, Progress]) -> str:
         owners = graph(step)
@@ -64,6 +69,8 @@ def propagating(
         if any(task.status != "completed" or (task.work == _CHECK and not task.output) for task in before):
             return False
         owners = graph(step)
+        if owners.is_held_up(name):
+            return False
         if owners.is_due(name):
             _spawn(owners, name, optional=False)
         return True
@@ -74,8 +81,10 @@ def propagating(
         raise DefinitionError([f"{problem} Spawn it from a Workflow that has."], repr(source))
     ways = {"continue": "working", "rest": "ready"}
     flow = Workflow(source.name, None, (), source.limits, source.version, source.migrations, internal=source.internal)
+    offers = {**offers, "finish": Transition("finished")}
+    offers = {name: replace(each, actor="human") if name in human else each for name, each in offers.items()}
     flow.step(ways | ({"finish": "finished", "stall": "stalled"} if ends_as_child else {}), memory=Progress)(working)
-    flow.state("ready", {**offers, "finish": "finished"}, goal=goal)
+    flow.state("ready", offers, goal=goal)
     if ends_as_child:
         flow.step({"continue": "working"})(stalled)
     flow.state("finished", terminal=True)
@@ -110,7 +119,7 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
     progress.due = [name for name in due if name not in stale]
 
     def plain(name: str) -> bool:  # An operator may resolve an unrepeatable owner, and only this step lands that.
-        work: Work | None = attempt.definition.tasks[owners.task(name)]
+        work: Work | None = owners.work(name)
         while work is not None and work.repeatable:
             work = work.fallback
         return work is None and name not in progress.runs
@@ -118,7 +127,7 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
     def dependents(name: str) -> list[str]:
         return [other for other in owners.dependents(name) if other not in stale]
 
-    chosen = batch(progress.due, dependents, progress.runs, plain, attempt.limits.parallel)
+    chosen = batch(progress.due, dependents, progress.runs, plain)
     handles: dict[str, Handle] = {}
     for name, after in chosen.items():
         if after:
@@ -134,7 +143,10 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
 
 
 def _spawn(owners: Owners, name: str, optional: bool) -> Handle:
-    return owners.step.spawn(owners.task(name), name, owners.record(name)["runs"], optional=optional, name=name)
+    handle = owners.step.spawn(owners.task(name), name, owners.record(name)["runs"], optional=optional, name=name)
+    if owners.has_parts(name):
+        owners.attempt.make_internal(handle)
+    return handle
 
 
 def _outcomes(owners: Owners, progress: Progress) -> Iterator[str]:
@@ -143,22 +155,39 @@ def _outcomes(owners: Owners, progress: Progress) -> Iterator[str]:
     checks = {task.id for task in tasks if task.work == _CHECK}
     root = tasks[0].parent
     for task in tasks:
+        if (whole := owners.whole_of(task)) is not None:
+            _part_ended(owners, progress, task, whole)
+            continue
         if (task.parent != root and task.parent not in checks) or owners.record(name := task.args[0]) is None:
             continue  # An owner's own spawn, or an owner that a migration has removed.
         if task.id not in checks:
             progress.runs[name] = progress.runs.get(name, 0) + 1
         if task.id not in checks and task.returned:
             try:
-                if owners.record(name)["runs"] == task.args[1]:  # It was resolved by an operator.
+                if not owners.has_landed(name, task.args[1]):  # It was resolved by an operator.
                     owners.complete(name, task.output)
             except WaystateError as error:
                 progress.failed[name] = _reason(error.code, error.message)
             if task.status != "completed":
-                owners.note(name, again=True)
+                owners.reopen(name)
             yield name
         if task.status != "completed":
-            cause = task.error or {"code": "STEP_FAILED", "message": f"Its task was {task.status}."}
-            progress.failed[name] = _reason(cause["code"], cause["message"])
+            progress.failed[name] = _failure(task)
+
+
+def _part_ended(owners: Owners, progress: Progress, task: Node, whole: str) -> None:
+    name, runs = task.args
+    if task.returned and not owners.has_landed(name, runs):  # It was resolved by an operator.
+        owners.complete(name, task.output)
+    if task.status != "completed":
+        owners.reopen(name)
+        progress.failed[name] = _failure(task)
+        progress.failed.setdefault(whole, _reason(progress.failed[name].partition(":")[0], f"{name!r} is stale."))
+
+
+def _failure(task: Node) -> str:
+    cause = task.error or {"code": "STEP_FAILED", "message": f"Its task was {task.status}."}
+    return _reason(cause["code"], cause["message"])
 
 
 def _reason(code: str, message: str) -> str:

@@ -30,7 +30,7 @@ def cycle(name: str, wanted: Sequence[str], dependencies: Neighbours) -> str | N
 
 
 def batch(
-    due: Sequence[str], dependents: Neighbours, runs: Mapping[str, int], plain: Callable[[str], bool], slots: int
+    due: Sequence[str], dependents: Neighbours, runs: Mapping[str, int], plain: Callable[[str], bool]
 ) -> dict[str, list[str]]:
     """The owners to spawn together, each with those that it waits for. One that waits may turn out not to be due.
 
@@ -62,7 +62,7 @@ def batch(
     first = {name: [] for name in due if name in first}
     # Looking ahead costs a task for each owner, so it is only done where one of them could start early.
     early = any(len(after) < len(first) and all(other in first for other in after) for after in later.values())
-    return first | later if early and len(first) < slots else first
+    return first | later if early else first
 
 
 def _groups(graph: Mapping[str, list[str]], upstream: Mapping[str, list[str]]) -> Iterator[set[str]]:

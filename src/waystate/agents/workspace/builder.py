@@ -12,20 +12,24 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from waystate.agents.owners.graph import owning
 from waystate.agents.owners.propagation import propagating
 from waystate.agents.workspace.folder import Folder
-from waystate.agents.workspace.items import Items, Kind, Layout
+from waystate.agents.workspace.items import Items
+from waystate.agents.workspace.layout import Kind, Layout
+from waystate.agents.workspace.renaming import rename
 from waystate.agents.workspace.state import Item, WorkspaceState
 from waystate.definition.actor import is_name
 from waystate.definition.builder import Function, Policy, Transition, Workflow
 from waystate.definition.checks import memory_problems, work_problems
 from waystate.definition.codec import Codec
-from waystate.definition.compiled import Definition, Migration
+from waystate.definition.compiled import Definition, Migration, Rule
 from waystate.definition.policy import Limits
+from waystate.definition.tools.rule import ToolRule
 from waystate.engine.step.step import Step
 from waystate.values.errors import DefinitionError, Objection, WaystateError, WorkError
 from waystate.values.strict import Json
+from waystate.values.suggestions import suggest
 from waystate.values.text import FilePath
 
-_GOAL = "Tell an item's owner what to do, or add, link, remove or report a change to an item."
+_GOAL = "Tell an item's owner what to do, or add, link, rename, remove or report a change to an item."
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
@@ -63,10 +67,28 @@ class Changed(_About):
     content: str | None = None
 
 
+class Rename(_About):
+    """Give an item another name. Its memory, its conversation and its file go with it."""
+
+    to: str
+
+
+_VERBS: dict[type[BaseModel], Callable[..., None]] = {
+    Tell: Items.tell,
+    Add: Items.add,
+    Remove: Items.remove,
+    Link: Items.link,
+    Changed: Items.changed,
+    Rename: rename,
+}
+_TRANSITIONS = [*(model.__name__.lower() for model in _VERBS), "finish"]
+
+
 class Workspace(Workflow):
     """Items that each have an owner, with its own memory and conversation. Dependents hear of every real change.
 
     With a `root` the items are the files under it. With `rounds` they may depend on each other in cycles.
+    Only a person may take the transitions that `human` names.
     """
 
     def __init__(
@@ -78,8 +100,13 @@ class Workspace(Workflow):
         version: int = 1,
         migrations: Mapping[int, Migration] | None = None,
         internal: bool = False,
+        *,
+        human: str | Sequence[str] = (),
+        rules: Iterable[Rule | ToolRule] = (),
+        tools: str | Sequence[str] = (),
     ) -> None:
-        super().__init__(name, None, (), limits, version, migrations, internal)
+        super().__init__(name, None, rules, limits, version, migrations, internal, tools=tools)
+        self._human: list[Any] = list(human) if isinstance(human, list | tuple | set | frozenset) else [human]
         self.root = root
         self.rounds = rounds
         self._kinds: dict[str, Kind] = {}
@@ -116,24 +143,27 @@ class Workspace(Workflow):
         return declare
 
     def _layout(self) -> Layout:
-        return Layout(dict(self._kinds), None if self.root is None else Folder(self.root), self.rounds is not None)
+        folder = None if self.root is None else Folder(self.root)
+        return Layout(self.name, dict(self._kinds), folder, self.rounds is not None)
 
     def _compile(self) -> Definition:
+        governance = self._governance()
         if problems := [*self._problems, *self._mistakes()]:
             raise DefinitionError(problems, f"Workspace {self.name!r}")
         layout = self._layout()
         graph = partial(Items, layout)
-        offers = {model.__name__.lower(): _offer(model, graph) for model in (Tell, Add, Remove, Link, Changed)}
+        offers = {model.__name__.lower(): _offer(model, graph) for model in _VERBS}
         tasks = {name: owning(kind.work, str | None, graph) for name, kind in layout.kinds.items()}
         memories = tuple((name, kind.memory and kind.memory.model) for name, kind in layout.kinds.items())
         patterns = {name: list(kind.patterns) for name, kind in layout.kinds.items()}
         return replace(
-            propagating(self, graph, offers, _GOAL, tasks, self.rounds or 1),
+            propagating(self, graph, offers, _GOAL, tasks, self.rounds or 1, human=self._human),
             context=Codec(_state_model(memories)),
             about={"kind": "workspace", "owners": patterns, "rounds": self.rounds},
             opening=_opening,
             refit=partial(_refitted, layout),
             forkable=self.root is None,
+            **governance,
         )
 
     def _mistakes(self) -> Iterable[str]:
@@ -145,6 +175,9 @@ class Workspace(Workflow):
             yield f"root must be the path of a folder, not {self.root!r}."
         elif self.root is not None and os.path.isfile(self.root):
             yield f"root must be a folder, and {os.fspath(self.root)!r} is a file."
+        for name in (each for each in self._human if each not in _TRANSITIONS):
+            known = suggest(name, _TRANSITIONS) or f" They are: {', '.join(_TRANSITIONS)}."
+            yield f"human names {name!r:.200}, which is none of its transitions.{known}"
         for name, kind in self._kinds.items():
             yield from work_problems(kind.work, 2, "the step and a change")
             yield from memory_problems(name, kind.memory)
@@ -162,7 +195,7 @@ def _offer(model: type[BaseModel], graph: Callable[[Step], Items]) -> Transition
 
     def attempt(step: Step, refusal: type[WorkError]) -> bool:
         try:
-            getattr(graph(step), model.__name__.lower())(**dict(step.arguments))
+            _VERBS[model](graph(step), **dict(step.arguments))
         except WaystateError as error:
             raise refusal(error.code, error.message) from None
         return True

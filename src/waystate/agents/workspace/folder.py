@@ -12,7 +12,7 @@ from itertools import takewhile
 from operator import eq
 
 from waystate.values.errors import WaystateError
-from waystate.values.text import FilePath, decode, decode_with_form, read_bytes, write_atomically
+from waystate.values.text import FilePath, decode, decode_with_form, read_bytes, sync_folder, write_atomically
 
 # An owner's entry holds the old text, the new and its output, and must stay within the journal's limit.
 _LARGEST = 4 * 2**20
@@ -89,6 +89,17 @@ class Folder:
         with suppress(OSError):  # Writing then says what is wrong.
             os.makedirs(os.path.dirname(path), exist_ok=True)
         write_atomically(path, _saved_like(old, text))
+
+    def move(self, old: str, new: str) -> None:
+        """Rename a file, which keeps its bytes and its mode."""
+        source, target = self.path(old), self.path(new)
+        try:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.rename(source, target)
+        except OSError as error:
+            raise WaystateError("UNWRITABLE_FILE", f"Cannot move {old!r} to {new!r}: {error.strerror}.") from error
+        for folder in {os.path.dirname(source), os.path.dirname(target)}:
+            sync_folder(folder)
 
 
 def _saved_like(old: bytes, text: str) -> bytes:

@@ -5,7 +5,9 @@ saved     the digest of what its file was last seen to hold
 declared  the dependencies that a caller gave, beside those that are `linked` from its content
 seen      the digest of itself and of each dependency as its owner last knew them; None for one that was removed
 message   what waits to be heard: its place in the conversation, and its sender
-unsaved   what of `seen` and `message` led to an edit that is not in the file yet
+renamed   the renames that wait to be heard, as {old: new}; `linked` already has the new names
+unsaved   what of `seen`, `message` and `renamed` led to an edit that is not in the file yet
+moved_from  where its file still is, between a rename and the move
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +20,7 @@ from typing import Any
 from waystate.agents.owners.graph import Owners
 from waystate.agents.owners.schedule import cycle
 from waystate.agents.workspace.folder import Folder
+from waystate.agents.workspace.layout import Layout
 from waystate.agents.workspace.state import Change, replies_of
 from waystate.definition.actor import actor_from, actor_json, is_name
 from waystate.definition.codec import Codec
@@ -26,43 +29,6 @@ from waystate.engine.step.step import Step
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, Path, printable
 from waystate.values.suggestions import suggest
-
-
-@dataclass(frozen=True)
-class Kind:
-    """One `@owner` declaration."""
-
-    patterns: tuple[str, ...]
-    work: Work
-    memory: Codec | None
-    links: Callable[[str, str], Iterable[str]] | None
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Who owns what, where the files are, and whether dependencies may form cycles."""
-
-    kinds: Mapping[str, Kind]
-    folder: Folder | None
-    cyclic: bool
-
-    def name(self, given: str) -> str:
-        """The one spelling of an item's name."""
-        if not is_name(given):
-            raise WaystateError("INVALID_ARGUMENT", f"An item's name is a short line of text, not {given!r:.300}.")
-        return given if self.folder is None else self.folder.name(given)
-
-    def owner(self, name: str) -> str | None:
-        """The first owner whose pattern matches. As in a shell, a hidden name needs a pattern that spells its dot."""
-        hidden = [part for part in name.split("/") if part.startswith(".")] if self.folder else []
-        for owner, kind in self.kinds.items():
-            for pattern in kind.patterns:
-                dotted = [part for part in pattern.split("/") if part.startswith(".")]
-                if name == pattern or (
-                    fnmatchcase(name, pattern) and all(any(fnmatchcase(it, dot) for dot in dotted) for it in hidden)
-                ):
-                    return owner
-        return None
 
 
 def digest(content: str) -> str:
@@ -83,18 +49,13 @@ class Items(Owners):
 
     def add(self, item: str, content: str | None, depends_on: Sequence[str]) -> None:
         name = self.layout.name(item)
-        owner = self.layout.owner(name)
-        if owner is None:
-            patterns = ", ".join(repr(pattern) for kind in self.layout.kinds.values() for pattern in kind.patterns)
-            raise WaystateError("NO_OWNER", f"{name!r} has no owner. Owners are declared for {patterns}.")
-        if self.record(name) is not None:
-            raise WaystateError("ITEM_EXISTS", f"{name!r} is already an item. Submit 'changed' or 'tell'.")
+        owner = self.vacant(name, " Submit 'changed' or 'tell'.")
         found = None if self.folder is None else self.folder.read(name)[0]
         text = (found or "") if content is None else self._text(name, content)
         if found not in (None, text):
             message = f"The file {name!r} exists and holds something else. Add it without content to take it as it is."
             raise WaystateError("ITEM_EXISTS", message)
-        declared, linked = self._existing(name, depends_on), self._links(owner, name, text)
+        declared, linked = self._existing(name, depends_on), self.layout.links(owner, name, text)
         self._refuse_cycle(name, [*declared, *linked])
         memory, now = self.layout.kinds[owner].memory, digest(text)
         ledger: Json = {"again": False, "digest": now, "saved": None if found is None else now, "seen": {name: now}}
@@ -107,19 +68,19 @@ class Items(Owners):
                 self.put(("items", other, "ledger", "seen", name), now)
 
     def remove(self, item: str) -> None:
-        name = self._known(item)
+        name = self.known(item)
         self._remember(name)
-        self._depend(name, [])
+        self.depend(name, [])
         self.write([["del", [table, name]] for table in ("items", "stale") if name in self.context[table]])
 
     def link(self, item: str, depends_on: Sequence[str]) -> None:
-        name = self._known(item)
+        name = self.known(item)
         declared = self._existing(name, depends_on)
         self._refuse_cycle(name, declared)
         self.note(name, declared=declared)
 
     def tell(self, item: str, message: str) -> None:
-        name, actor = self._known(item), self.step.actor
+        name, actor = self.known(item), self.step.actor
         if self.folder is not None:
             self._file(name)
         self.note(name, message={"index": len(self.record(name)["conversation"]), "sender": actor_json(actor)})
@@ -127,7 +88,7 @@ class Items(Owners):
         self.write([["append", ["items", name, "conversation"], [said]]])
 
     def changed(self, item: str, content: str | None) -> None:
-        name = self._known(item)
+        name = self.known(item)
         if self.folder is not None:
             found = self._file(name) if content is None else self.folder.read(name)[0]
             text = None if content is None else self._text(name, content)
@@ -137,7 +98,7 @@ class Items(Owners):
                 if text not in (None, found):
                     message = f"The file {name!r} holds another edit. Submit 'changed' without content to take that."
                     raise WaystateError("OUTSIDE_EDIT", message)
-                self._take(name, found)
+                self.take(name, found)
             content = text
         elif content is None:
             raise WaystateError("INVALID_ARGUMENT", f"{name!r} has no file, so 'changed' needs its new content.")
@@ -147,13 +108,14 @@ class Items(Owners):
 
     def begin(self) -> Iterable[str]:
         arguments = self.attempt.entry_arguments
-        return [self.layout.name(arguments["item"])] if arguments else []
+        return [self.layout.name(arguments.get("to") or arguments["item"])] if arguments else []
 
     def dependents(self, name: str) -> Iterable[str]:
         return self.context["dependents"].get(name) or ()
 
     def has_news(self, name: str) -> bool:
-        return self._ledger(name)["message"] is not None or bool(self._outdated(name))
+        ledger = self._ledger(name)
+        return ledger["message"] is not None or bool(ledger.get("renamed") or self._outdated(name))
 
     def _outdated(self, name: str) -> dict[str, Json]:
         return {other: was for other, was in self._ledger(name)["seen"].items() if self._digest(other) != was}
@@ -166,7 +128,7 @@ class Items(Owners):
 
     def arguments(self, name: str) -> list[Any]:
         if self.folder is not None and digest(found := self._file(name)) != self._ledger(name)["saved"]:
-            self._take(name, found)
+            self.take(name, found)
         record, past = self.record(name), self.context["past"]
         news = {
             other: (past.get(other, {}).get(was), self.record(other) and self.record(other)["content"])
@@ -174,23 +136,29 @@ class Items(Owners):
         }
         previous, waiting = news.pop(name, (None, None))[0], record["ledger"]["message"]
         message = waiting and record["conversation"][waiting["index"]]["text"]
-        self._change = Change(
-            name, record["content"], message, waiting and actor_from(waiting["sender"]), news, previous
-        )
+        sender, renamed = waiting and actor_from(waiting["sender"]), dict(record["ledger"].get("renamed", {}))
+        present = {other: self.record(other)["content"] for other in record["depends_on"] if self.record(other)}
+        self._change = Change(name, record["content"], message, sender, news, previous, renamed, present)
         return [self._change]
 
     def land(self, name: str, output: Json) -> None:
         ledger = dict(self._ledger(name))
         text = self.record(name)["content"] if output is None else self._text(name, output)
-        edited = digest(text) != ledger["digest"]
-        if edited:
+        renamed = {"renamed": ledger["renamed"]} if ledger.get("renamed") else {}
+        if digest(text) != ledger["digest"]:
             if self.folder is not None and digest(self._file(name)) not in (ledger["saved"], digest(text)):
                 raise _overtaken(name)
-            linked = self._links(self.task(name), name, text)
+            linked = self.layout.links(self.task(name), name, text)
             self._refuse_cycle(name, linked)
             if self.folder is not None and ledger["unsaved"] is None:
-                self.note(name, unsaved={"seen": self._outdated(name), "message": ledger["message"]})
+                self.note(name, unsaved={"seen": self._outdated(name), "message": ledger["message"], **renamed})
             self._replace(name, text, outside=False, linked=linked)
+        elif renamed:  # It has left its links as they were.
+            linked = self.layout.links(self.task(name), name, text)
+            self._refuse_cycle(name, linked)
+            self.note(name, linked=linked)
+        if renamed:
+            self.note(name, renamed={})
         if ledger["message"] is not None:
             self.put(("items", name, "conversation", ledger["message"]["index"], "heard"), True)
         self.note(name, seen={other: self._digest(other) for other in ledger["seen"]}, message=None)
@@ -201,13 +169,17 @@ class Items(Owners):
     def settle(self, name: str) -> None:
         if self.record(name) is not None:
             try:
+                if self.folder is not None and self._ledger(name).get("moved_from"):
+                    with self.folder.locked():
+                        self._check_lease()
+                        self._move(self.folder, name)
                 if self.folder is not None and self._digest(name) != self._ledger(name)["saved"]:
                     with self.folder.locked():
                         self._check_lease()
                         self._save(self.folder, name)
             finally:
                 ledger = self._ledger(name)
-                self._depend(name, list(dict.fromkeys([*ledger["declared"], *ledger["linked"]])))
+                self.depend(name, list(dict.fromkeys([*ledger["declared"], *ledger["linked"]])))
 
     def show(self, stale: Mapping[str, str | None], last: bool) -> None:
         for name, reason in stale.items():
@@ -227,19 +199,29 @@ class Items(Owners):
         if not self.attempt.holds_lease():
             raise RuntimeError("This process no longer holds the run.")
 
+    def _move(self, folder: Folder, name: str) -> None:
+        """After a crash it may have been moved already. A file that has come in the way is an edit from outside."""
+        source = self._ledger(name)["moved_from"]
+        if folder.read(name)[0] is None:
+            if self.record(source) is not None:  # The file has become another item's.
+                self.note(name, saved=None)
+            elif folder.read(source)[0] is not None:
+                folder.move(source, name)
+        self.note(name, moved_from=None)
+
     def _save(self, folder: Folder, name: str) -> None:
         """Write the committed content. After a crash it may be there already; and an edit from outside stands."""
         record, (found, data) = self.record(name), folder.read(name)
         if found != record["content"]:
             if found is None and record["ledger"]["saved"] is not None:
-                raise _gone(name)
+                raise gone(name)
             if found is not None and digest(found) != record["ledger"]["saved"]:
-                self._take(name, found)
+                self.take(name, found)
                 raise _overtaken(name)
             folder.write(name, record["content"], data)
         self.note(name, saved=self._digest(name), unsaved=None)
 
-    def _take(self, name: str, found: str) -> None:
+    def take(self, name: str, found: str) -> None:
         """The file was edited. If that undid the owner's own edit, the owner is to hear the reasons for it again."""
         ledger = dict(self._ledger(name))
         self._replace(name, found, outside=True)
@@ -247,20 +229,29 @@ class Items(Owners):
         if undone := ledger["unsaved"]:
             earlier = {other: was for other, was in undone["seen"].items() if other in ledger["seen"] and other != name}
             self.note(name, seen=ledger["seen"] | earlier, message=ledger["message"] or undone["message"])
+            if "renamed" in undone:
+                self.note(name, renamed=undone["renamed"] | ledger["renamed"])
+                self.note(name, linked=self._linked(name, found))
 
     def _replace(self, name: str, text: str, outside: bool, linked: list[str] | None = None) -> None:
         if text != self.record(name)["content"]:
-            linked = self._links(self.task(name), name, text) if linked is None else linked
+            linked = self._linked(name, text) if linked is None else linked
             if outside or self.dependents(name):
                 self._remember(name)
             self.put(("items", name, "content"), text)
             self.note(name, digest=digest(text), linked=linked)
 
+    def _linked(self, name: str, text: str) -> list[str]:
+        """Until its owner has heard of a rename, a link to the old name leads to the new."""
+        renamed = self._ledger(name).get("renamed", {})
+        found = (renamed.get(other, other) for other in self.layout.links(self.task(name), name, text))
+        return [other for other in dict.fromkeys(found) if other != name]
+
     def _remember(self, name: str) -> None:
         kept = self.context["past"].get(name, {})
         self.put(("past", name), {**kept, self._digest(name): self.record(name)["content"]})
 
-    def _depend(self, name: str, wanted: list[str]) -> None:
+    def depend(self, name: str, wanted: list[str]) -> None:
         """Change its dependencies, and the index. An owner hears of changes to one only from now on."""
         before, seen = self.record(name)["depends_on"], self._ledger(name)["seen"]
         if before == wanted:
@@ -277,46 +268,42 @@ class Items(Owners):
         self.note(name, seen={other: was for other, was in seen.items() if other == name or other in new} | known)
         self.put(("items", name, "depends_on"), wanted)
 
-    def _links(self, owner: str, name: str, text: str) -> list[str]:
-        """What the content refers to and somebody could own. The rest, such as addresses and images, is left out."""
-        links = self.layout.kinds[owner].links
-        try:
-            given = () if links is None else links(name, text)
-            found = [given] if isinstance(given, str) else sorted(given) if isinstance(given, set) else list(given)
-            if not all(isinstance(each, str) for each in found):
-                raise TypeError("it must give the names of items")
-        except Exception as error:
-            raise WaystateError("STEP_FAILED", printable(f"links failed on {name!r} with {error!r:.2000}.")) from error
-        names = {}
-        for each in found:
-            with suppress(WaystateError):
-                names[self.layout.name(each)] = "://" not in each
-        return [other for other, local in names.items() if local and other != name and self.layout.owner(other)]
+    def dependencies(self, name: str) -> list[str]:
+        """None for an item that is not there."""
+        return list(self.record(name)["depends_on"]) if self.record(name) else []
 
     def _refuse_cycle(self, name: str, wanted: Sequence[str]) -> None:
-        def dependencies(other: str) -> Iterable[str]:
-            return self.record(other)["depends_on"] if self.record(other) else ()
-
-        before = set(dependencies(name))
+        before = set(self.dependencies(name))
         new = [other for other in wanted if other not in before]
-        if not self.layout.cyclic and self.dependents(name) and (loop := cycle(name, new, dependencies)):
-            raise WaystateError("CYCLE", f"That would close the cycle {loop}. Workspace(rounds=N) allows cycles.")
+        if not self.layout.cyclic and self.dependents(name) and (loop := cycle(name, new, self.dependencies)):
+            raise self.layout.closing(loop)
 
     def _existing(self, name: str, depends_on: Sequence[str]) -> list[str]:
         if name in map(self.layout.name, depends_on):
             raise WaystateError("CYCLE", f"That would close the cycle {name} -> {name}. No item depends on itself.")
-        return list(dict.fromkeys(map(self._known, depends_on)))
+        return list(dict.fromkeys(map(self.known, depends_on)))
 
-    def _known(self, item: str) -> str:
+    def vacant(self, name: str, advice: str = "") -> str:
+        """The owner for a name that no item has."""
+        owner = self.layout.owner(name)
+        if owner is None:
+            patterns = ", ".join(repr(pattern) for kind in self.layout.kinds.values() for pattern in kind.patterns)
+            raise WaystateError("NO_OWNER", f"{name!r} has no owner. Owners are declared for {patterns}.")
+        if self.record(name) is not None:
+            raise WaystateError("ITEM_EXISTS", f"{name!r} is already an item.{advice}")
+        return owner
+
+    def known(self, item: str) -> str:
+        """The name of an item that is there."""
         name = self.layout.name(item)
         if self.record(name) is None:
             raise WaystateError("UNKNOWN_ITEM", f"{name!r} is not an item.{suggest(name, self.context['items'])}")
         return name
 
     def _file(self, name: str) -> str:
-        found = None if self.folder is None else self.folder.read(name)[0]
+        found = None if self.folder is None else self.folder.read(self._ledger(name).get("moved_from") or name)[0]
         if found is None:
-            raise _gone(name)
+            raise gone(name)
         return found
 
     def _text(self, name: str, content: str) -> str:
@@ -330,7 +317,8 @@ class Items(Owners):
         return record and record["ledger"]["digest"]
 
 
-def _gone(name: str) -> WaystateError:
+def gone(name: str) -> WaystateError:
+    """The refusal of an item without its file."""
     return WaystateError("UNREADABLE_FILE", f"The file {name!r} is gone. Put it back, or remove the item.")
 
 

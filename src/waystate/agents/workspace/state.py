@@ -17,7 +17,8 @@ class Change:
 
     `message` and `sender` are set if someone spoke to it. `upstream` has `(old, new)` for each dependency that changed
     since it last ran, where None is an item that is not there. `previous` is set if its own item was edited from
-    outside, and is the content that it knew.
+    outside, and is the content that it knew. `renamed` is `{old: new}` for each dependency that has another name now.
+    `dependencies` has the present content of each one that is there, changed or not.
     """
 
     item: str
@@ -26,6 +27,8 @@ class Change:
     sender: Actor | None = None
     upstream: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
     previous: str | None = None
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    dependencies: Mapping[str, str] = field(default_factory=dict, compare=False)
     _replies: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def reply(self, text: str) -> None:
