@@ -3,13 +3,14 @@
 import asyncio
 import json
 from threading import Barrier
+from types import SimpleNamespace
 
 import pytest
 
 from tests.adapters.flows import answer, asking, completed, told
 from tests.adapters.model import call, plan
 from tests.engine.flows import ANA, one_step, refused
-from waystate import Actor, Retry, ToolRule, current_step
+from waystate import Actor, Retry, ToolRule, Workflow, current_step
 from waystate.testing import ForgetfulRuntime
 
 BOSS = Actor.human("bo", roles=["boss"])
@@ -165,6 +166,33 @@ def test_an_unknown_outcome_stops_the_run_until_an_operator_resolves_it(start, m
 def test_a_misspelt_tool_fails_before_any_request(start, model, rules, options):
     _, run = start(plan(REFUND), *rules, options=options)
     assert "refnud" in run.error.message and "'refund'" in run.error.message and model.requests == []
+
+
+@pytest.mark.parametrize("inside", [True, False], ids=["in a tool", "beside it"])
+@pytest.mark.parametrize(
+    "governed",
+    [{"rules": [ToolRule("ref*", require="false")]}, {"tools": ["lookup", "delegate"]}],
+    ids=["by a rule", "by the list"],
+)
+def test_an_agent_without_the_adapter_runs_no_governed_tool(framework, model, shop, plain, governed, inside):
+    async def delegate() -> str:
+        return (await framework.run(deps.helper, plan(REFUND))).output
+
+    async def work(step):
+        await framework.run(agent, plan(call("delegate") if inside else LOOKUP))
+        await delegate()
+
+    deps = SimpleNamespace(helper=framework.agent(model.url, shop.tools, durable=False))
+    agent = framework.agent(model.url, [*shop.tools, delegate])
+    run = plain(one_step(work, workflow=Workflow("flow", **governed))).start("flow")
+    assert run.status == "failed" and "pass" in run.error.message and "the workflow's rules" in run.error.message
+    assert shop.done == ([] if inside else ["lookup a"])
+
+
+def test_an_agent_without_the_adapter_may_have_tools_that_nothing_governs(framework, model, shop, plain):
+    framework.agent(model.url)
+    agent = framework.agent(model.url, shop.tools, durable=False)
+    assert told(plain(asking(framework, agent, plan(REFUND))).start("flow")) == ["Refunded 120."]
 
 
 def test_a_sub_agents_calls_nest_and_pass_the_rules(framework, start, model, shop):

@@ -37,6 +37,16 @@ def check_tools(step: Step, tools: Collection[str], options: Options, inside: In
         raise WorkError("INVALID_DEFINITION", " ".join(problems))
 
 
+def named_by_rules(workflow: Definition, tool: str) -> bool:
+    """Whether a tool rule must hear of that tool's calls."""
+    return any(matches((*rule.tools, *rule.after, *rule.since), tool) for rule in workflow.tool_rules)
+
+
+def is_governed(workflow: Definition, tool: str) -> bool:
+    """Whether a rule names it, or the workflow does not offer it everywhere."""
+    return named_by_rules(workflow, tool) or (bool(workflow.listed_tools) and not matches(workflow.tools, tool))
+
+
 def _tools_nearby(workflow: Definition, inside: Inside) -> Iterator[str]:
     """The names of the functions that the workflow's code refers to, and of the tools of the agents that it does."""
     actions = (edge.action for _, edge in workflow.edges())

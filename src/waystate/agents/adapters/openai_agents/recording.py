@@ -8,10 +8,10 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, RunConfig, RunContextWrapper, Tool
 from agents.sandbox import SandboxAgent
 
-from waystate.agents.adapters.known_tools import check_tools
+from waystate.agents.adapters.known_tools import check_tools, is_governed
 from waystate.agents.adapters.openai_agents import callbacks, mcp_tools, tools
 from waystate.agents.adapters.openai_agents.copies import Marked, marked, unrecorded
-from waystate.agents.adapters.openai_agents.errors import unsupported
+from waystate.agents.adapters.openai_agents.errors import Fatal, unsupported
 from waystate.agents.adapters.openai_agents.models import RecordedModel, Turn
 from waystate.agents.adapters.options import Options
 from waystate.engine.extension import Extension
@@ -156,6 +156,20 @@ def _merged(outer: Options, agent: Agent[Any]) -> Options:
 def _untimed(settings: Any) -> Any:
     """The SDK's own timer would abandon a call and record nothing, so the call keeps the time."""
     return settings if settings is None or settings.timeout is None else replace(settings, timeout=None)
+
+
+def check_ungoverned(first: Agent[Any]) -> None:
+    """An agent without `durable` may run in a step, unless it can reach a tool that the workflow governs."""
+    if (step := current_step()) is None:
+        return
+    workflow, agents = Extension(step).definition, [first]
+    for agent in agents:
+        # The names of a server's tools are not known yet.
+        may_be = agent.mcp_servers and (workflow.tool_rules or workflow.listed_tools)
+        if may_be or any(is_governed(workflow, each.name) for each in agent.tools):
+            advice = "Put durable() around the agent that the run starts with."
+            raise Fatal("INVALID_CALL", f"The tools of {agent.name!r} would not pass the workflow's rules. {advice}")
+        agents += [each for each in _reached(agent) if all(each is not seen for seen in agents)]
 
 
 def _reached(agent: Agent[Any]) -> Iterator[Agent[Any]]:

@@ -10,7 +10,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 
 from waystate.agents.adapters.openai_agents.copies import Marked, marked, unrecorded
 from waystate.agents.adapters.openai_agents.errors import unsupported
-from waystate.agents.adapters.openai_agents.recording import ACTIVE, Recording, active
+from waystate.agents.adapters.openai_agents.recording import ACTIVE, Recording, active, check_ungoverned
 from waystate.agents.adapters.openai_agents.sessions import RecordedSession
 from waystate.agents.adapters.options import Options, Policies
 from waystate.agents.llm.charges import Prices
@@ -44,7 +44,7 @@ class _Runner(AgentRunner):
 
     async def run(self, starting_agent: Agent[Any], input: Any, **keywords: Any) -> RunResult:
         if not _is_recorded(starting_agent):
-            return await self._inner.run(unrecorded(starting_agent), input, **keywords)
+            return await self._inner.run(_passed_on(starting_agent), input, **keywords)
         with _recording(starting_agent, input, keywords) as recording:
             try:
                 return await self._inner.run(recording.first, input, **keywords)
@@ -53,12 +53,12 @@ class _Runner(AgentRunner):
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **keywords: Any) -> RunResult:
         if not _is_recorded(starting_agent):
-            return self._inner.run_sync(unrecorded(starting_agent), input, **keywords)
+            return self._inner.run_sync(_passed_on(starting_agent), input, **keywords)
         return super().run_sync(starting_agent, input, **keywords)
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **keywords: Any) -> RunResultStreaming:
         if not _is_recorded(starting_agent):
-            return self._inner.run_streamed(unrecorded(starting_agent), input, **keywords)
+            return self._inner.run_streamed(_passed_on(starting_agent), input, **keywords)
         with _recording(starting_agent, input, keywords) as recording:
             result = self._inner.run_streamed(recording.first, input, **keywords)
         result._ensure_model_provider_cleanup_on_completion(recording.close)  # noqa: SLF001
@@ -68,6 +68,11 @@ class _Runner(AgentRunner):
 def _is_recorded(agent: Agent[Any]) -> bool:
     """An agent that a recorded one runs, in a tool or a guardrail, is recorded too."""
     return current_step() is not None and (isinstance(agent, Marked) or active() is not None)
+
+
+def _passed_on(agent: Agent[Any]) -> Agent[Any]:
+    check_ungoverned(agent)
+    return unrecorded(agent)
 
 
 @contextmanager

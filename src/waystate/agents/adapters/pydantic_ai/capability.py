@@ -16,6 +16,7 @@ from waystate.agents.adapters.pydantic_ai import waits
 from waystate.agents.adapters.pydantic_ai.operations import Backend, Codec, Relay, running_step
 from waystate.agents.adapters.pydantic_ai.recorder import Recorder
 from waystate.agents.adapters.pydantic_ai.toolsets import MODELS_CALL, Named
+from waystate.agents.adapters.pydantic_ai.watch import watch_other_agents
 from waystate.agents.llm.charges import Prices
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import current_step
@@ -53,6 +54,7 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
             raise wrong("stream", "True or False", stream)
         super().__init__(models=models)
         self._options, self._streams, self._has_models = Options(tools, prices), stream, bool(models)
+        watch_other_agents()
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
         relay = Relay(id="waystate")

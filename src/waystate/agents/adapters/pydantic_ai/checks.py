@@ -20,12 +20,11 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from waystate.agents.adapters.known_tools import check_tools
+from waystate.agents.adapters.known_tools import check_tools, is_governed, named_by_rules
 from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.pydantic_ai.operations import running_step
 from waystate.agents.adapters.pydantic_ai.toolsets import Named, RecordedToolset
 from waystate.definition.compiled import Definition
-from waystate.definition.tools.patterns import matches
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
 
@@ -46,7 +45,7 @@ class Checked(WrapperToolset[Any]):
             _check_tool(workflow, name, tool)
         if not self.seen:
             for name in _output_functions(ctx.agent and ctx.agent.output_type):
-                if name in _named_by_rules(workflow):
+                if named_by_rules(workflow, name):
                     raise UserError(f"{name!r} is an output function, so no rule can govern it. Make it a tool.")
             check_tools(running_step(), await self._names(ctx, tools), self.options, partial(_inside, workflow))
         self.seen.update(tools, [""])
@@ -93,20 +92,16 @@ def _check_tool(workflow: Definition, name: str, tool: ToolsetTool[Any]) -> None
             f"The tool {name!r} is run by a wrapper toolset, where it cannot be recorded. Put it in a toolset of its"
             " own, or give it durable=False if it may run again on every replay."
         )
-    if matches(_named_by_rules(workflow), name):
+    if named_by_rules(workflow, name):
         raise UserError(
             f"The tool {name!r} runs outside the journal, so the rule that names it cannot govern it. Make it an"
             " ordinary tool, or leave it out of the rule."
         )
-    if workflow.listed_tools and not matches(workflow.tools, name):
+    if is_governed(workflow, name):
         raise UserError(
             f"The tool {name!r} runs outside the journal, so it cannot be kept to some states. Make it an ordinary"
             " tool, or offer it everywhere with Workflow(tools=[...])."
         )
-
-
-def _named_by_rules(workflow: Definition) -> list[str]:
-    return [pattern for rule in workflow.tool_rules for pattern in (*rule.tools, *rule.after, *rule.since)]
 
 
 def _output_functions(output: Any) -> Iterator[str]:
@@ -126,7 +121,7 @@ def _functions(toolset: AbstractToolset[Any]) -> list[tuple[str, Any]]:
 def _inside(workflow: Definition, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, AbstractAgent):
         for name, tool in (item for toolset in value.toolsets for item in _functions(toolset)):
-            if name in _named_by_rules(workflow) and BaseDurabilityCapability.from_agent(value) is None:
+            if named_by_rules(workflow, name) and BaseDurabilityCapability.from_agent(value) is None:
                 raise UserError(
                     f"A rule names the tool {name!r}, but the agent that has it would pass the rules by."
                     " Give that agent capabilities=[WaystateDurability()] too."
