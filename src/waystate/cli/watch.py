@@ -222,7 +222,9 @@ class _Watcher:
         old = old | {more["to"]: old[name]} if more else old
         ran = [each for each, record in now.items() if each in old and record["runs"] != old[each]["runs"]]
         stale = stored_context(self.run)["stale"]
-        did = {"add": "added", "remove": "removed", "rename": f"renamed to {more.get('to')}"}.get(transition, transition)
+        did = {"add": "added", "remove": "removed", "rename": f"renamed to {more.get('to')}"}.get(
+            transition, transition
+        )
         said = f"{name} {did}" + (f"; ran {', '.join(ran)}" if ran else "")
         facts = {"item": name, "transition": transition, **more, "ran": ran, "stale": stale}
         self.cli.answer(facts, line(said), indent=None)

@@ -126,9 +126,14 @@ def _replace(target: str, data: bytes, old: os.stat_result | None) -> None:
             with suppress(OSError):
                 os.unlink(scratch)
             raise
+    sync_folder(os.path.dirname(target))
+
+
+def sync_folder(path: FilePath) -> None:
+    """Make the names in a folder durable."""
     if sys.platform != "win32":
-        with suppress(OSError):  # Some file systems cannot sync a folder, and the new file is in place by now.
-            folder = os.open(os.path.dirname(target), os.O_RDONLY)
+        with suppress(OSError):  # Some file systems cannot sync a folder, and the change is in place by now.
+            folder = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(folder)
             finally:

@@ -10,10 +10,7 @@ unsaved   what of `seen`, `message` and `renamed` led to an edit that is not in 
 moved_from  where its file still is, between a rename and the move
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -22,12 +19,11 @@ from waystate.agents.owners.schedule import cycle
 from waystate.agents.workspace.folder import Folder
 from waystate.agents.workspace.layout import Layout
 from waystate.agents.workspace.state import Change, replies_of
-from waystate.definition.actor import actor_from, actor_json, is_name
+from waystate.definition.actor import actor_from, actor_json
 from waystate.definition.codec import Codec
-from waystate.definition.work import Work
 from waystate.engine.step.step import Step
 from waystate.values.errors import WaystateError
-from waystate.values.strict import Json, Path, printable
+from waystate.values.strict import Json, Path
 from waystate.values.suggestions import suggest
 
 
