@@ -139,3 +139,17 @@ def test_submit_prints_the_owners_reply_and_what_is_stale(root, capsys):
     assert main([*command(root)[:4], "submit", "site", "tell", '{"item": "./a.css", "message": "blue"}']) == 0
     printed = capsys.readouterr().out
     assert "a.css: Done." in printed and "b.html is stale. UNREADABLE_FILE" in printed and "a.js is stale" in printed
+
+
+def test_a_file_that_was_moved_keeps_its_owners_memory(root, capsys):
+    (root / "a.css").write_text("blue\n")
+    assert main(command(root, "--once")) == 0
+    (root / "sub").mkdir()
+    (root / "a.js").rename(root / "sub/b.js")
+    (root / "a.css").rename(root / "b.css")
+    capsys.readouterr()
+    assert main(command(root, "--once")) == 0
+    lines = ["a.css renamed to b.css; ran a.html, b.html", "a.js renamed to sub/b.js"]
+    assert capsys.readouterr().out.splitlines() == lines
+    with Runtime(root.parent / "runs.db", [website(root)]) as rt:
+        assert rt.get("site").context.items["sub/b.js"].memory.edits == 1

@@ -188,3 +188,30 @@ def test_a_save_that_runs_out_of_room_says_so_and_leaves_the_old_file(path, room
     done = save_in_a_process(path, "limit", room)
     assert re.match("UNWRITABLE_FILE with 4 turns: .*bag.json.*free space", done.stderr)
     assert (path.read_bytes(), os.listdir(path.parent)) == (VERSION_1.encode(), ["bag.json"])
+
+
+@pytest.mark.parametrize("keep", [0, 1, 2, 70])
+def test_what_only_forgotten_turns_held_leaves_the_file(tmp_path, keep):
+    bag = StateBag({"key": "hunter2", "log": []})
+    for turn in range(75):
+        bag["log"].append(turn)
+        bag.push_turn()
+        bag.pop("key", None)
+    history, state = list(bag.history), bag.snapshot()
+    bag.forget(keep=keep)
+    bag["log"].append("more")
+    bag.push_turn()
+    bag.save(tmp_path / "bag.json")
+    assert "hunter2" not in (tmp_path / "bag.json").read_text()
+    expected = [*history[75 - keep :], {"log": [*state["log"], "more"]}]
+    assert list(bag.history) == list(StateBag.load(tmp_path / "bag.json").history) == expected
+
+
+@pytest.mark.parametrize("keep", [-1, 1.5, True, None])
+def test_forgetting_needs_a_number_of_turns(keep):
+    bag = StateBag()
+    bag.push_turn()
+    with pytest.raises(WaystateError, match="number of turns"):
+        bag.forget(keep)
+    bag.forget(5)
+    assert bag.turn_count == 1
