@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.engine.flows import ANA, refused
+from tests.services import wait_until
 from waystate import DefinitionError, Runtime, Step, Team, Workflow
 
 
@@ -126,12 +127,12 @@ def test_an_item_waits_for_a_person_while_the_others_end(tmp_path):
 def test_an_item_whose_outcome_is_unknown_takes_the_output_that_an_operator_gives():
     def act(step, title):
         if title == "slow":
-            step.cancelled.wait(10)
+            wait_until(lambda: step.cancelled)
 
     with Runtime(":memory:", [planning(ran := [], act=act, repeatable=False, timeout=0.2)]) as rt:
         run = rt.start("plan", tickets(a="slow", b="ok"))
         assert run.error.code == "OUTCOME_UNKNOWN"
-        state = rt.resolve(run.id, 40).context
+        state = rt.resolve(run.id, run.tasks[0].id, 40).context
     assert (state.estimate, state.total, ran.count("slow")) == ({"a": 40, "b": 2}, 42, 1)
 
 

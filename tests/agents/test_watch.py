@@ -33,11 +33,11 @@ def test_what_happened_while_nothing_ran_is_found_at_the_next_start(root, capsys
     (root / "b.html").unlink()
     for name in ("sub/c.html", "node_modules/x.js", ".hidden/x.html", "notes.txt"):
         (root / name).parent.mkdir(exist_ok=True)
-        (root / name).write_text("red <a.css>\n")
+        (root / name).write_text("red <a.css> anew\n")
     assert main(command(root, "--once", "--human", "ana")) == 0
     lines = ["b.html removed; ran a.js", "sub/c.html added", "a.css changed; ran a.css, a.html, a.js, sub/c.html"]
     assert capsys.readouterr().out.splitlines() == lines
-    assert (root / "sub/c.html").read_text() == "blue <a.css>\n"
+    assert (root / "sub/c.html").read_text() == "blue <a.css> anew\n"
     assert (main(command(root, "--once")), capsys.readouterr().out) == (0, "")
 
 

@@ -10,6 +10,7 @@ from waystate.agents.adapters.options import Options
 from waystate.definition.compiled import Definition
 from waystate.definition.tool_checks import unmatched_rules
 from waystate.definition.tools.patterns import matches
+from waystate.definition.work import Work
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
 from waystate.values.errors import WorkError
@@ -69,6 +70,8 @@ def _tools_nearby(workflow: Definition, inside: Inside) -> Iterator[str]:
 def _referred_to(value: object) -> Iterator[object]:
     if isinstance(value, partial):
         yield from (value.func, *value.args, *value.keywords.values())
+    elif isinstance(value, Work):
+        yield value.function
     elif isinstance(value, MethodType):
         yield from (value.__func__, value.__self__)
     elif isinstance(value, list | tuple | dict):

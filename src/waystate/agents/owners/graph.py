@@ -103,6 +103,9 @@ class Owners(ABC):
         """Whether a part of something that it reads has failed."""
         return False
 
+    def publish(self, name: str) -> None:  # noqa: B027
+        """In an owner's task: see to what `settle` would show the world, since others may wait for days."""
+
     @abstractmethod
     def begin(self) -> Iterable[str]:
         """Take in the start or the submit, and name the owners that it touched."""
@@ -172,10 +175,13 @@ class OwnerStep(DerivedStep):
 
 
 def owning(work: Work, returns: Any, graph: Callable[[Step], Owners]) -> Work:
-    """The task for a user's function, with the same policy. Its arguments are the owner and its count of runs."""
+    """The task for a user's function, with the same policy.
+
+    Its arguments are the owner, its count of runs, and whether it is alone in its batch.
+    """
     output = Codec(returns)
 
-    def prepare(step: Step, name: str) -> tuple[list[Any], Callable[[Any], Any]]:
+    def prepare(step: Step, name: str, is_alone: bool) -> tuple[list[Any], Callable[[Any], Any]]:
         owners = graph(step)
         codec, path = owners.memory(name)
         kept = owners.context
@@ -187,19 +193,21 @@ def owning(work: Work, returns: Any, graph: Callable[[Step], Owners]) -> Work:
             if codec is not None:
                 owners.put(path, codec.encode(memory, ("memory",)))
             _as_work(owners.complete, name, output.encode(result, (name,), lenient=True))
+            if not is_alone:
+                owners.publish(name)
             return result
 
         return [OwnerStep(step, memory), *_as_work(owners.arguments, name)], finish
 
-    def run(step: Step, name: str, runs: int) -> Any:
-        arguments, finish = prepare(step, name)
+    def run(step: Step, name: str, runs: int, is_alone: bool = False) -> Any:
+        arguments, finish = prepare(step, name, is_alone)
         result = work.function(*arguments)
         return _finish_later(result, finish) if isawaitable(result) else finish(result)
 
-    async def run_async(step: Step, name: str, runs: int) -> Any:
+    async def run_async(step: Step, name: str, runs: int, is_alone: bool = False) -> Any:
         from asyncio import to_thread
 
-        arguments, finish = await to_thread(prepare, step, name)
+        arguments, finish = await to_thread(prepare, step, name, is_alone)
         return await _finish_later(work.function(*arguments), finish)
 
     function: Callable[..., Any] = run_async if work.is_async else run

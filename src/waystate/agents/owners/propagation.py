@@ -135,15 +135,16 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
             handles[name] = owners.step.spawn(_CHECK, name, after=waits, optional=True, name=label)
             attempt.make_internal(handles[name])
         else:
-            handles[name] = _spawn(owners, name, optional=True)
+            handles[name] = _spawn(owners, name, optional=True, is_alone=len(chosen) == 1)
     _mark(owners, stale, done if chosen else list(owners.context["stale"]), last=not chosen)
     if not chosen:
         progress.runs, progress.failed = {}, {}
     return bool(chosen)
 
 
-def _spawn(owners: Owners, name: str, optional: bool) -> Handle:
-    handle = owners.step.spawn(owners.task(name), name, owners.record(name)["runs"], optional=optional, name=name)
+def _spawn(owners: Owners, name: str, optional: bool, is_alone: bool = False) -> Handle:
+    arguments = name, owners.record(name)["runs"], is_alone
+    handle = owners.step.spawn(owners.task(name), *arguments, optional=optional, name=name)
     if owners.has_parts(name):
         owners.attempt.make_internal(handle)
     return handle
@@ -176,7 +177,7 @@ def _outcomes(owners: Owners, progress: Progress) -> Iterator[str]:
 
 
 def _part_ended(owners: Owners, progress: Progress, task: Node, whole: str) -> None:
-    name, runs = task.args
+    name, runs = task.args[:2]
     if task.returned and not owners.has_landed(name, runs):  # It was resolved by an operator.
         owners.complete(name, task.output)
     if task.status != "completed":

@@ -162,7 +162,7 @@ class _Update(Codec):
         raise WorkError("INPUT_SCHEMA_VIOLATION", 'update takes {"input": …}, with the whole new input.')
 
 
-def _hand_out(graph: Callable[[Step], AgentsAndItems], step: Step, name: str, runs: int) -> None:
+def _hand_out(graph: Callable[[Step], AgentsAndItems], step: Step, name: str, runs: int, is_alone: bool) -> None:
     graph(step).hand_out(name, runs)
 
 

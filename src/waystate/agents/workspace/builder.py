@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from waystate.agents.owners.graph import owning
 from waystate.agents.owners.propagation import propagating
 from waystate.agents.workspace.folder import Folder
-from waystate.agents.workspace.items import Items
+from waystate.agents.workspace.items import SAVE, Items
 from waystate.agents.workspace.layout import Kind, Layout
 from waystate.agents.workspace.renaming import rename
 from waystate.agents.workspace.state import Item, WorkspaceState
@@ -23,6 +23,7 @@ from waystate.definition.codec import Codec
 from waystate.definition.compiled import Definition, Migration, Rule
 from waystate.definition.policy import Limits
 from waystate.definition.tools.rule import ToolRule
+from waystate.definition.work import Work
 from waystate.engine.step.step import Step
 from waystate.values.errors import DefinitionError, Objection, WaystateError, WorkError
 from waystate.values.strict import Json
@@ -154,6 +155,7 @@ class Workspace(Workflow):
         graph = partial(Items, layout)
         offers = {model.__name__.lower(): _offer(model, graph) for model in _VERBS}
         tasks = {name: owning(kind.work, str | None, graph) for name, kind in layout.kinds.items()}
+        tasks[SAVE] = Work(SAVE, lambda step, name: graph(step).save_early(name))
         memories = tuple((name, kind.memory and kind.memory.model) for name, kind in layout.kinds.items())
         patterns = {name: list(kind.patterns) for name, kind in layout.kinds.items()}
         return replace(

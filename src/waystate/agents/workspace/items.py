@@ -11,6 +11,7 @@ moved_from  where its file still is, between a rename and the move
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -25,6 +26,9 @@ from waystate.engine.step.step import Step
 from waystate.values.errors import WaystateError
 from waystate.values.strict import Json, Path
 from waystate.values.suggestions import suggest
+
+SAVE = "(save)"
+"""The task that calls `save_early`."""
 
 
 def digest(content: str) -> str:
@@ -161,6 +165,18 @@ class Items(Owners):
         if self._change is not None and (replies := replies_of(self._change)):
             said = [{"sender": name, "kind": "owner", "text": text, "heard": True} for text in replies]
             self.write([["append", ["items", name, "conversation"], said]])
+
+    def publish(self, name: str) -> None:
+        if self.folder is not None and self._digest(name) != self._ledger(name)["saved"]:
+            self.attempt.make_internal(self.step.spawn(SAVE, name, name=f"save {name}"[:255]))
+
+    def save_early(self, name: str) -> None:
+        """Whatever is in the way is left for `settle` to find."""
+        assert self.folder is not None
+        with suppress(WaystateError), self.folder.locked():
+            self._check_lease()
+            if digest(self._file(name)) == self._ledger(name)["saved"]:
+                self._save(self.folder, name)
 
     def settle(self, name: str) -> None:
         if self.record(name) is not None:
