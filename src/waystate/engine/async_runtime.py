@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial, wraps
 from threading import Lock
@@ -14,11 +15,13 @@ from waystate.engine.arguments import counted, positive
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
 from waystate.engine.following import Follower
+from waystate.engine.lookout import Watch
 from waystate.engine.loops import on_a_loop
 from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, with_shell, worker_for
 from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting
 from waystate.machine.entries import Entry
+from waystate.values.errors import StoreError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -182,3 +185,21 @@ async def in_thread(engine: Engine, function: Callable[[], Result]) -> Result:
 
     engine.pool.submit(engine.pool.apart, run)
     return cast(Result, await done.future)
+
+
+async def moved_on(engine: Engine, id: str, seq: int) -> None:
+    """Wait for a commit to that run, by this runtime or another."""
+    done = _Result(engine)
+    watch = Watch(id, {id: seq}, done)
+    engine.listen(done, id)
+    try:
+        with suppress(StoreError):  # The lookout calls back for as long as that lasts.
+            row = await in_thread(engine, partial(engine.store.row, id))
+            if row is None or row.seq != seq:
+                return
+            watch.root = row.root
+        engine.lookout.add(watch)
+        await done.future
+    finally:
+        engine.lookout.remove(watch)
+        engine.stop_listening(done, id)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
 from waystate.definition.compiled import Definition, Edge
+from waystate.definition.tools.signature import Signature
 from waystate.engine import acting, operating, reading
 from waystate.engine.arguments import query as query
 from waystate.engine.call import Shell
@@ -17,9 +19,11 @@ from waystate.engine.signals import on_signal as on_signal
 from waystate.engine.signals import on_sigterm as on_sigterm
 from waystate.engine.source import descendants
 from waystate.engine.worker import Worker
+from waystate.journal.holder import Liveness
 from waystate.journal.replay import Journal
 from waystate.journal.store import Query, Store
-from waystate.machine.commands import Note
+from waystate.machine.answers import Permit
+from waystate.machine.commands import AskPermit, Note, Record
 from waystate.machine.entries import SPENT, Entry, Spent
 from waystate.machine.run import Run
 from waystate.machine.state import RunState
@@ -129,6 +133,44 @@ class Host:
 
         with acting.call_on(Shell(self._engine), id) as call:
             return self._engine.scheduler.block(call.turn(request, drive=False))
+
+    def permit(self, id: str, tool: str, arguments: Any, actor: Actor, signature: Signature) -> Permit:
+        """As `Runtime.permit`, for a call that this process makes. The same call again finds the same question."""
+        call_id = self._engine.system.token(8)
+        command = AskPermit(id, tool, arguments, call_id, actor, signature, find=True, process=self._process)
+        return self._engine.scheduler.block(acting.permit(Shell(self._engine), command))
+
+    def record(self, id: str, call_id: str, result: Any, error: str | None, unknown: bool) -> None:
+        """As `Runtime.record`. No rule's `failed` can give back the place of a call whose outcome is `unknown`."""
+        self._engine.scheduler.block(acting.record(Shell(self._engine), Record(id, call_id, result, error, unknown)))
+
+    def abandoned_calls(self, id: str, age: float) -> list[str]:
+        """The ids of the open calls that `permit` allowed a process which is gone.
+
+        One on another machine, or from before a reboot, counts as gone once its call is `age` seconds old.
+        """
+
+        def request() -> list[Entry]:
+            member = call.runner.family.get(id)
+            return [member.entry(use.began) for use in member.run.tools.open.values()] if member.run.tools else []
+
+        def is_gone(entry: Entry) -> bool:
+            found = self._engine.system.liveness(entry.data["process"])
+            return found is Liveness.DEAD or (found is Liveness.ELSEWHERE and self._engine.now() - entry.time > age)
+
+        with acting.call_on(Shell(self._engine), id) as call:
+            began = self._engine.scheduler.block(call.turn(request, drive=False))
+        return [entry.data["call_id"] for entry in began if "process" in entry.data and is_gone(entry)]
+
+    @cached_property
+    def _process(self) -> str:
+        return self._engine.system.new_holder()
+
+    async def moved_on(self, id: str, seq: int) -> None:
+        """Wait until that run is past `seq`, whichever process writes. It may return early."""
+        from waystate.engine.async_runtime import moved_on
+
+        await moved_on(self._engine, id, seq)
 
     def latest_commit(self, id: str) -> Sequence[Entry]:
         """The entries of this runtime's latest commit to a root, if they are still in memory."""

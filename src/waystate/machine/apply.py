@@ -393,7 +393,7 @@ _EFFECTS: dict[str, Callable[[RunState, Entry, Json], None]] = {
     entries.SENT.name: calls.sent,
     entries.PERMITTED.name: tools.permitted,
     entries.RECORDED.name: tools.recorded,
-    entries.DENIED.name: lambda run, entry, data: None,
+    entries.DENIED.name: tools.denied,
     entries.SCHEDULED.name: _scheduled,
     entries.EMITTED.name: lambda run, entry, data: None,
     entries.SPENT.name: _spent,

@@ -60,7 +60,11 @@ class Send(NamedTuple):
 
 
 class AskPermit(NamedTuple):
-    """A loop that runs elsewhere asks whether it may call a tool."""
+    """A loop that runs elsewhere asks whether it may call a tool.
+
+    One whose callers keep no `call_id` has it `find` the call that a person was asked about, by its tool and arguments.
+    `process` names who makes the call, so that one which it can never record can be told from one that takes long.
+    """
 
     run: str
     tool: Any
@@ -68,6 +72,8 @@ class AskPermit(NamedTuple):
     call_id: str
     actor: Actor
     signature: Signature = UNKNOWN
+    find: bool = False
+    process: str | None = None
 
 
 class Record(NamedTuple):
@@ -77,6 +83,7 @@ class Record(NamedTuple):
     call_id: str
     result: Any
     error: str | None
+    unknown: bool = False
 
 
 class Explain(NamedTuple):

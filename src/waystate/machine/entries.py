@@ -224,6 +224,8 @@ class Permitted(TypedDict, total=False):
     arguments: Required[Json]
     when: dict[str, bool]
     call_id: str
+    # The gateway that makes the call, named as the holder of a lease is.
+    process: str
     # The descendant that makes the call, or the run that this one was forked from.
     run: str
     repeats: str
@@ -245,6 +247,8 @@ class Denied(TypedDict, total=False):
     message: Required[str]
     arguments: Json
     rule: str
+    # It is the last word on a call that a person was asked about, so the same call again is a new one.
+    closes: bool
 
 
 class Scheduled(TypedDict):

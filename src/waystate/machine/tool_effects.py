@@ -44,8 +44,18 @@ def permitted(run: RunState, entry: Entry, data: entries.Permitted) -> None:
     history = run.tools = run.tools or History()
     use = Use(data["use"], data["tool"], data["arguments"], entry.seq, entry.time, entry.actor, data.get("when", {}))
     history.begin(use, data.get("repeats"))
-    if (call_id := data.get("call_id", "")) in run.permits:
-        run.graph.remove(run.graph.task(run.permits[call_id]), entry.time)
+    _drop_permit(run, data.get("call_id", ""), entry.time)
+
+
+def denied(run: RunState, entry: Entry, data: entries.Denied) -> None:
+    """A call elsewhere is refused."""
+    if "closes" in data:
+        _drop_permit(run, data["call_id"], entry.time)
+
+
+def _drop_permit(run: RunState, call_id: str, time: float) -> None:
+    if call_id in run.permits:
+        run.graph.remove(run.graph.task(run.permits[call_id]), time)
         run.permits = {key: id for key, id in run.permits.items() if key != call_id}
 
 

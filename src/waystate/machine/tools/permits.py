@@ -29,12 +29,15 @@ def permit(family: Family, command: AskPermit) -> None:
     tool, arguments = printable(str(command.tool)[:255]), None
     try:
         arguments = _arguments(command)
+        command = _found(member, command, arguments) if command.find else command
         answer = _decide(family, member, command, arguments)
     except WorkError as error:
         answer = Refusal(f"The call of {tool} is not valid. {error.message}")
     if isinstance(answer, Refusal):
         data: Json = {"call_id": command.call_id, "tool": tool, "message": shortened_message(answer.message)}
         data |= {"rule": answer.clause.label} if answer.clause else {}
+        if command.find and (task := member.run.graph.find(member.run.permits.get(command.call_id))):
+            data |= {} if task.awaited else {"closes": True}
         if not member.run.ended:
             try:
                 record(
@@ -55,6 +58,14 @@ def _arguments(command: AskPermit) -> Json:
     return command.signature.accept(
         OBJECT.encode({} if command.arguments is None else command.arguments, ("arguments",))
     )
+
+
+def _found(member: Member, command: AskPermit, arguments: Json) -> AskPermit:
+    for call_id, id in member.run.permits.items():
+        task = member.run.graph.task(id)
+        if task.name == command.tool and same_value(task.args[0]) == same_value(arguments):
+            return command._replace(call_id=call_id)
+    return command
 
 
 def _decide(family: Family, member: Member, command: AskPermit, arguments: Json) -> Permit | Refusal:
@@ -102,6 +113,8 @@ def _allow(family: Family, member: Member, command: AskPermit, admitted: Admitte
     data: Permitted = {"use": id, "call_id": command.call_id, "tool": command.tool, "arguments": admitted.arguments}
     if admitted.when[0]:
         data["when"] = admitted.when[0]
+    if command.process is not None:
+        data["process"] = command.process
     record(family, member, [PERMITTED.entry(run, family.now, data, command.actor)])
     assert run.tools is not None
     admission.tell_ancestors(family, member, run.tools.uses[id], admitted, None)
@@ -123,4 +136,6 @@ def record_outcome(family: Family, command: Record) -> None:
         data["result"] = jsonable(command.result, ("result",))
     if command.error is not None:
         data["error"] = shortened_message(command.error)
+    if command.unknown:
+        data["unknown"] = True
     record(family, member, [RECORDED.entry(run, family.now, data)])
