@@ -1,5 +1,6 @@
 """A governed, journalled tool call against the same call through a plain FastMCP proxy, and against no proxy.
 
+A governed call is one through `serve --workflow`. The seven tools' `workflow.submit` is measured beside it.
 Every hop is stdio, with the SDK's client in front and the same upstream behind. The calls take turns, so that noise
 falls on all alike. FastMCP goes into an environment of its own, `.venv-fastmcp`, on the first run.
 """
@@ -7,6 +8,7 @@ falls on all alike. FastMCP goes into an environment of its own, `.venv-fastmcp`
 import asyncio
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,12 @@ from benchmarks.floor import scratch
 FASTMCP = "fastmcp==4.2.10"
 CALLS, WARM_UP = 400, 30
 ARGUMENTS = {"text": "otters"}
+# Each call must be offered in its state, and pass a condition and a count.
+WORKFLOW = {
+    "rules": [{"tool": "echo0", "require": "size(arguments.text) < 100"}, {"tool": "echo0", "at_most": 10_000}],
+    "initialState": "open",
+    "states": {"open": {"tools": ["echo*"], "transitions": {"close": {"target": "done"}}}, "done": {"terminal": True}},
+}
 
 UPSTREAM = """
 import sys
@@ -73,12 +81,13 @@ def upstream(tools: int) -> list[str]:
     return [sys.executable, "-c", UPSTREAM, str(tools)]
 
 
-def gateway(store: str, tools: int) -> list[str]:
+def gateway(store: str, tools: int, *options: str) -> list[str]:
     command, *args = upstream(tools)
     config = Path(store).with_name("gateway.yaml")
     connections = {"up": {"kind": "mcp", "command": command, "args": args}}
-    config.write_text(json.dumps({"connections": connections, "proxy": {"import": [{"connection": "up"}]}}))
-    return [sys.executable, "-m", "waystate", "serve", "--app", str(config), "--store", store]
+    proxy = {"import": [{"connection": "up"}]}
+    config.write_text(json.dumps({"connections": connections, "proxy": proxy, "workflows": {"work": WORKFLOW}}))
+    return [sys.executable, "-m", "waystate", "serve", "--app", str(config), "--store", store, *options]
 
 
 async def connect(stack: AsyncExitStack, command: list[str], mode: str = "auto") -> Client:
@@ -94,7 +103,7 @@ def plainly(client: Client) -> Call:
     return call
 
 
-async def governed(client: Client) -> Call:
+async def submitting(client: Client) -> Call:
     run = (await client.call_tool("workflow.start", {})).structured_content
 
     async def call() -> object:
@@ -110,16 +119,19 @@ async def governed(client: Client) -> Call:
 async def medians(python: str, mode: str) -> dict[str, float]:
     """Microseconds for a call by each way."""
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(scratch())
+        store, other = stack.enter_context(scratch()), stack.enter_context(scratch())
         ways = {
             "direct": plainly(await connect(stack, upstream(1), mode)),
-            "gateway": await governed(await connect(stack, gateway(store, 1), mode)),
+            "gateway": plainly(await connect(stack, gateway(store, 1, "--workflow", "work"), mode)),
+            "seven": await submitting(await connect(stack, gateway(other, 1), mode)),
         }
         for kind in ("plain", "tuned"):
             ways[kind] = plainly(await connect(stack, [python, "-c", PROXY, kind, *upstream(1)], mode))
         times: dict[str, list[float]] = {name: [] for name in ways}
+        turns, chance = list(ways.items()), random.Random(0)
         for _ in range(WARM_UP + CALLS):
-            for name, call in ways.items():
+            chance.shuffle(turns)  # What a process does after its answer slows whichever call comes next.
+            for name, call in turns:
                 began = time.perf_counter()
                 result = await call()
                 times[name].append(time.perf_counter() - began)
@@ -131,7 +143,7 @@ async def sizes(tools: int) -> tuple[int, int]:
     """The bytes of the tool list, and of the answer to a call."""
     async with AsyncExitStack() as stack:
         client = await connect(stack, gateway(stack.enter_context(scratch()), tools))
-        found = await client.call_tool("gateway.search", {"limit": 2 * tools})
+        found = await client.call_tool("gateway.search", {"kind": "capability", "limit": 2 * tools})
         assert len(found.structured_content["items"]) == tools
         run = (await client.call_tool("workflow.start", {})).structured_content["workflow"]
         move = {"workflowId": run["id"], "expectedVersion": 0, "transition": "echo0", "arguments": ARGUMENTS}
@@ -152,6 +164,8 @@ def measure() -> Iterator[Figure]:
         ):
             detail = f"{took['gateway']:,.0f} µs against {took[way]:,.0f} µs"
             yield Figure(f"governed call / {name}, {protocol}", took["gateway"] / took[way], "x", bound, detail=detail)
+        ratio, detail = took["seven"] / took["plain"], f"{took['seven']:,.0f} µs against {took['plain']:,.0f} µs"
+        yield Figure(f"workflow.submit / a plain FastMCP proxy, {protocol}", ratio, "x", detail=detail)
     measured = zip(asyncio.run(sizes(1)), asyncio.run(sizes(1000)), strict=True)
     for (what, most), (one, many) in zip((("tool list", 1), ("a call's answer", 2)), measured, strict=True):
         detail = f"{many:,} and {one:,} bytes"

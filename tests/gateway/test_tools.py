@@ -7,6 +7,7 @@ from mcp import MCPError
 
 from waystate.config.loader import load_config
 from waystate.gateway.catalog import Catalog
+from waystate.gateway.imports import Imports
 from waystate.gateway.tools import Names
 
 SEVEN = [f"gateway.{verb}" for verb in ("home", "search", "describe")]
@@ -63,7 +64,8 @@ def test_describe_gives_the_schema_or_null(call):
 def test_search_stands_in_for_links_only_if_it_finds_many_tools(tmp_path, tools, found, crowded):
     app = {"proxy": {"expose": [{"name": f"t{n}"} for n in range(tools)]}, "discovery": {"include": found.split()}}
     (tmp_path / "app.yaml").write_text(json.dumps(app))
-    assert Catalog([], load_config(tmp_path / "app.yaml"), Names(False)).crowded is crowded
+    imports = Imports(load_config(tmp_path / "app.yaml"), {}, {}, {}, [])
+    assert Catalog([], imports, Names(False)).crowded is crowded
 
 
 def test_null_is_an_arguments_default_and_a_whole_float_is_a_number(call):

@@ -86,7 +86,7 @@ def test_an_unknown_outcome_fails_a_workflow_until_an_operator_acts(call):
     ("tool", "code", "words"),
     [
         ("crm.fail", "EXECUTOR_FAILED", "no such customer"),
-        ("crm.malformed", "OUTCOME_UNKNOWN", "not a tool's result"),
+        ("crm.malformed", "OUTCOME_UNKNOWN", "not valid MCP"),
         ("crm.surrogate", "OUTCOME_UNKNOWN", ""),
         ("crm.huge", "OUTCOME_UNKNOWN", "16 MB"),
         ("brief", "OUTCOME_UNKNOWN", "over 0.2 seconds"),

@@ -3,21 +3,49 @@
 import asyncio
 import gc
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.options import Grace
+from waystate.cli.options import Grace, person, read_json
 from waystate.cli.terminal import Misuse
 from waystate.serving.addresses import host_name
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from waystate.engine.host import Host
+    from waystate.gateway.front import Front
     from waystate.gateway.http import Http
+
+_GRACE = 30
+# A client that has closed standard input sends SIGTERM after two seconds, and kills after four.
+_DESERTED_GRACE = 1.5
 
 
 def serve(
     cli: Invocation,
+    workflow: Annotated[
+        str | None,
+        typer.Option("--workflow", metavar="NAME", help="Show the tools as they are, under this workflow's rules."),
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="ID", help="Carry on with this run, or start one of this id.")
+    ] = None,
+    input: Annotated[
+        str | None, typer.Option("--input", metavar="JSON", help="The input of a run that is started, or @FILE.")
+    ] = None,
+    only_legal: Annotated[
+        bool, typer.Option("--only-legal", help="List only what the present state offers, and announce changes.")
+    ] = False,
+    speaks_for: Annotated[
+        str | None, typer.Option("--speaks-for", metavar="NAME", help="Ask this person for approvals in the client.")
+    ] = None,
+    role: Annotated[
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that this person holds. Repeatable.")
+    ] = None,
     http: Annotated[
         str | None, typer.Option("--http", metavar="[HOST:]PORT", help="Serve streamable HTTP, on loopback by default.")
     ] = None,
@@ -33,22 +61,37 @@ def serve(
     all_links: Annotated[
         bool, typer.Option("--all-links", help="Link every proxied tool in each answer, however many there are.")
     ] = False,
-    grace: Grace = 30,
+    grace: Grace = _GRACE,
 ) -> None:
     """Offer the app's workflows and tools to agents over MCP, and drive every run that is due.
+
+    With --workflow, a client sees the tools under their own names, and each conversation is one run. Without it, a
+    client sees seven tools that find, start and move any run.
 
     Without --http, it speaks on standard input and output. SIGHUP reloads YAML and tokens. Ctrl-C lets running work
     finish, and a second one stops at once.
     """
+    if workflow is None and (only_legal or {run, input, speaks_for} != {None}):
+        raise Misuse("--run, --input, --only-legal and --speaks-for are for one workflow. Add --workflow NAME.")
+    if workflow is not None and all_links:
+        raise Misuse("--all-links is for the seven tools. Answers have no links with --workflow.")
+    if http is not None and run is not None:
+        raise Misuse("Over HTTP a client's address names its run, as /mcp/RUN. Leave out --run.")
+    if http is not None and speaks_for is not None:
+        raise Misuse("Over HTTP a token says whom a client speaks for. Write speaks_for in the --tokens file.")
+    if role and speaks_for is None:
+        raise Misuse("--role is that of the person in --speaks-for. Add --speaks-for NAME.")
     if (tokens is not None or host) and http is None:
         raise Misuse("--tokens and --host are for HTTP. Add --http PORT.")
     if host and tokens is None:
         raise Misuse("Other machines may reach it by that name, so callers need tokens. Add --tokens FILE.")
     # The SDK makes a great many objects that live for ever. Looking among them for garbage slows the start and the end.
     gc.disable()
-    from waystate.gateway.service import Service
+    from waystate.gateway.server import Gateway
+    from waystate.gateway.service import Patience, Service
     from waystate.gateway.stdio import Stdio, take_stdin
     from waystate.gateway.tools import Names
+    from waystate.gateway.transparent.server import Settings, Transparent
 
     gc.freeze()
     gc.enable()
@@ -57,7 +100,13 @@ def serve(
     transport = Stdio(take_stdin(), cli.out) if http is None else _http(http, tokens, host or [])
     app, stdout = cli.app, sys.stderr if http is None else cli.out
     cli.print_logs()
-    service = Service(transport, Names(underscores), app.source, app.config, stdout, cli.note, grace, all_links)
+    front: Callable[[Host], Front] = partial(Gateway, names=Names(underscores), all_links=all_links)
+    if workflow is not None:
+        asked = None if speaks_for is None else person(speaks_for, role)
+        settings = Settings(workflow, http is None, run, read_json(input), asked, only_legal, Names(underscores))
+        front = partial(Transparent, settings=settings)
+    patience = Patience(grace, _DESERTED_GRACE if grace == _GRACE else grace)
+    service = Service(transport, front, app.source, app.config, stdout, cli.note, patience)
     asyncio.run(service.run(cli.store, app.workflows, app.deps))
 
 

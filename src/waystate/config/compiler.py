@@ -109,6 +109,7 @@ class Compiler:
         checks, context = arguments_of(spec, self._findings), plain(spec.get("initialContext", {}))
         late = self._target(spec["onTimeout"]) if "target" in spec.get("onTimeout", {}) else None
         about = _about(spec, "title", "description", "tags", "aliases", "examples", "inputSchema", "linkFilter")
+        about |= _about(spec, "resources", "prompts")
         rules = [rule for rule in spec.get("rules", ()) if {"reach", "after"} <= rule.keys()]
         definition = Definition(
             self._name,
@@ -186,7 +187,7 @@ class Compiler:
             self.moves.append(Move(name, None, entry, site, where(spec, "onEnter")))
             check = guard(entry.get("guards", ()), site)
             step = Job(self._name, name, "on_enter", entry, site, self._around, self._tasks, check).work()
-        about = _about(spec, "description", "guidance", "linkFilter")
+        about = _about(spec, "description", "guidance", "linkFilter", "resources", "prompts")
         return State(
             name, edges, spec.get("terminal", False), spec.get("goal"), step, about=about, tools=self._tools(spec)
         )

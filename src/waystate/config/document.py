@@ -14,6 +14,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
+from waystate.config.client_files import with_servers, without_comments
 from waystate.config.findings import Findings, Items, Map, Place, joined, where
 from waystate.values.errors import DefinitionError, WaystateError
 from waystate.values.strict import MAX_DEPTH, Json, dumps, loads
@@ -84,7 +85,7 @@ class _Reader:
             self._findings.error(asked, f"Include cycle: {path!r} is reached twice ({circle}). Include it only once.")
             return Map(asked)
         self._seen[real] = asked
-        body = self.parse(path, data)
+        body = with_servers(self.parse(path, data), path, self._findings)
         merged, names = Map(body.place), body.get("include")
         for index, name in enumerate(names if isinstance(names, list) else ()):
             if isinstance(name, str):
@@ -113,7 +114,7 @@ class _Reader:
     def parse(self, path: str, data: bytes) -> Map:
         self._grow(len(data), (path, 0))
         try:
-            text = decode(data)
+            text = without_comments(decode(data))
         except WaystateError as error:
             raise self._fatal((path, 0), error.message) from None
         self._file = path

@@ -15,11 +15,15 @@ from waystate.values.strict import Json
 
 
 class Door(NamedTuple):
-    """A way round a `rule` of a `workflow`. The `finding` points at what offers the call."""
+    """A way round a `rule` of a `workflow`. The `finding` points at what offers the call.
+
+    If that is one of the proxy's tools, `tool` is its name.
+    """
 
     workflow: str
     rule: Rule
     finding: Finding
+    tool: str | None = None
 
 
 class _Offer(NamedTuple):
@@ -29,6 +33,7 @@ class _Offer(NamedTuple):
     place: Place
     how: str
     remedy: str
+    tool: str | None = None
 
 
 def open_doors(workflows: Iterable[Workflow]) -> list[Door]:
@@ -42,7 +47,7 @@ def open_doors(workflows: Iterable[Workflow]) -> list[Door]:
             for offer in (*_imported(wanted, flows), *offered):
                 if any(offer.target.may_be(each) for each in wanted):
                     said = f"In {name!r}, {describe(rule)}, but {offer.how}, which goes round that rule. {offer.remedy}"
-                    doors.append(Door(name, rule, Finding(*offer.place, said)))
+                    doors.append(Door(name, rule, Finding(*offer.place, said), offer.tool))
     return list(dict.fromkeys(doors))
 
 
@@ -118,8 +123,9 @@ def _offered(owner: str, flows: dict[str, _Flow]) -> Iterator[_Offer]:
             else:
                 step = f"the onEnter of {first.state!r}" if first.transition is None else repr(first.transition)
                 way, remedy = f"{step} in {name!r}", "Put it behind a rule there too, or make that workflow internal."
+            tool = first.transition if name == PROXY else None
             for call in _with_children([first], flows, {owner, name}, only_free=True):
-                yield _Offer(call.target, first.place, f"{way} calls {call.target.text}", remedy)
+                yield _Offer(call.target, first.place, f"{way} calls {call.target.text}", remedy, tool)
 
 
 def _imported(wanted: Iterable[Target], flows: dict[str, _Flow]) -> Iterator[_Offer]:
@@ -132,7 +138,12 @@ def _imported(wanted: Iterable[Target], flows: dict[str, _Flow]) -> Iterator[_Of
             found = target({"kind": "mcp", "connection": spec["connection"], "tool": tool}, proxy.connections)
             if found is not None and lets_through(spec, tool):
                 remedy = f"Add {tool!r} to this import's 'exclude'."
-                yield _Offer(found, where(spec), f"{PROXY} imports {found.text}", remedy)
+                yield _Offer(found, where(spec), f"{PROXY} imports {found.text}", remedy, prefixed(spec, tool))
+
+
+def prefixed(spec: Json, name: str) -> str:
+    """What an entry of `proxy.import` calls that tool or prompt."""
+    return f"{spec['prefix']}.{name}" if spec.get("prefix") else name
 
 
 def lets_through(spec: Json, tool: str) -> bool:

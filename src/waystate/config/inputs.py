@@ -16,7 +16,10 @@ CLOSED: Json = {"type": "object", "properties": {}, "additionalProperties": Fals
 
 
 class Input:
-    """Arguments that fit an `inputSchema`, with its defaults filled in."""
+    """Arguments that fit an `inputSchema`, with its defaults filled in unless it is `imported`.
+
+    A server's defaults only describe it. It may well tell an argument that was left out from one that was sent.
+    """
 
     def __init__(self, schema: Json, imported: bool = False) -> None:
         self.schema, self._imported = schema, imported
@@ -31,13 +34,10 @@ class Input:
     def accept(self, given: Json) -> Json:
         """The JSON to store, or a `WorkError`."""
         value = OBJECT.accept({} if given is None else given)
-        _fill(value, self.schema)
-        if self._validator is None or self._validator.is_valid(value):
-            return value
-        # Servers publish defaults that their own schemas refuse, such as null for optional text.
-        if self._imported and self._validator.is_valid(bare := OBJECT.accept({} if given is None else given)):
-            return bare
-        check_fit(self._validator, value)
+        if not self._imported:
+            _fill(value, self.schema)
+        if self._validator is not None and not self._validator.is_valid(value):
+            check_fit(self._validator, value)
         return value
 
     def receive(self, given: Json) -> tuple[Json, Json]:

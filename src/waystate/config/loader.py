@@ -14,6 +14,7 @@ from waystate.config.document import at_home, read_document
 from waystate.config.executors.job import Surroundings
 from waystate.config.failures import ExecutorError
 from waystate.config.findings import Finding, Findings, Map, where
+from waystate.config.inheritance import Schemas, inherited, inherits
 from waystate.config.inputs import CLOSED
 from waystate.config.literals import check_connection
 from waystate.config.shape import well_shaped
@@ -35,6 +36,8 @@ class Config:
     discovery: tuple[str, ...]
     warnings: tuple[Finding, ...]
     _document: Map = field(repr=False)
+    # The executor of each (workflow, state, transition) that takes its schema from the MCP tool that it calls.
+    heirs: Mapping[tuple[str, str, str], Json] = field(default_factory=dict, repr=False)
 
     @property
     def store(self) -> str | None:
@@ -52,13 +55,19 @@ class Config:
             raise StoreError("STORE_UNAVAILABLE", "The path of a postgres store must be a postgresql:// URL.")
         return os.path.join(path, "waystate.db") if spec.get("kind") == "file" else path
 
-    def with_tools(self, tools: Iterable[dict[str, Json]], repeatable: Collection[tuple[str, str]] = ()) -> "Config":
+    def with_tools(
+        self,
+        tools: Iterable[dict[str, Json]],
+        repeatable: Collection[tuple[str, str]] = (),
+        schemas: Schemas | None = None,
+    ) -> "Config":
         """This, with imported tools (written like entries of `expose`) added to the proxy.
 
-        `repeatable` has the (connection, tool) pairs that their upstreams call read-only or idempotent.
+        `repeatable` has the (connection, tool) pairs that their upstreams call read-only or idempotent, and
+        `schemas` what they take.
         """
         findings = Findings(self._document.place[0])
-        return _compile(self._document, findings, self.connections, list(tools), repeatable)
+        return _compile(self._document, findings, self.connections, list(tools), repeatable, schemas=schemas)
 
     def close(self) -> None:
         """Close its connections. They open again on their next use."""
@@ -110,6 +119,7 @@ def _compile(
     imported: Sequence[Json] = (),
     repeatable: Collection[tuple[str, str]] = (),
     misshapen: Collection[str] = (),
+    schemas: Schemas | None = None,
 ) -> Config:
     declared, proxy = document.get("workflows", {}), document.get("proxy", {})
     proxied = bool(proxy or imported)
@@ -117,13 +127,18 @@ def _compile(
     capabilities = Capabilities(document.get("capabilities", {}), findings)
     for capability in capabilities.resolved.values():  # So that one that nothing uses yet is checked too.
         Compiler(PROXY, around, capabilities).proxy([{**capability, "name": "unused"}])
-    definitions, sources, suspicions = {}, {}, []
+    definitions, sources, suspicions, heirs = {}, {}, [], {}
     for name, spec in declared.items():
         compiler = Compiler(name, around, capabilities)
         definitions[name] = compiler.workflow(spec, name in misshapen)
         sources[name] = Source(where(declared, name), compiler.moves, connections)
         suspicions.append(warnings.of_workflow(spec, definitions[name], compiler.moves))
-    tools = [tool for tool in map(capabilities.exposed, proxy.get("expose", ())) if "name" in tool] + list(imported)
+        for move in compiler.moves:
+            if move.transition is not None and inherits(move.spec):
+                heirs[name, move.state, move.transition] = move.spec["executor"]
+    exposed = [tool for tool in map(capabilities.exposed, proxy.get("expose", ())) if "name" in tool]
+    heirs |= {(PROXY, "ready", tool["name"]): tool["executor"] for tool in exposed if inherits(tool)}
+    tools = [*(_with_schema(tool, schemas or {}) for tool in exposed), *imported]
     if proxied:
         if PROXY in declared:
             findings.error(where(declared, PROXY), f"{PROXY!r} is the name of the proxy. Rename this workflow.")
@@ -149,7 +164,17 @@ def _compile(
         tuple(document.get("discovery", {}).get("include", ("proxy", "workflows"))),
         tuple(sorted(set(findings.warnings))),
         document,
+        heirs,
     )
+
+
+def _with_schema(tool: Map, schemas: Schemas) -> Map:
+    if not inherits(tool):
+        return tool
+    heir = Map(tool.place)
+    for key, value in (tool | {"inputSchema": inherited(tool["executor"], schemas)}).items():
+        heir.put(key, value, where(tool, key))
+    return heir
 
 
 def _listing(tool: Json) -> dict[str, Json]:

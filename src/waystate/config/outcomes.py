@@ -56,6 +56,7 @@ _STATUSES = {
 _MCP_CODES = {
     -32001: Outcome.TIMED_OUT,
     -32020: Outcome.INVALID_CALL,  # The headers do not match the body.
+    -32021: Outcome.INVALID_CALL,  # It needs a capability that the client lacks.
     -32022: Outcome.INVALID_CALL,  # An unsupported version of the protocol.
     -32042: Outcome.INVALID_CALL,  # A person must open a URL first.
     -32600: Outcome.INVALID_CALL,  # An invalid request.

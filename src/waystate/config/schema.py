@@ -64,6 +64,10 @@ _WORD = {"type": ["string", "number", "boolean"]}
 _TEXTS, _GUARDS = _list(_TEXT), _list(_ref("guard"))
 _NAMES = _NAME | {"type": ["string", "array"], "items": _NAME}
 _TOOLS = _told(_NAMES, "Names or patterns of the tools on offer. Once a workflow lists any, the rest are refused.")
+_PASSED = {
+    "resources": _told(_list(_NAME), "Patterns of the URIs that the gateway passes on. Without any such list, all."),
+    "prompts": _told(_list(_NAME), "Patterns of the prompts that the gateway passes on. Without any such list, all."),
+}
 _LINK_FILTER = _told(_one_of("all", "byGuards"), "byGuards hides the links whose guards fail.")
 _INPUT = _told(_OBJECT, "A JSON Schema. Its defaults are applied, and a remote $ref is never fetched.")
 _MAPPING = _told(_OBJECT, "Keys to values: a path, a literal, or one of set, add, subtract, multiply, divide, concat.")
@@ -80,7 +84,14 @@ _LIMIT = _count(0) | {"type": ["integer", "null"]}
 
 _DEFINITIONS = {
     "connection": _kinds(
-        mcp=_record(command=_NAME, args=_list(_WORD), env=_named(_WORD), url=_NAME, headers=_named(_WORD)),
+        mcp=_record(
+            command=_NAME,
+            args=_list(_WORD),
+            env=_named(_WORD),
+            workingDirectory=_NAME,
+            url=_NAME,
+            headers=_named(_WORD),
+        ),
         cli=_record("command", command=_NAME, args=_list(_WORD), env=_named(_WORD), workingDirectory=_NAME),
         rest=_record("baseUrl", baseUrl=_NAME, headers=_named(_WORD)),
     ),
@@ -157,6 +168,7 @@ _DEFINITIONS = {
         guidance=_TEXT,
         terminal=_FLAG,
         tools=_TOOLS,
+        **_PASSED,
         linkFilter=_LINK_FILTER,
         transitions=_named(_ref("transition")),
         onEnter=_told(_record(output=_MAPPING, **_WORK), "Runs on each entry. If it fails, the run does."),
@@ -201,6 +213,7 @@ _DEFINITIONS = {
         linkFilter=_LINK_FILTER,
         rules=_list(_ref("rule")),
         tools=_TOOLS,
+        **_PASSED,
         limits=_record(
             steps=_LIMIT,
             tasks=_LIMIT,
@@ -225,6 +238,7 @@ SCHEMA: Json = {
         version=_TEXT,
         include=_told(_list(_NAME), "Files to merge in first, relative to this one."),
         connections=_named(_ref("connection")),
+        mcpServers=_told(_OBJECT, "MCP connections, as a desktop client writes them."),
         capabilities=_named(_record(wraps=_NAME, guards=_GUARDS, **_WORK, **_LISTED)),
         workflows=_named(_ref("workflow")),
         proxy=_record(

@@ -3,25 +3,58 @@
 from typing import NamedTuple
 
 from waystate.config.document import at_home, read_alone
+from waystate.config.findings import Findings, Map, where
 from waystate.config.shape import well_shaped
-from waystate.definition.actor import AGENT, Actor
-from waystate.serving.secret_files import SecretFindings, callers, callers_schema
+from waystate.definition.actor import AGENT, Actor, is_name
+from waystate.engine.host import Host
+from waystate.journal.store import Row
+from waystate.serving.secret_files import SecretFindings, callers, callers_schema, record
 from waystate.serving.tokens import Keyring
+from waystate.values.errors import Refused
 
 OWNER_LABEL = "mcp.agent"
 
-_SCHEMA = callers_schema(needs_token=True, runs={"enum": ["own", "all"]})
+_TEXT = {"type": "string"}
+_PERSON = record(["name"], "Write: {name: NAME}", name=_TEXT, roles={"type": "array", "items": _TEXT})
+_SCHEMA = callers_schema(
+    needs_token=True, runs={"enum": ["own", "all"]}, starts={"type": "boolean"}, speaks_for=_PERSON
+)
 
 
 class Agent(NamedTuple):
-    """A caller. A `named` one marks the runs that it starts, and unless it `reaches_all` it reaches no others."""
+    """A caller. A `named` one marks the runs that it starts, and unless it `reaches_all` it reaches no others.
+
+    In front of one workflow, an address that is new starts a run if it `starts`, and its client is asked the questions
+    of the person that it `speaks_for`.
+    """
 
     actor: Actor
     named: bool
     reaches_all: bool
+    starts: bool = False
+    speaks_for: Actor | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those of a run that it starts."""
+        return {OWNER_LABEL: self.actor.name} if self.named else {}
 
 
-ANYONE = Agent(AGENT, named=False, reaches_all=True)
+ANYONE = Agent(AGENT, named=False, reaches_all=True, starts=True)
+
+
+def reached(host: Host, agent: Agent, id: str) -> Row | None:
+    """That run, if it exists and the agent may reach it. This blocks."""
+    row = host.store.row(id) if is_name(id) else None
+    workflow = host.workflows.get(row.workflow) if row else None
+    if workflow is None or workflow.internal:
+        return None
+    return row if agent.reaches_all or host.store.labels(id).get(OWNER_LABEL) == agent.actor.name else None
+
+
+def unreachable(id: str, advice: str) -> Refused:
+    """One message for all such runs, so that it tells nothing of others' runs, nor where the store is."""
+    return Refused("UNKNOWN_RUN", f"There is no run {id!r:.300} that you can reach. {advice}")
 
 
 class Tokens:
@@ -34,10 +67,17 @@ class Tokens:
         if not written:
             findings.error(written.place, 'The file names no agent. Write, for each: NAME: {token: "SECRET"}')
         listed = list(callers(well_shaped(written, findings, _SCHEMA), findings))
+        people = {name: _person(entry, findings) for name, _, _, entry in listed}
         if findings.errors:
             raise findings.refusal()
         agents = {
-            token: Agent(Actor.agent(name, roles), named=True, reaches_all=entry.get("runs") == "all")
+            token: Agent(
+                Actor.agent(name, roles),
+                named=True,
+                reaches_all=entry.get("runs") == "all",
+                starts=entry.get("starts", False),
+                speaks_for=people[name],
+            )
             for name, roles, token, entry in listed
             if token is not None
         }
@@ -47,3 +87,13 @@ class Tokens:
         """The agent that an Authorization header names."""
         scheme, _, token = authorization.partition(b" ")
         return self._agents.holder(token.strip().decode("latin-1")) if scheme.lower() == b"bearer" else None
+
+
+def _person(entry: Map, findings: Findings) -> Actor | None:
+    written = entry.get("speaks_for", {})
+    if "name" not in written:
+        return None
+    if all(map(is_name, (written["name"], *written.get("roles", ())))):
+        return Actor.human(written["name"], written.get("roles", ()))
+    findings.error(where(entry, "speaks_for"), "A person's name and roles are 1 to 255 characters on one line.")
+    return None

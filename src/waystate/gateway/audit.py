@@ -26,6 +26,8 @@ _COPIED = (
     "to",
     "via",
     "task",
+    "tool",
+    "call_id",
     "attempt",
     "child",
     "branch",

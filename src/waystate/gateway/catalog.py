@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from waystate.config.compiler import PROXY
-from waystate.config.loader import Config
 from waystate.definition.compiled import Definition
+from waystate.gateway.imports import Imports
 from waystate.gateway.tools import KINDS, Names
 from waystate.values.strict import Json
 
@@ -19,8 +19,11 @@ _MOST_LINKED = 20
 class Catalog:
     """The items of one configuration. It never changes; a reload makes another."""
 
-    def __init__(self, workflows: Iterable[Definition], config: Config | None, names: Names) -> None:
-        self._names = names
+    def __init__(self, workflows: Iterable[Definition], imports: Imports | None, names: Names) -> None:
+        self._names, self.imports, config = names, imports, imports.config if imports else None
+        failed = imports.failed.items() if imports else ()
+        # Whoever looks for a tool that is missing is told why. A desktop client shows nobody the log.
+        self._gaps = {"unavailable": [{"connection": name, "error": why} for name, why in failed]} if failed else {}
         wanted = ("workflows",) if config is None else config.discovery
         items = [*self._workflows(workflows)] if "workflows" in wanted else []
         tools = config.exposed if config is not None and "proxy" in wanted else ()
@@ -70,12 +73,13 @@ class Catalog:
                 self._names.link(rel, "gateway.search", {"query": "", **args}, title=title)
                 for rel, title, args in searches
             ],
+            **self._gaps,
         }
 
     def describe(self, id: str) -> Json:
         """The answer of `gateway.describe`."""
         item = next((item for item in self._items if item["id"] == id), None)
-        return {"id": id, "item": item, "links": self.ways_back()}
+        return {"id": id, "item": item, "links": self.ways_back()} | (self._gaps if item is None else {})
 
     def search(self, query: str, kind: str | None, limit: int) -> Json:
         """The answer of `gateway.search`."""
@@ -95,7 +99,13 @@ class Catalog:
             if score and kind in (None, item["kind"])
         ]
         found.sort(key=lambda each: -each["score"])
-        return {"query": query, "kind": kind, "items": found[: limit or 10], "links": self.ways_back()[:1]}
+        return {
+            "query": query,
+            "kind": kind,
+            "items": found[: limit or 10],
+            "links": self.ways_back()[:1],
+            **self._gaps,
+        }
 
     def _alike(self, term: str) -> dict[str, float]:
         """The words that `term` may be a misspelling of, with how alike they are."""

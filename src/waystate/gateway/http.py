@@ -4,10 +4,8 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import uvicorn
-from mcp.server import Server
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -15,9 +13,9 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from waystate.gateway.agents import ANYONE, Tokens
+from waystate.gateway.agents import ANYONE, Agent, Tokens
+from waystate.gateway.front import AGENT_KEY, RUN_KEY, Front, explained
 from waystate.gateway.intake import TOO_LARGE, Intake
-from waystate.gateway.server import AGENT_KEY
 from waystate.serving.addresses import LOOPBACK, host_name, listen, url_of
 from waystate.values.errors import WaystateError
 from waystate.values.strict import MAX_BYTES
@@ -48,9 +46,10 @@ class Http:
         self.url = f"{url_of(host, self._socket)}mcp"
         self._names = {host.lower(), *LOOPBACK, *names}
 
-    async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
+    async def serve(self, front: Front, stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Answer until `drained`."""
-        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=_LONGEST_BODY)
+        self._front = front
+        self._sessions = StreamableHTTPSessionManager(front.server, max_request_body_size=_LONGEST_BODY)
         settings = uvicorn.Config(
             self._respond,
             interface="asgi3",
@@ -83,16 +82,25 @@ class Http:
         elif agent is None:
             response = _error(401, "UNAUTHORIZED", "Send a token of this gateway, as: Authorization: Bearer TOKEN")
             response.headers["www-authenticate"] = "Bearer"
-        elif scope["path"].rstrip("/") != "/mcp":
-            response = _error(404, "NOT_FOUND", "The gateway is at /mcp.")
+        elif isinstance(run := await self._admitted(scope, agent), JSONResponse):
+            response = run
         elif (replay := await _read(headers, receive)) is None:
             response = _error(413, "TOO_LARGE", TOO_LARGE)
         else:
-            # With a user, the SDK keeps each session to the agent that opened it.
-            user = AuthenticatedUser(AccessToken(token="", client_id=agent.actor.name, scopes=[]))
-            await self._sessions.handle_request({**scope, AGENT_KEY: agent, "user": user}, replay, send)
+            # With a user, the SDK keeps each session to the agent that opened it, and so to its run.
+            user = AuthenticatedUser(AccessToken(token="", client_id=f"{agent.actor.name}\n{run}", scopes=[]))
+            await self._sessions.handle_request({**scope, AGENT_KEY: agent, RUN_KEY: run, "user": user}, replay, send)
             return
         await response(scope, receive, send)
+
+    async def _admitted(self, scope: Scope, agent: Agent) -> str | JSONResponse:
+        try:
+            # Any page can have a browser send a GET, so only a POST starts a run.
+            starts = agent.starts and scope["method"] == "POST"
+            return await self._front.admit(scope["path"], agent._replace(starts=starts))
+        except Exception as error:
+            told = explained(error, "An address", "Try again later.")
+            return _error(404 if told.code in ("NOT_FOUND", "UNKNOWN_RUN") else 503, told.code, told.message)
 
 
 async def _read(headers: Headers, receive: Receive) -> Receive | None:

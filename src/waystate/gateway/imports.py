@@ -1,15 +1,19 @@
-"""Asking upstreams for the tools that `proxy.import` wants of them."""
+"""Asking upstreams for the tools that `proxy.import` wants of them, and for the schemas that transitions inherit."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from mcp.types import Tool
-
-from waystate.config.connections import Connection
-from waystate.config.doors import lets_through
-from waystate.config.executors.upstream import Upstream, reason
+from waystate.config.doors import lets_through, prefixed
+from waystate.config.executors.upstream import Upstream
+from waystate.config.failures import ExecutorError
+from waystate.config.inheritance import Schemas, inherited
+from waystate.config.inputs import CLOSED
 from waystate.config.loader import Config
 from waystate.definition.actor import is_name
+from waystate.definition.compiled import Edge
 from waystate.gateway.audit import Audit
 from waystate.values.errors import WaystateError, WorkError
 from waystate.values.log import log
@@ -18,62 +22,145 @@ from waystate.values.strict import Json, plain
 _SLOW = 5
 
 
-async def with_imports(config: Config, audit: Audit, working: Collection[str]) -> tuple[Config, set[str]]:
-    """`config` with the imported tools and with its upstreams on this loop, and the connections that answered.
+class Imported(NamedTuple):
+    """A tool under its `name` here. `listed` is as its server lists it, and `spec` is the entry that imports it."""
 
-    An import that fails is skipped, unless its connection was `working`, so that runs rely on its tools.
+    name: str
+    upstream: Upstream
+    listed: Json
+    spec: Json
+
+
+@dataclass(frozen=True)
+class Imports:
+    """A `config` with its imported `tools`. By connection, `listed` has all of a server's, or `failed` says why not."""
+
+    config: Config
+    upstreams: Mapping[str, Upstream]
+    listed: Mapping[str, list[Json]]
+    failed: Mapping[str, str]
+    tools: list[Imported]
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        """What each tool takes."""
+        return _schemas(self.listed)
+
+    def unannounced(self) -> set[str]:
+        """The connections whose tools may change without a word."""
+        return {*self.failed, *(name for name in self.listed if "url" in self.config.connections[name].declared)}
+
+
+def input_schema(imports: Imports | None, workflow: str, state: str, edge: Edge) -> Json:
+    """What a caller is told that a transition takes.
+
+    An inherited schema is no part of a workflow's definition, which must be the same in a process that asks no server.
     """
-    loop = asyncio.get_running_loop()
-    upstreams = {
-        name: connection.keep(lambda it: Upstream(it, loop))
-        for name, connection in config.connections.items()
-        if connection.kind == "mcp"
-    }
-    names = list(dict.fromkeys(spec["connection"] for spec in config.imports))
-    answers = await asyncio.gather(*(_listed(config.connections[name], upstreams[name], audit) for name in names))
-    listed, tools = dict(zip(names, answers, strict=True)), []
-    answered = {name for name in names if listed[name] is not None}
-    if lost := [name for name in names if name in working and name not in answered]:
-        message = f"The tools of {', '.join(map(repr, lost))} would be lost. Mend the connection, or remove its import."
-        raise WaystateError("IMPORT_FAILED", message)
-    for spec in config.imports:
-        for tool in _wanted(spec, listed[spec["connection"]]):
-            hide = config.connections[spec["connection"]].hide  # What a tool says of itself is stored, and shown.
-            tools.append(tool | {key: hide(tool[key]) for key in ("title", "description")})
-            audit.note("capability.discovered", {"capability": tool["name"], **tool["executor"]})
-    repeatable = {(name, tool.name) for name in names for tool in listed[name] or () if _is_harmless(tool)}
-    return await asyncio.to_thread(config.with_tools, tools, repeatable), answered
+    if edge.input.schema is not None:
+        return edge.input.schema
+    if imports is None or (executor := imports.config.heirs.get((workflow, state, edge.name))) is None:
+        return CLOSED
+    return inherited(executor, imports.schemas)
 
 
-async def _listed(connection: Connection, upstream: Upstream, audit: Audit) -> list[Tool] | None:
+class Importer:
+    """The upstreams that it opens live on this loop, and tell `on_change` of their lists."""
+
+    def __init__(self, audit: Audit, on_change: Callable[[str, str], None]) -> None:
+        self._audit, self._on_change = audit, on_change
+
+    async def read(self, config: Config, before: Imports | None) -> Imports:
+        """An import that fails is skipped, unless it worked `before`, so that runs rely on its tools."""
+        loop = asyncio.get_running_loop()
+        upstreams = {
+            name: connection.keep(lambda it: Upstream(it, loop, self._on_change))
+            for name, connection in config.connections.items()
+            if connection.kind == "mcp"
+        }
+        imported = dict.fromkeys(spec["connection"] for spec in config.imports)
+        asked = imported | dict.fromkeys(executor["connection"] for executor in config.heirs.values())
+        listed, failed = await _lists([upstreams[name] for name in asked])
+        for name, why in failed.items():
+            log().warning("No tools were listed by %r. %s", name, why)
+            self._audit.note("capability.discovery_failed", {"connection": name, "error": why})
+        if lost := [name for name in imported if name in failed and before is not None and name in before.listed]:
+            advice = "Mend the connection, or remove its import."
+            raise WaystateError("IMPORT_FAILED", f"The tools of {', '.join(map(repr, lost))} would be lost. {advice}")
+        return await self._made(config, upstreams, listed, failed, known=())
+
+    async def read_again(self, before: Imports, names: Collection[str]) -> Imports:
+        """`before` itself, unless those connections now list other tools. One that fails keeps those that it had."""
+        asked = [before.upstreams[name] for name in names if name in before.listed or name in before.failed]
+        listed = {**before.listed, **(await _lists(asked))[0]}
+        if listed == before.listed:
+            return before
+        failed = {name: why for name, why in before.failed.items() if name not in listed}
+        return await self._made(before.config, before.upstreams, listed, failed, {each.name for each in before.tools})
+
+    async def _made(
+        self,
+        config: Config,
+        upstreams: Mapping[str, Upstream],
+        listed: Mapping[str, list[Json]],
+        failed: Mapping[str, str],
+        known: Collection[str],
+    ) -> Imports:
+        answered = [spec for spec in config.imports if spec["connection"] in listed]
+        tools = [tool for spec in answered for tool in _wanted(spec, upstreams[spec["connection"]], listed)]
+        entries = [_entry(tool) for tool in tools]
+        for entry in entries:
+            if entry["name"] not in known:
+                self._audit.note("capability.discovered", {"capability": entry["name"], **entry["executor"]})
+        names = {spec["connection"] for spec in answered}
+        repeatable = {(name, tool["name"]) for name in names for tool in listed[name] if _is_harmless(tool)}
+        config = await asyncio.to_thread(config.with_tools, entries, repeatable, _schemas(listed))
+        return Imports(config, upstreams, listed, failed, tools)
+
+
+async def _lists(upstreams: list[Upstream]) -> tuple[dict[str, list[Json]], dict[str, str]]:
+    """The tools of those that answered, and why the others did not."""
+    names = [upstream.connection.name for upstream in upstreams]
+    answers = dict(zip(names, await asyncio.gather(*map(_tools, upstreams)), strict=True))
+    listed = {name: answer for name, answer in answers.items() if isinstance(answer, list)}
+    return listed, {name: answer for name, answer in answers.items() if isinstance(answer, str)}
+
+
+async def _tools(upstream: Upstream) -> list[Json] | str:
+    connection = upstream.connection
     slow = asyncio.get_running_loop().call_later(_SLOW, log().warning, "Waiting for the tools of %r.", connection.name)
     try:
-        return await upstream.tools()
-    except Exception as error:
-        why = connection.scrub(reason(error))
-        log().warning("No tools were imported from %r: %s.", connection.name, why)
-        audit.note("capability.discovery_failed", {"connection": connection.name, "error": why})
-        return None
+        return await upstream.listed("tools/list", "tools")
+    except ExecutorError as error:
+        return connection.scrub(error.message)
     finally:
         slow.cancel()
 
 
-def _wanted(spec: Json, tools: list[Tool] | None) -> list[Json]:
-    connection, include, wanted = spec["connection"], set(spec.get("include", ())), []
-    if tools is not None and (absent := include - {tool.name for tool in tools}):
+def _wanted(spec: Json, upstream: Upstream, listed: Mapping[str, list[Json]]) -> Iterator[Imported]:
+    connection = spec["connection"]
+    if absent := set(spec.get("include", ())) - {tool["name"] for tool in listed[connection]}:
         log().warning("Connection %r has no tool %s.", connection, ", ".join(map(repr, sorted(absent))))
-    for tool in tools or ():
-        if not lets_through(spec, tool.name):
+    for tool in listed[connection]:
+        if not lets_through(spec, tool["name"]):
             continue
-        name = f"{spec['prefix']}.{tool.name}" if spec.get("prefix") else tool.name
-        if not is_name(name) or not _is_storable(tool.input_schema):
-            log().warning("The tool %.300r of %r is skipped: its name or schema is unusable.", tool.name, connection)
-            continue
-        title = tool.title or (tool.annotations and tool.annotations.title) or name
-        executor = {"kind": "mcp", "connection": connection, "tool": tool.name}
-        about = {"name": name, "title": title, "description": tool.description or "", "tags": spec.get("tags", [])}
-        wanted.append(about | {"inputSchema": tool.input_schema, "executor": executor})
-    return wanted
+        if is_name(name := prefixed(spec, tool["name"])) and _is_storable(tool["inputSchema"]):
+            yield Imported(name, upstream, tool, spec)
+        else:
+            log().warning("The tool %.300r of %r is skipped: its name or schema is unusable.", tool["name"], connection)
+
+
+def _entry(tool: Imported) -> Json:
+    """As `proxy.expose` would have it. What a tool says of itself is stored, so the values of variables are hidden."""
+    listed, connection = tool.listed, tool.upstream.connection
+    title = listed.get("title") or (listed.get("annotations") or {}).get("title") or tool.name
+    about = {"title": connection.hide(title), "description": connection.hide(listed.get("description") or "")}
+    executor = {"kind": "mcp", "connection": connection.name, "tool": listed["name"]}
+    rest = {"tags": tool.spec.get("tags", []), "inputSchema": listed["inputSchema"], "executor": executor}
+    return {"name": tool.name, **about, **rest}
+
+
+def _schemas(listed: Mapping[str, list[Json]]) -> Schemas:
+    return {(name, tool["name"]): tool["inputSchema"] for name, tools in listed.items() for tool in tools}
 
 
 def _is_storable(schema: Json) -> bool:
@@ -84,5 +171,6 @@ def _is_storable(schema: Json) -> bool:
     return True
 
 
-def _is_harmless(tool: Tool) -> bool:
-    return bool(tool.annotations and (tool.annotations.read_only_hint or tool.annotations.idempotent_hint))
+def _is_harmless(tool: Json) -> bool:
+    hints = tool.get("annotations") or {}
+    return hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True

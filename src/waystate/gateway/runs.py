@@ -8,11 +8,11 @@ from uuid import uuid4
 from waystate import Entry, Run
 from waystate.config.compiler import PROXY
 from waystate.config.expressions.mappings import prefill
-from waystate.config.inputs import CLOSED
-from waystate.definition.actor import is_name
 from waystate.definition.compiled import Edge
 from waystate.engine.host import Host
-from waystate.gateway.agents import OWNER_LABEL, Agent
+from waystate.gateway.agents import Agent, reached, unreachable
+from waystate.gateway.imports import Imports, input_schema
+from waystate.gateway.moves import blocks_of, latest_moves, own_moves
 from waystate.gateway.tools import Names
 from waystate.journal.replay import unseal
 from waystate.values.errors import Refused, recorded
@@ -46,9 +46,9 @@ class Answer(NamedTuple):
 class Runs:
     """What one agent can do with the runs of a runtime. A `crowded` proxy links only the tool that was called."""
 
-    def __init__(self, host: Host, names: Names, agent: Agent, crowded: bool) -> None:
+    def __init__(self, host: Host, names: Names, agent: Agent, imports: Imports | None, crowded: bool) -> None:
         self._runtime, self._host, self._names, self._agent = host.runtime, host, names, agent
-        self._crowded = crowded
+        self._imports, self._crowded = imports, crowded
 
     def start(self, workflow: str, input: Json) -> Answer:
         """`workflow.start`."""
@@ -56,10 +56,8 @@ class Runs:
         if workflow not in offered:
             advice = suggest(workflow, offered) or " Search for the ones that there are."
             raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {workflow!r}.{advice}")
-        actor = self._agent.actor
-        labels = {OWNER_LABEL: actor.name} if self._agent.named else None
-        run = self._runtime.start(workflow, input, f"wf_{uuid4().hex}", actor, labels)
-        return self._moved(run, "started", self._transitions(run, run.version))
+        run = self._runtime.start(workflow, input, f"wf_{uuid4().hex}", self._agent.actor, self._agent.labels)
+        return self._moved(run, "started", latest_moves(self._host, run, run.version))
 
     def get(self, id: str) -> Answer:
         """`workflow.get`."""
@@ -80,11 +78,7 @@ class Runs:
             if refused.code == "STALE_WORKFLOW_VERSION" and self._timed_out(run):
                 status = "timed_out"
             return Answer(self._shown(run, hidden, status, error, transition), is_error=_is_tool_error(error))
-        moves = [each for each in self._transitions(run, run.version - version) if each.version > version]
-        # Only one caller's move can follow a version, so the first is this one's, and the second another's.
-        callers = (at for at, each in enumerate(moves) if each.data["via"] == "caller")
-        first, second = next(callers, len(moves)), next(callers, len(moves))
-        return self._moved(run, "executed", moves[first:second], transition)
+        return self._moved(run, "executed", own_moves(self._host, run, version), transition)
 
     def explain(self, id: str, transition: str) -> Answer:
         """`workflow.explain`. It goes by the state's declared transitions, and runs no guard."""
@@ -109,17 +103,11 @@ class Runs:
         )
 
     def _reaches(self, id: str) -> bool:
-        store, agent = self._host.store, self._agent
-        row = store.row(id) if is_name(id) else None
-        workflow = self._host.workflows.get(row.workflow) if row else None
-        if workflow is None or workflow.internal:
-            return False
-        return agent.reaches_all or store.labels(id).get(OWNER_LABEL) == agent.actor.name
+        return reached(self._host, self._agent, id) is not None
 
     def _reach(self, id: str) -> None:
-        # One message for all, so that it tells nothing of others' runs, nor where the store is.
         if not self._reaches(id):
-            raise Refused("UNKNOWN_RUN", f"There is no run {id!r:.300} that you can reach. Check the id, or start one.")
+            raise unreachable(id, "Check the id, or start one.")
 
     def _look(self, id: str) -> tuple[Run, Collection[str]]:
         """The run as it stands, and the transitions that its link filter hides."""
@@ -130,17 +118,8 @@ class Runs:
 
         return self._host.look(id, self._agent.actor, judged)
 
-    def _transitions(self, run: Run, count: int) -> list[Entry]:
-        """The latest that many, or fewer."""
-        landed = self._host.latest_commit(run.id)
-        known = [each for each in landed if each.kind == "transition"] if landed and landed[-1].seq == run.seq else []
-        if len(known) >= count:
-            return known[len(known) - count :]
-        stored = self._host.store.entries(run.id, 0, count, ("transition",), run.seq + 1)
-        return [unseal(run.id, each) for each in stored]
-
     def _timed_out(self, run: Run) -> bool:
-        latest = self._transitions(run, 1) if facts(run).definition.deadline else ()
+        latest = latest_moves(self._host, run, 1) if facts(run).definition.deadline else ()
         return any(each.data["via"] == "deadline" for each in latest)
 
     def _unknown_outcome(self, run: Run) -> Json:
@@ -164,8 +143,7 @@ class Runs:
         value["evidence"] = [record for each in moves for record in each.data.get("evidence", ())]
         if chain := [_chain_step(each) for each in moves if each.data["via"] not in ("caller", "deadline")]:
             value["chain"] = chain
-        blocks = [block for each in moves for block in each.data.get("notes", {}).get("content", ())]
-        return Answer(value, blocks, _is_tool_error(error))
+        return Answer(value, blocks_of(moves), _is_tool_error(error))
 
     def _shown(self, run: Run, hidden: Collection[str], status: str, error: Json, called: str = "") -> Json:
         definition = facts(run).definition
@@ -218,7 +196,7 @@ class Runs:
             "method": self._names("workflow.submit"),
             "actor": _actor(edge),
             "args": args,
-            "inputSchema": CLOSED if edge.input.schema is None else edge.input.schema,
+            "inputSchema": input_schema(self._imports, run.workflow, run.state, edge),
         }
 
 

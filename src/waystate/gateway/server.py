@@ -1,47 +1,62 @@
-"""The MCP server: it hands each call of the seven tools to the catalog or the runtime, and words the answer."""
+"""The seven tools as an MCP server: it hands each call to the catalog or the runtime, and words the answer."""
 
-import asyncio
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 from mcp import MCPError
-from mcp.server import Server
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, ListToolsResult
 
-from waystate.config.executors.mcp import RELAY, Relay
+from waystate.config.compiler import PROXY, Loaded
+from waystate.config.doors import open_doors
 from waystate.definition.actor import is_name
+from waystate.definition.builder import Workflow
+from waystate.definition.compiled import Definition
+from waystate.definition.inputs import describe_settable, settable
 from waystate.engine.host import Host
 from waystate.gateway import tools
 from waystate.gateway.agents import ANYONE, Agent
+from waystate.gateway.blocks import set_apart
 from waystate.gateway.catalog import Catalog
+from waystate.gateway.front import AGENT_KEY, Front, explained, stopping
+from waystate.gateway.imports import Imports
 from waystate.gateway.runs import Answer, Runs
-from waystate.values.errors import Refused, StoreError, WaystateError
-from waystate.values.log import log
+from waystate.values.errors import Refused
 from waystate.values.strict import Json, dumps, printable
 
-# Where the HTTP transport leaves the caller, in a request's scope.
-AGENT_KEY = "waystate.agent"
 
+class Gateway(Front):
+    """`catalog` is replaced on a reload. While it is `draining`, calls only read."""
 
-class Gateway:
-    """`catalog` is replaced on a reload. Calls wait until it is `open`, and while it is `draining` only read."""
-
-    def __init__(self, host: Host, catalog: Catalog, names: tools.Names, all_links: bool) -> None:
-        self.catalog, self.draining, self.calls = catalog, False, 0
-        self.open, self._all_links = asyncio.Event(), all_links
-        self._host, self._names, self._listing = host, names, {"tools": tools.listing(names)}
-        self.server: Server[Any] = Server(
-            "waystate",
-            version=version("waystate"),
+    def __init__(self, host: Host, names: tools.Names, all_links: bool) -> None:
+        super().__init__(
+            host,
             instructions=tools.INSTRUCTIONS,
             on_list_tools=self._list,
             on_call_tool=self._call,
             # No argument travels in a header, so the SDK need not list the tools for each request to find that out.
             get_tool_input_schema=lambda name: None,
         )
-        if host.tracer is None:  # All that it has is for tracing, which costs even with nobody listening.
-            self.server.middleware.clear()
+        self.catalog, self._all_links = Catalog((), None, names), all_links
+        self._names, self._listing = names, {"tools": tools.listing(names)}
+
+    def prepare(self, workflows: Mapping[str, Definition], imports: Imports | None, asked: bool) -> Callable[[], None]:
+        return partial(setattr, self, "catalog", Catalog(workflows.values(), imports, self._names))
+
+    def warnings(self, declared: list[Workflow]) -> Iterator[str]:
+        yield from (str(door.finding) for door in open_doors(declared))
+        for name, definition in self._host.workflows.items():
+            if not isinstance(self._host.sources[name], Loaded):
+                if fields := settable(definition):
+                    yield f"{name}: {describe_settable(fields)}"
+            elif (definition.tool_rules or definition.listed_tools) and PROXY in self._host.workflows:
+                advice = f"To put them in front of those tools, serve with --workflow {name}."
+                yield f"The tools and tool rules of {name!r} do not bind the proxy's tools. {advice}"
+
+    async def admit(self, path: str, agent: Agent) -> str:
+        if path.rstrip("/") != "/mcp":
+            raise Refused("NOT_FOUND", "The gateway is at /mcp.")
+        return ""
 
     async def _list(self, context: Any, params: object) -> Any:
         return ListToolsResult.model_validate(self._listing)
@@ -52,19 +67,13 @@ class Gateway:
             advice = f"Tools behind this gateway are transitions: find them with {self._names('gateway.search')}."
             raise MCPError(INVALID_PARAMS, f"There is no tool {params.name!a:.200}. {advice}")
         agent = ANYONE if context.request is None else context.request.scope[AGENT_KEY]
-        relay = Relay(context.session.report_progress)
-        token = RELAY.set(relay)
+        report = context.session.report_progress
         self.calls += 1
         try:
-            await self.open.wait()
-            answer, text = await self._host.in_thread(partial(self._worded, tool, given, agent))
-        except asyncio.CancelledError:
-            if not self.draining:
-                relay.cancel()
-            raise
+            await self.ready()
+            answer, text = await self.relayed(report, partial(self._worded, tool, given, agent))
         finally:
             self.calls -= 1
-            RELAY.reset(token)
         content = [{"type": "text", "text": text}, *answer.blocks]
         result = {"content": content, "structuredContent": answer.value, "isError": answer.is_error}
         return result | {"resultType": "complete"}
@@ -72,15 +81,9 @@ class Gateway:
     def _worded(self, tool: str, given: Json, agent: Agent) -> tuple[Answer, str]:
         try:
             answer = self._answer(tool, tools.checked(tool, given), agent)
-        except StoreError as error:  # Its message says where the store is, which is no agent's business.
-            log().error("%s: %s", error.code, error.message)
-            advice = "The move may have been recorded. Read the run before you repeat it."
-            answer = self._refusal(error.code, f"The gateway cannot use its store. {advice}", given)
-        except WaystateError as error:
-            answer = self._refusal(error.code, error.message, given)
-        except Exception:
-            log().exception("%s failed.", tool)
-            answer = self._refusal("INTERNAL_ERROR", "The gateway failed. Its log has the cause.", given)
+        except Exception as error:
+            told = explained(error, tool, "The move may have been recorded. Read the run before you repeat it.")
+            answer = self._refusal(told.code, told.message, given)
         return answer, dumps(answer.value)
 
     def _answer(self, tool: str, arguments: list[Json], agent: Agent) -> Answer:
@@ -88,9 +91,14 @@ class Gateway:
         if group == "gateway":
             return Answer(getattr(self.catalog, verb)(*arguments))
         if self.draining and verb in ("start", "submit"):
-            raise Refused("SHUTTING_DOWN", "The gateway is stopping. Nothing was done; try again when it is back.")
-        runs = Runs(self._host, self._names, agent, self.catalog.crowded and not self._all_links)
+            raise stopping()
+        catalog = self.catalog
+        runs = Runs(self._host, self._names, agent, catalog.imports, catalog.crowded and not self._all_links)
         answer: Answer = getattr(runs, verb)(*arguments)
+        # Only YAML has executors, so only its contexts hold what an upstream sent.
+        if isinstance(self._host.sources.get(answer.value.get("workflow", {}).get("definitionId")), Loaded):
+            context, blocks = set_apart(answer.value["context"], answer.blocks)
+            return Answer(answer.value | {"context": context}, blocks, answer.is_error)
         return answer
 
     def _refusal(self, code: str, message: str, given: Json) -> Answer:

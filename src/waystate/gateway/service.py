@@ -6,22 +6,18 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from waystate import AsyncRuntime
 from waystate.config.connections import Connection
-from waystate.config.doors import open_doors
 from waystate.config.loader import Config, load_config
 from waystate.definition.builder import Workflow
-from waystate.definition.inputs import describe_settable, settable
 from waystate.engine.host import Host
 from waystate.gateway.agents import Tokens
 from waystate.gateway.audit import Audit
-from waystate.gateway.catalog import Catalog
-from waystate.gateway.imports import with_imports
-from waystate.gateway.server import Gateway
+from waystate.gateway.front import Front
 from waystate.gateway.stdio import Stdio
-from waystate.gateway.tools import Names
+from waystate.gateway.supply import Supply
 from waystate.values.errors import WaystateError
 from waystate.values.log import log
 from waystate.views.commits import on_commit
@@ -33,34 +29,38 @@ if TYPE_CHECKING:
 MOMENT = 0.05
 
 
+class Patience(NamedTuple):
+    """How many seconds a stop waits for work: after a signal, and after the client has closed standard input."""
+
+    signalled: float
+    deserted: float
+
+
 class Service:
-    """`source` is the file of `config`. `say` tells the operator what is going on. A stop waits `grace` for work."""
+    """`source` is the file of `config`. `say` tells the operator what is going on."""
 
     def __init__(
         self,
         transport: "Stdio | Http",
-        names: Names,
+        front: Callable[[Host], Front],
         source: str,
         config: Config | None,
         stdout: TextIO,
         say: Callable[[str], None],
-        grace: float,
-        all_links: bool,
+        grace: Patience,
     ) -> None:
-        self._transport, self._names, self._source, self._config, self._say = transport, names, source, config, say
-        self._audit = Audit(config.audit if config else {}, stdout)
+        self._transport, self._make_front, self._source, self._config = transport, front, source, config
+        self._audit, self._say = Audit(config.audit if config else {}, stdout), say
         self._opened: set[Connection] = set()
-        self._imported: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._stopping, self._stale = asyncio.Event(), asyncio.Event()
-        self._grace, self._deadline = grace, float("inf")
-        self._all_links = all_links
+        self._grace, self._patience, self._deadline = grace, grace.signalled, float("inf")
+        self._is_deserted = False
 
     async def run(self, store: str, workflows: list[Workflow], deps: Any) -> None:
         """Serve until the client leaves or a signal says to stop."""
-        for name, handler in (("SIGINT", self._interrupt), ("SIGTERM", self._stop), ("SIGHUP", self._stale.set)):
+        for name, handler in (("SIGINT", self._interrupt), ("SIGTERM", self._terminate), ("SIGHUP", self._stale.set)):
             _on_signal(name, handler)
-        self._warn_of_doors(workflows)
         try:
             runtime = AsyncRuntime(store, () if self._config else workflows, deps)
             try:
@@ -76,61 +76,79 @@ class Service:
     async def _serve(self, host: Host) -> None:
         self._host = host
         await host.in_thread(host.store.exists)  # A store that cannot be used is reported now, not to a client.
-        catalog = Catalog(host.workflows.values(), None, self._names)
-        self._gateway = Gateway(host, catalog, self._names, self._all_links)
+        front = self._front = self._make_front(host)
+        self._supply = Supply(host, front, self._audit)
         if self._audit.on:
             on_commit(host, self._audit)
         # Clients drop a server that is slow to greet them, so that is done while the upstreams open.
         drained = asyncio.Event()
-        serving = asyncio.create_task(self._transport.serve(self._gateway.server, self._client_left, drained))
+        serving = asyncio.create_task(self._transport.serve(front, self._client_left, drained))
         serving.add_done_callback(lambda _: self._stop())
         try:
-            if self._config is not None:
-                importing = self._chore(self._adopt(self._config))
-                await asyncio.wait([importing, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
-                if not importing.done():
-                    return
-                importing.result()
-            await self._work(host)
+            opening = self._chore(self._open())
+            await asyncio.wait([opening, self._chore(self._stopping.wait())], return_when="FIRST_COMPLETED")
+            if opening.done():
+                if isinstance(error := opening.exception(), WaystateError):
+                    await front.fail(error)
+                opening.result()
+                await self._work(host)
         finally:
-            self._gateway.draining = True
+            front.drain()
             drained.set()
             await serving
 
+    async def _open(self) -> None:
+        if self._config is None:
+            self._front.prepare(self._host.workflows, None, asked=True)()
+        else:
+            self._opened.update(self._config.connections.values())
+            await self._supply.adopt(self._config)
+        self._warn()
+        await self._front.begin(self._say)
+
     async def _work(self, host: Host) -> None:
         self._audit.note("server.initialized", {"workflows": sorted(host.workflows)})
-        worker = host.worker(self._grace)
+        worker, front = host.worker(self._grace.signalled), self._front
         working = asyncio.create_task(host.in_thread(lambda: worker.run(until_idle=False)))
         working.add_done_callback(lambda _: self._stop())
-        self._gateway.open.set()
-        reloading = self._chore(self._reloads())
+        front.open.set()
+        upkeep = [self._chore(self._reloads()), self._chore(self._supply.follow())]
         self._say(f"Serving MCP at {getattr(self._transport, 'url', 'standard input and output')}")
         await self._stopping.wait()
-        self._gateway.draining = True
-        reloading.cancel()
+        front.drain()
+        for chore in upkeep:
+            chore.cancel()
         worker.stop()
-        if self._gateway.calls or host.is_working:
-            self._say(f"Letting running work finish, for up to {self._grace:g} seconds. Ctrl-C stops it now.")
-        await self._until(lambda: not self._gateway.calls and not host.is_working)
+        if front.calls or host.is_working:
+            self._say(f"Letting running work finish, for up to {self._patience:g} seconds. Ctrl-C stops it now.")
+        await self._until(lambda: not front.calls and not host.is_working)
+        front.cut_off()
         host.stop_starting()
         await host.in_thread(host.hand_back)
         self._deadline = monotonic() + 1  # For the calls whose work was handed back to say how their runs stand.
-        await self._until(lambda: not self._gateway.calls)
+        await self._until(lambda: not front.calls)
         await asyncio.sleep(MOMENT)
         if not working.cancel():  # It has no work left, but may be waiting for a store that is down.
             working.result()
 
     def _client_left(self) -> None:
         async def after_its_last_requests() -> None:
-            await self._gateway.open.wait()
+            await self._front.open.wait()
             await asyncio.sleep(MOMENT)
+            self._patience = self._grace.deserted
             self._stop()
 
+        self._is_deserted = True
         self._chore(after_its_last_requests())
 
     def _stop(self) -> None:
-        self._deadline = min(self._deadline, monotonic() + self._grace)
+        self._deadline = min(self._deadline, monotonic() + self._patience)
         self._stopping.set()
+
+    def _terminate(self) -> None:
+        if self._is_deserted:  # It is a stdio client's last warning before it kills.
+            self._deadline = 0
+        self._stop()
 
     def _interrupt(self) -> None:
         if self._stopping.is_set():
@@ -146,15 +164,6 @@ class Service:
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
         return task
-
-    async def _adopt(self, config: Config) -> None:
-        """Import its tools, and go by it from now on. All of it or none."""
-        self._opened.update(config.connections.values())
-        config, imported = await with_imports(config, self._audit, self._imported)
-        found = await asyncio.to_thread(Host.compile, config.workflows)
-        catalog = Catalog((definition for _, definition in found.values()), config, self._names)
-        self._host.load(found)
-        self._config, self._imported, self._gateway.catalog = config, imported, catalog
 
     async def _reloads(self) -> None:
         """Each file stands alone, so that a mistake in the app cannot keep a revoked token alive."""
@@ -189,15 +198,15 @@ class Service:
             for name, each in old.connections.items()
             if name in new.connections and new.connections[name].declared == each.declared
         }
-        await self._adopt(replace(new, connections={**new.connections, **same}))
-        self._warn_of_doors(new.workflows)
+        new = replace(new, connections={**new.connections, **same})
+        self._opened.update(new.connections.values())
+        await self._supply.adopt(new)
+        self._config = new
+        self._warn()
 
-    def _warn_of_doors(self, workflows: list[Workflow]) -> None:
-        for door in open_doors(workflows):
-            self._say(f"warning: {door.finding}")
-        for name, (_, definition) in Host.compile(() if self._config else workflows).items():
-            if fields := settable(definition):
-                self._say(f"warning: {name}: {describe_settable(fields)}")
+    def _warn(self) -> None:
+        for warning in self._front.warnings(self._config.workflows if self._config else []):
+            self._say(f"warning: {warning}")
 
     async def _retire(self, connections: set[Connection]) -> None:
         """Close them once the work that is running now, which may be using them, has ended."""

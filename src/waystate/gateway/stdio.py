@@ -11,10 +11,10 @@ from threading import Thread
 from typing import Any, BinaryIO, NamedTuple, Self, TextIO
 
 from anyio import EndOfStream
-from mcp.server import Server
 from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
+from waystate.gateway.front import Front
 from waystate.gateway.intake import TOO_LARGE, Intake
 from waystate.values.strict import MAX_BYTES
 
@@ -51,7 +51,7 @@ class Stdio:
         self._stdin, self._stdout = stdin, stdout
         self._lines: asyncio.Queue[bytes | _Oversized | None] = asyncio.Queue()
 
-    async def serve(self, server: Server[Any], stop: Callable[[], None], drained: asyncio.Event) -> None:
+    async def serve(self, front: Front, stop: Callable[[], None], drained: asyncio.Event) -> None:
         """Call `stop` when the client leaves, and go on answering until `drained`."""
         self._stop = stop
         for stream in (self._stdin, self._stdout):
@@ -61,7 +61,7 @@ class Stdio:
         Thread(target=self._read, args=(asyncio.get_running_loop(),), name="waystate-stdin", daemon=True).start()
         ending = asyncio.create_task(drained.wait())
         ending.add_done_callback(lambda _: self._lines.put_nowait(None))
-        await server.run(self, self, server.create_initialization_options())
+        await front.server.run(self, self, front.server.create_initialization_options())
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # The loop has closed.

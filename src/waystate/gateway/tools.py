@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, Field, InstanceOf, ValidationError, create_model
 
 from waystate.config.compiler import PROXY
+from waystate.config.executors.outputs import parsed
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
 
@@ -25,6 +26,12 @@ def _whole(value: object) -> object:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
+def _unquoted(value: object) -> object:
+    """Some clients send an object whose keys their schema does not name as JSON text."""
+    found = parsed(value, None) if isinstance(value, str) else None
+    return found if isinstance(found, dict) else value
+
+
 # For each type of JSON Schema: what checks it, and what an error calls it.
 _TYPES: dict[str, tuple[Any, str]] = {
     "string": (Annotated[str, Field(strict=True, max_length=_LONGEST_TEXT)], "text"),
@@ -32,7 +39,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
         Annotated[int, Field(strict=True, ge=0, le=_LARGEST_NUMBER), BeforeValidator(_whole)],
         "a whole number",
     ),
-    "object": (InstanceOf[dict[str, Json]], "a JSON object"),
+    "object": (Annotated[InstanceOf[dict[str, Json]], BeforeValidator(_unquoted)], "a JSON object"),
 }
 
 
@@ -112,10 +119,12 @@ def listing(names: Names) -> list[Json]:
 
 
 def _schema(parameters: Mapping[str, _Parameter]) -> Json:
-    properties = {
-        name: {"type": each.type, "description": each.description} | ({"enum": [*KINDS]} if name == "kind" else {})
-        for name, each in parameters.items()
-    }
+    properties: Json = {name: {"type": each.type, "description": each.description} for name, each in parameters.items()}
+    for name, each in properties.items():
+        if name == "kind":
+            each["enum"] = [*KINDS]
+        elif each["type"] == "object":  # Some clients would tell the model that it must be empty.
+            each["additionalProperties"] = True
     required = [name for name in parameters if name not in ("kind", "limit")]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 

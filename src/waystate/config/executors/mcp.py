@@ -1,21 +1,16 @@
 """Calling a tool of an MCP server."""
 
-from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
 import anyio
-import httpx2
-from mcp import ClientSession, MCPError
-from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST, CallToolResult
 
 from waystate.config.connections import Connection
-from waystate.config.executors.http_errors import status_failure
+from waystate.config.executors.mcp_requests import Peer, Progress
 from waystate.config.executors.outputs import excerpt, parsed
-from waystate.config.executors.upstream import HEARD, Heard, Upstream
-from waystate.config.failures import ExecutorError, failure
-from waystate.config.outcomes import Outcome, of_mcp_error, of_tool_error
+from waystate.config.executors.upstream import Upstream
+from waystate.config.failures import failure
+from waystate.config.outcomes import Outcome, of_tool_error
 from waystate.engine.extension import Extension
 from waystate.values.strict import Json
 
@@ -25,7 +20,7 @@ SILENCE_SECONDS = 120.0
 class Relay:
     """Joins an MCP client's request to the tools that it sets off. It is used on the upstreams' loop."""
 
-    def __init__(self, report: Callable[[float, float | None, str | None], Awaitable[None]]) -> None:
+    def __init__(self, report: Progress) -> None:
         self.report = report
         self.cancelled = False
         self.scopes: set[anyio.CancelScope] = set()
@@ -45,9 +40,8 @@ def call(connection: Connection, tool: str, arguments: dict[str, Json], step: An
     attempt, relay, name = Extension(step), RELAY.get(), f"{tool!r} on {connection.name!r}"
     stopper = relay if relay is not None and _may_stop(attempt) else None
     silence = SILENCE_SECONDS if attempt.work.timeout is None else float("inf")
-    http = Heard()
 
-    async def request(session: ClientSession) -> CallToolResult:
+    async def request(peer: Peer) -> Json:
         async def heard(progress: float, total: float | None, message: str | None) -> None:
             scope.deadline = anyio.current_time() + silence
             if relay is not None:
@@ -55,34 +49,34 @@ def call(connection: Connection, tool: str, arguments: dict[str, Json], step: An
 
         if stopper is not None and stopper.cancelled:
             raise failure(Outcome.NOT_SENDABLE, f"{name} was cancelled before it was sent.")
-        HEARD.set(http)
         scopes = set() if stopper is None else stopper.scopes
         with anyio.move_on_after(silence) as scope:
             scopes.add(scope)
             try:
-                return await session.call_tool(tool, arguments, progress_callback=heard)
+                return await peer.request("tools/call", {"name": tool, "arguments": arguments}, heard)
             finally:
                 scopes.discard(scope)
         raise TimeoutError
 
+    upstream = connection.keep(Upstream)
     try:
-        result = connection.keep(Upstream).wait_for(request, lambda: step.cancelled)
+        result = upstream.wait_for(upstream.ask(repr(tool), request), lambda: step.cancelled)
     except TimeoutError:
         if stopper is not None and stopper.cancelled:
             raise failure(Outcome.STOPPED, f"{name} was sent, and then cancelled by its caller.") from None
         raise failure(Outcome.TIMED_OUT, f"{name} was sent, and was silent for {silence:g} seconds.") from None
-    except MCPError as error:
-        raise _sorted(error, http.response, name, connection) from None
-    except (ValueError, RuntimeError):
-        raise failure(Outcome.UNREADABLE, f"{name} was sent, and what came back is not a tool's result.") from None
-    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
-    if result.is_error:
-        said = "\n".join(block.get("text", "") for block in blocks)
+    blocks, output = result["content"], result.get("structuredContent")
+    if result.get("isError"):
+        said = text_of(blocks)
         raise failure(of_tool_error(said), f"{name} failed{excerpt(said, connection)}")
-    output = result.structured_content
     if kept := [block for block in blocks if block["type"] != "text" or not _repeats(block["text"], output)]:
         attempt.notes["content"] = connection.hide(kept)
     return output if output is not None else {"content": blocks} if blocks else {}
+
+
+def text_of(blocks: list[Json]) -> str:
+    """What the text among a result's blocks says."""
+    return "\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _may_stop(attempt: Extension) -> bool:
@@ -98,23 +92,3 @@ def _repeats(text: str, structured: Json) -> bool:
         return True
     said = [structured, *(structured.values() if isinstance(structured, dict) and len(structured) == 1 else ())]
     return text in said or parsed(text, text) in said
-
-
-def _sorted(error: MCPError, response: httpx2.Response | None, name: str, connection: Connection) -> ExecutorError:
-    """The failure for an error of the server or of the SDK. `response` is the HTTP answer to the call, if one came."""
-    # After a response, it is an attempt to resume its stream that could not connect.
-    if response is None and isinstance(
-        error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError
-    ):
-        return failure(Outcome.UNREACHABLE, f"{name} cannot connect. Check that the server is up.")
-    said, outcome = excerpt(error.message, connection), of_mcp_error(error.code, error.message)
-    if response is not None and not response.is_success and outcome.effect != "happened":
-        # The SDK's words for a redirect quote the address, which may hold a secret.
-        return status_failure(name, response, said if response.is_error else ".")
-    # A server's own errors share the code of a closed connection, so the SDK's words must tell them apart.
-    if isinstance(error, ConnectionClosedError) or (error.code == CONNECTION_CLOSED and error.message[:4] == "SSE "):
-        return failure(Outcome.CUT_OFF, f"{name} was sent, and the connection closed before the answer.")
-    # The SDK makes up an invalid request for a 2xx that has no MCP in it.
-    if outcome is Outcome.UNREADABLE or (response is not None and error.code == INVALID_REQUEST):
-        return failure(Outcome.UNREADABLE, f"{name} was sent, and the answer cannot be read.")
-    return failure(outcome, f"{name} failed{said}")

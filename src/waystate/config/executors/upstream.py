@@ -1,69 +1,70 @@
 """An MCP server behind a connection: opened once, shared by all calls, and started again after it dies."""
 
 import asyncio
-import os
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from threading import Thread
 from typing import Any, TypeVar
 
 import anyio
 import httpx2
-from mcp import Client, ClientSession, MCPError, StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, ClientSession, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
-from mcp.types import PaginatedRequestParams, Tool
+from mcp.types import METHOD_NOT_FOUND
 
 from waystate.config.connections import Connection
 from waystate.config.executors.http_errors import status_failure
+from waystate.config.executors.mcp_requests import Peer, is_servers_own, login_advice, sorted_error
+from waystate.config.executors.mcp_transports import HEARD, Heard, Wire, over_http, over_pipes, over_sse
 from waystate.config.failures import ExecutorError, failure
 from waystate.config.outcomes import Outcome
-from waystate.values.strict import MAX_BYTES, loads
+from waystate.values.strict import Json
 
 Result = TypeVar("Result")
 
 OPEN_SECONDS = 30.0
 PROBE_SECONDS = 5.0
+LISTS = ("tools", "prompts", "resources")
 _LOOK_EVERY = 0.05
-_MOST_PAGES = 10_000
-
-
-@dataclass
-class Heard:
-    """The HTTP answer to a task's latest request. The SDK passes on neither its status nor its headers."""
-
-    response: httpx2.Response | None = None
-
-
-# The SDK sends each request in the context of the task that made it.
-HEARD: ContextVar[Heard] = ContextVar("heard")
+_LONGEST_PAUSE = 30
+_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in LISTS}
+# How a server of the older HTTP transport answers a request of the newer one.
+_NOT_STREAMABLE = (400, 404, 405)
 
 
 @dataclass
 class _Link:
     """One life of the server. It is `suspect` after a request was left unanswered."""
 
-    ready: "asyncio.Future[ClientSession | ExecutorError]"
+    ready: "asyncio.Future[Peer | ExecutorError]"
     scope: anyio.CancelScope
-    exited: Callable[[], bool] = field(default=lambda: False)
+    wire: Wire = field(default_factory=Wire)
     users: int = 0
     suspect: bool = False
 
     @property
     def over(self) -> bool:
-        return self.scope.cancel_called or self.exited()
+        return self.scope.cancel_called or (self.ready.done() and self.wire.is_cut())
 
 
 class Upstream:
-    """It lives on `loop`, or else on a thread of its own, since it may outlast any one runtime's loop."""
+    """It lives on `loop`, or else on a thread of its own, since it may outlast any one runtime's loop.
 
-    def __init__(self, connection: Connection, loop: asyncio.AbstractEventLoop | None = None) -> None:
-        self._connection, self._name = connection, f"Connection {connection.name!r}"
+    `on_change` hears its connection's name and one of `LISTS`, whenever that list may have changed.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        loop: asyncio.AbstractEventLoop | None = None,
+        on_change: Callable[[str, str], None] | None = None,
+    ) -> None:
+        self.connection, self._name, self._on_change = connection, f"Connection {connection.name!r}", on_change
         self._loop, self._owns_loop = loop or asyncio.new_event_loop(), loop is None
         self._link: _Link | None = None
+        # The latest session, which may be over.
+        self.peer: Peer | None = None
         self._keepers: dict[asyncio.Task[None], _Link] = {}
         if self._owns_loop:
             Thread(target=self._serve, name="waystate-upstream", daemon=True).start()
@@ -72,9 +73,9 @@ class Upstream:
         with asyncio.Runner(loop_factory=lambda: self._loop):  # It cancels what is left on the loop, and closes it.
             self._loop.run_forever()
 
-    def wait_for(self, request: Callable[[ClientSession], Awaitable[Result]], unwanted: Callable[[], bool]) -> Result:
-        """What `request` makes of the open session, for another thread. It is cancelled once it is `unwanted`."""
-        future = asyncio.run_coroutine_threadsafe(self._use(request), self._loop)
+    def wait_for(self, asking: Coroutine[Any, Any, Result], unwanted: Callable[[], bool]) -> Result:
+        """The result of an `ask`, for another thread. It is cancelled once it is `unwanted`."""
+        future = asyncio.run_coroutine_threadsafe(asking, self._loop)
         try:
             while not unwanted():
                 with suppress(TimeoutError):
@@ -85,23 +86,39 @@ class Upstream:
             future.cancel()
         raise failure(Outcome.STOPPED, f"{self._name} was not waited for any longer.")
 
-    async def tools(self) -> list[Tool]:
-        """The tools of all its pages, once each. It runs on the upstream's loop."""
+    async def ask(self, what: str, request: Callable[[Peer], Awaitable[Result]]) -> Result:
+        """What `request` makes of the open session, on the upstream's loop. `what` names it in an `ExecutorError`.
 
-        async def pages(session: ClientSession) -> list[Tool]:
-            found: dict[str, Tool] = {}
-            cursor, seen = None, set[str]()
-            with anyio.fail_after(OPEN_SECONDS):
-                while True:
-                    page = await session.list_tools(params=PaginatedRequestParams(cursor=cursor) if cursor else None)
-                    found |= {tool.name: tool for tool in page.tools}
-                    if not (cursor := page.next_cursor):
-                        return list(found.values())
-                    if cursor in seen or len(seen) > _MOST_PAGES:
-                        raise failure(Outcome.UNREADABLE, f"{self._name} lists its tools without end.")
-                    seen.add(cursor)
+        If the server itself answered with an error, that is the cause of the one that is raised.
+        """
+        name = f"{what} on {self.connection.name!r}"
+        HEARD.set(heard := Heard())
+        try:
+            return await self._use(request)
+        except MCPError as error:
+            cause = error if is_servers_own(error, heard.response) else None
+            raise sorted_error(error, heard.response, name, self.connection) from cause
+        except (ValueError, RuntimeError):
+            raise failure(Outcome.UNREADABLE, f"{name} was sent, and what came back is not valid MCP.") from None
 
-        return await self._use(pages)
+    async def listed(self, method: str, key: str, identity: str = "name") -> list[Json]:
+        """The whole of one of its lists, or nothing if it has no such list."""
+        kind = method.partition("/")[0]
+
+        async def pages(peer: Peer) -> list[Json]:
+            try:
+                with anyio.fail_after(OPEN_SECONDS):
+                    # Some servers have tools and do not say so.
+                    return await peer.listed(method, key, identity) if kind == "tools" or peer.offers(kind) else []
+            except MCPError as error:
+                if error.code == METHOD_NOT_FOUND and not (kind == "tools" and peer.offers(kind)):
+                    return []
+                raise
+
+        try:
+            return await self.ask(method, pages)
+        except TimeoutError:
+            raise failure(Outcome.TIMED_OUT, f"{self._name} did not list its {kind} in time.") from None
 
     def close(self) -> None:
         """Stop the server. It blocks, so it must not be called on the upstream's own loop."""
@@ -117,14 +134,14 @@ class Upstream:
         if self._owns_loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _use(self, request: Callable[[ClientSession], Awaitable[Result]], again: bool = True) -> Result:
+    async def _use(self, request: Callable[[Peer], Awaitable[Result]], again: bool = True) -> Result:
         """A request is repeated only if the server says that it did not run."""
         link = self._link = self._open() if self._link is None or self._link.over else self._link
-        session = link.ready.result() if link.ready.done() else await asyncio.shield(link.ready)
-        if isinstance(session, ExecutorError):
-            raise failure(session.outcome, session.message, session.retry_after)
+        peer = link.ready.result() if link.ready.done() else await asyncio.shield(link.ready)
+        if isinstance(peer, ExecutorError):
+            raise failure(peer.outcome, peer.message, peer.retry_after)
         if link.suspect and not link.users:
-            answers = await _answers(session)
+            answers = await _answers(peer.session)
             link.suspect = link.suspect and not answers
             if link.suspect and not link.users:
                 link.scope.cancel()
@@ -132,8 +149,10 @@ class Upstream:
                 return await self._use(request, again)
         link.users += 1
         try:
-            return await request(session)
-        except SessionNotFoundError:
+            return await request(peer)
+        except MCPError as error:
+            if not await _is_forgotten(error, link, peer):
+                raise
             link.scope.cancel()
             if not again:
                 raise failure(Outcome.UNREACHABLE, f"{self._name} forgets each session that it opens.") from None
@@ -146,7 +165,7 @@ class Upstream:
 
     def _open(self) -> _Link:
         link = _Link(self._loop.create_future(), anyio.CancelScope(deadline=anyio.current_time() + OPEN_SECONDS))
-        task = self._loop.create_task(self._keep(link, self._connection.settings()))
+        task = self._loop.create_task(self._keep(link, self.connection.settings()))
         self._keepers[task] = link
         task.add_done_callback(self._keepers.pop)
         return link
@@ -157,13 +176,7 @@ class Upstream:
         HEARD.set(heard := Heard())
         try:
             with link.scope:
-                try:
-                    # Some programs exit if the first thing that they hear is not the older protocol's handshake.
-                    await self._hold(link, settings, "auto" if "url" in settings else "legacy")
-                except Exception as error:
-                    if link.ready.done() or "url" in settings or type(_innermost(error)) is not MCPError:
-                        raise
-                    await self._hold(link, settings, "auto")
+                await (self._keep_remote if "url" in settings else self._keep_program)(link, settings)
         except Exception as error:
             problem = self._unopened(error, heard.response, settings)
         finally:
@@ -171,59 +184,92 @@ class Upstream:
             if not link.ready.done():
                 link.ready.set_result(problem)
 
+    async def _keep_program(self, link: _Link, settings: dict[str, Any]) -> None:
+        try:
+            # Some programs exit if the first thing that they hear is not the older protocol's handshake.
+            await self._hold(link, over_pipes(settings, link.wire), "legacy")
+        except Exception as error:
+            if link.ready.done() or type(_innermost(error)) is not MCPError:
+                raise
+            await self._hold(link, over_pipes(settings, link.wire), "auto")
+
+    async def _keep_remote(self, link: _Link, settings: dict[str, Any]) -> None:
+        heard = HEARD.get()
+        try:
+            await self._hold(link, over_http(settings), "auto")
+        except Exception:
+            if link.ready.done() or (first := heard.response) is None or first.status_code not in _NOT_STREAMABLE:
+                raise
+            try:
+                await self._hold(link, over_sse(settings, link.wire), "legacy")
+            except Exception as error:
+                refused = getattr(_innermost(error), "response", first)
+                heard.response = refused if login_advice(refused) else first
+                raise
+
     def _unopened(self, error: Exception, response: httpx2.Response | None, settings: dict[str, Any]) -> ExecutorError:
         """No tool has been called yet, so whatever the answer was, nothing happened."""
+        unopened = f"{self._name} cannot be opened:"
+        if isinstance(cause := _innermost(error), ExecutorError):
+            return failure(Outcome.UNREACHABLE, f"{unopened} {cause.message}")
         if response is None or response.is_success:
             advice = "Check its url." if "url" in settings else "Check its command, and what that printed."
-            return failure(Outcome.UNREACHABLE, f"{self._name} cannot be opened: {reason(error)}. {advice}")
-        refused = status_failure(f"{self._name} cannot be opened: it", response, ". Check its url and headers.")
+            return failure(Outcome.UNREACHABLE, f"{unopened} {_reason(cause)}. {advice}")
+        suspect = "what its credentials allow" if response.status_code == 403 else "its url and headers"
+        refused = status_failure(f"{unopened} it", response, login_advice(response) or f". Check {suspect}.")
         outcome = Outcome.RATE_LIMITED if refused.outcome is Outcome.RATE_LIMITED else Outcome.UNREACHABLE
         return failure(outcome, refused.message, refused.retry_after)
 
-    async def _hold(self, link: _Link, settings: dict[str, Any], mode: str) -> None:
-        async with Client(_transport(link, settings), mode=mode, cache=None, validate_tool_results=False) as client:
+    async def _hold(self, link: _Link, transport: AbstractAsyncContextManager[Any], mode: str) -> None:
+        client = Client(transport, mode=mode, cache=None, validate_tool_results=False, message_handler=self._hear)
+        async with client, anyio.create_task_group() as chores:
             link.scope.deadline = float("inf")
-            link.ready.set_result(client.session)
-            while not link.exited():
+            if self.peer is not None:  # It may have come back as another version.
+                self._changed(*LISTS)
+            peer = self.peer = Peer(client.session, over_http="url" in self.connection.declared)
+            link.ready.set_result(peer)
+            if peer.is_modern and self._on_change is not None:
+                chores.start_soon(self._subscribe, client)
+            while not link.wire.is_cut():
                 await anyio.sleep(1)
+            chores.cancel_scope.cancel()
+
+    async def _subscribe(self, client: Client) -> None:
+        """In the 2026 protocol a server tells of changes only those who ask. They come to `_hear` as before."""
+        kinds = [kind for kind in LISTS if getattr(getattr(client.server_capabilities, kind), "list_changed", False)]
+        wanted: dict[str, Any] = {f"{kind}_list_changed": True for kind in kinds}
+        pause = 1
+        while kinds:
+            with suppress(MCPError, RuntimeError):
+                async with client.listen(**wanted) as events:
+                    self._changed(*kinds)  # What changed while nobody listened.
+                    async for _ in events:
+                        pause = 1
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _hear(self, message: object) -> None:
+        if (kind := _CHANGES.get(getattr(message, "method", ""))) is not None:
+            self._changed(kind)
+
+    def _changed(self, *kinds: str) -> None:
+        if self._on_change is not None:
+            for kind in kinds:
+                self._on_change(self.connection.name, kind)
 
 
-@asynccontextmanager
-async def _transport(link: _Link, settings: dict[str, Any]) -> AsyncIterator[Any]:
-    if "url" not in settings:
-        variables = {**os.environ, **settings.get("env", {})}
-        program = StdioServerParameters(command=settings["command"], args=settings.get("args", []), env=variables)
-        async with stdio_client(program, sys.__stderr__ or sys.stderr) as streams:
-            heard: Any = streams[0]
-            link.exited = lambda: link.ready.done() and not heard.statistics().open_send_streams
-            yield streams
-        return
-    # Each call has its own limit on silence.
-    timeout, limits = httpx2.Timeout(OPEN_SECONDS, read=None, pool=None), httpx2.Limits(max_connections=None)
-    hooks: dict[str, Any] = {"request": [_forget_response], "response": [_keep_response]}
-    async with (
-        httpx2.AsyncClient(headers=settings.get("headers"), timeout=timeout, limits=limits, event_hooks=hooks) as http,
-        streamable_http_client(
-            settings["url"], http_client=http, max_sse_event_size=2 * MAX_BYTES, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
-
-
-async def _forget_response(request: httpx2.Request) -> None:
-    """A redirect that is followed says nothing of what the next address does."""
-    if await _is_request(request):
-        HEARD.get(Heard()).response = None
-
-
-async def _keep_response(response: httpx2.Response) -> None:
-    if await _is_request(response.request):
-        HEARD.get(Heard()).response = response
-
-
-async def _is_request(sent: httpx2.Request) -> bool:
-    """Whether it is a JSON-RPC request, and not a notification, a reply to the server or a stream's resumption."""
-    return sent.method == "POST" and loads((await sent.aread()).decode()).keys() >= {"id", "method"}
+async def _is_forgotten(error: MCPError, link: _Link, peer: Peer) -> bool:
+    """Whether the server has lost the session. Many say so with 400 in place of 404, and then refuse a ping too."""
+    if isinstance(error, SessionNotFoundError):
+        return True
+    response = HEARD.get().response
+    if response is None or response.status_code != 400 or "mcp-session-id" not in response.request.headers:
+        return False
+    before = HEARD.set(ping := Heard())
+    with anyio.move_on_after(PROBE_SECONDS), suppress(MCPError, ValueError):
+        await peer.request("ping", None)
+    HEARD.reset(before)
+    return link.over or (ping.response is not None and ping.response.status_code in (400, 404))
 
 
 async def _answers(session: ClientSession) -> bool:
@@ -243,12 +289,12 @@ def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def reason(error: BaseException) -> str:
+def _reason(error: BaseException) -> str:
     """Why, in a line. It never quotes an address or an answer, which may hold a secret."""
-    match error := _innermost(error):
+    match error:
         case OSError(strerror=str(text)):
             return text
-        case MCPError() | ExecutorError():
+        case MCPError():
             return error.message.rstrip(".")
         case TimeoutError():
             return "it timed out"

@@ -1,0 +1,116 @@
+"""The three ways to an MCP server: a program's pipes, streamable HTTP, and the older HTTP with SSE."""
+
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+from mcp import StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from waystate.config.failures import failure
+from waystate.config.outcomes import Outcome
+from waystate.values.strict import MAX_BYTES, Json, loads
+
+_CONNECT_SECONDS = 30.0
+
+
+@dataclass
+class Heard:
+    """The HTTP answer to a task's latest request. The SDK passes on neither its status nor its headers."""
+
+    response: httpx2.Response | None = None
+
+
+# The SDK sends each request in the context of the task that made it.
+HEARD: ContextVar[Heard] = ContextVar("heard")
+
+
+@dataclass
+class Wire:
+    """A transport says here how to tell that its server has gone."""
+
+    is_cut: Callable[[], bool] = field(default=lambda: False)
+
+
+@asynccontextmanager
+async def over_pipes(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any]:
+    """Start the program, and stop it afterwards."""
+    variables, folder = {**os.environ, **settings.get("env", {})}, settings.get("workingDirectory")
+    if folder is not None and not os.path.isdir(folder):
+        raise failure(Outcome.UNREACHABLE, f"its folder {folder!r} does not exist. Check its workingDirectory.")
+    command = _found(settings["command"], variables.get("PATH", os.defpath))
+    program = StdioServerParameters(command=command, args=settings.get("args", []), env=variables, cwd=folder)
+    async with stdio_client(program, sys.__stderr__ or sys.stderr) as streams:
+        heard: Any = streams[0]
+        wire.is_cut = lambda: not heard.statistics().open_send_streams
+        yield streams
+
+
+def _found(command: str, path: str) -> str:
+    """A desktop client activates no environment, so a server that was installed beside waystate is looked for there."""
+    if os.path.dirname(command) or shutil.which(command, path=path):
+        return command
+    if beside := shutil.which(command, path=os.path.dirname(sys.executable)):
+        return beside
+    advice = "A desktop client gives its servers a short one. Install the program, or give its whole path."
+    raise failure(Outcome.UNREACHABLE, f"the program {command!r} is not on the PATH ({path}). {advice}")
+
+
+@asynccontextmanager
+async def over_http(settings: dict[str, Json]) -> AsyncIterator[Any]:
+    """Each request is an exchange of its own, so there is no wire to be cut."""
+    async with (
+        _http_client(settings, _keep_response) as http,
+        streamable_http_client(
+            settings["url"], http_client=http, max_sse_event_size=2 * MAX_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def over_sse(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any]:
+    """All answers come in one stream. The SDK sends nothing more once a message was refused."""
+
+    async def watch(response: httpx2.Response) -> None:
+        if response.request.method == "GET":
+            wire.is_cut = lambda: response.is_closed
+        elif response.is_error:
+            wire.is_cut = lambda: True
+            await _keep_response(response)
+
+    def client(*_: object, **__: object) -> httpx2.AsyncClient:
+        return _http_client(settings, watch)
+
+    async with sse_client(settings["url"], httpx_client_factory=client, max_sse_event_size=2 * MAX_BYTES) as streams:
+        yield streams
+
+
+def _http_client(settings: dict[str, Json], on_response: Callable[[httpx2.Response], Any]) -> httpx2.AsyncClient:
+    # Each call has its own limit on silence.
+    timeout, limits = httpx2.Timeout(_CONNECT_SECONDS, read=None, pool=None), httpx2.Limits(max_connections=None)
+    hooks: dict[str, Any] = {"request": [_forget_response], "response": [on_response]}
+    return httpx2.AsyncClient(headers=settings.get("headers"), timeout=timeout, limits=limits, event_hooks=hooks)
+
+
+async def _forget_response(request: httpx2.Request) -> None:
+    """A redirect that is followed says nothing of what the next address does."""
+    if await _is_request(request):
+        HEARD.get(Heard()).response = None
+
+
+async def _keep_response(response: httpx2.Response) -> None:
+    if await _is_request(response.request):
+        HEARD.get(Heard()).response = response
+
+
+async def _is_request(sent: httpx2.Request) -> bool:
+    """Whether it is a JSON-RPC request, and not a notification, a reply to the server or a stream's resumption."""
+    return sent.method == "POST" and loads((await sent.aread()).decode()).keys() >= {"id", "method"}

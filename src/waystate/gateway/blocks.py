@@ -1,0 +1,44 @@
+"""Taking images and other content blocks out of a context, where a model would get them as a long text."""
+
+from collections.abc import Sequence
+
+from mcp.types import ContentBlock
+from pydantic import TypeAdapter, ValidationError
+
+from waystate.values.strict import Json
+
+_BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
+_KINDS = ("text", "image", "audio", "resource", "resource_link")
+
+
+def set_apart(context: Json, sent: Sequence[Json]) -> tuple[Json, list[Json]]:
+    """The context with each block's place in the answer where it stood, and the blocks that follow the answer's text.
+
+    It looks where an `output` puts a tool's result, its content, or one block of that.
+    """
+    blocks = list(sent)
+
+    def marked(value: Json) -> Json:
+        if not is_block(value) or value["type"] == "text":
+            return value
+        if value not in blocks:
+            blocks.append(value)
+        return {"type": value["type"], "block": blocks.index(value) + 1}
+
+    def within(value: Json) -> Json:
+        if isinstance(value, dict) and isinstance(value.get("content"), list):
+            return value | {"content": within(value["content"])}
+        return [*map(marked, value)] if isinstance(value, list) else marked(value)
+
+    return {key: within(value) for key, value in context.items()}, blocks
+
+
+def is_block(value: Json) -> bool:
+    """Whether it is one of MCP's content blocks."""
+    if not isinstance(value, dict) or value.get("type") not in _KINDS:
+        return False
+    try:
+        _BLOCK.validate_python(value, by_name=False)
+    except ValidationError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The gateway in front of one workflow: a client sees its own tools, with the rules in between."""

@@ -1,0 +1,90 @@
+"""A call of a tool: its permit, the call itself, and its record."""
+
+import anyio
+from mcp import MCPError
+from mcp.types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION
+
+from waystate.config.executors.mcp import text_of
+from waystate.config.failures import ExecutorError
+from waystate.config.outcomes import of_tool_error
+from waystate.gateway.imports import Imported
+from waystate.gateway.transparent.client import Request
+from waystate.gateway.transparent.eras import for_upstream
+from waystate.gateway.transparent.exposed import Exposed
+from waystate.gateway.transparent.menu import Tool
+from waystate.gateway.transparent.permits import Ending, Permits, seen_by_rules
+from waystate.gateway.transparent.wording import text_block, tool_error
+from waystate.values.errors import Refused
+from waystate.values.strict import Json, dumps
+
+# These are about the gateway's own exchange with an upstream. A client would take them to be about its own.
+_OF_ONE_HOP = (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION)
+_CUT_OFF = Ending(error="The call was cut off before its answer came.", unknown=True)
+
+
+class Calls:
+    """Any number run at once. The rules alone say which must not overlap."""
+
+    def __init__(self, permits: Permits, exposed: Exposed) -> None:
+        self._permits, self._exposed = permits, exposed
+        self._running: set[anyio.CancelScope] = set()
+
+    async def make(self, request: Request, tool: Tool) -> Json:
+        """The tool's own result, or its server's own error. A call that is not let through raises `Refused`."""
+        permit = await self._permits.obtain(request, tool)
+        if not permit.allowed:
+            raise Refused("TOOL_REFUSED", permit.message)
+        answer: Json | MCPError = tool_error(f"The gateway stopped during this call of {tool.name}. It may have run.")
+        ending = _CUT_OFF
+        try:
+            with anyio.CancelScope() as scope:
+                self._running.add(scope)
+                if tool.imported is None:
+                    answer, ending = await self._exposed.call(request, tool.name, permit.arguments)
+                else:
+                    answer, ending = await _forwarded(request, tool.imported, permit.arguments)
+        finally:
+            self._running.discard(scope)
+            await self._permits.end(request.run, permit.call_id, ending)
+        if isinstance(answer, MCPError):
+            raise answer
+        if edits := _edits(request, tool, permit.arguments):
+            told = text_block(f"A person changed these arguments before the call: {dumps(edits)}")
+            return answer | {"content": [*answer["content"], told]}
+        return answer
+
+    def cut_off(self) -> None:
+        """Cancel those that are running."""
+        for scope in self._running:
+            scope.cancel()
+
+
+def _edits(request: Request, tool: Tool, arguments: Json) -> Json:
+    """The arguments that a person has changed. An exposed tool's schema may have added defaults, which are none."""
+    if arguments == (given := request.params.get("arguments") or {}):
+        return {}
+    given = tool.signature.accept(given)
+    return {name: value for name, value in arguments.items() if name not in given or given[name] != value}
+
+
+async def _forwarded(request: Request, tool: Imported, arguments: Json) -> tuple[Json | MCPError, Ending]:
+    """The client gets the answer as it came. The journal gets it without the values of the connection's variables."""
+    name, connection = tool.listed["name"], tool.upstream.connection
+    params = for_upstream(request.params, name=name) | ({"arguments": arguments} if arguments else {})
+    report = request.report if request.wants_progress else None
+    try:
+        result = await tool.upstream.ask(repr(name), lambda peer: peer.request("tools/call", params, report))
+    except ExecutorError as error:
+        unknown, message = error.outcome.effect != "did not happen", connection.scrub(error.message)
+        told = tool_error(f"{message} It may have run." if unknown else message)
+        return servers_own(error) or told, Ending(error=message, unknown=unknown)
+    if not result.get("isError"):
+        return result, Ending(connection.hide(seen_by_rules(result)))
+    said = text_of(result["content"])
+    return result, Ending(error=connection.hide(said), unknown=of_tool_error(said).effect != "did not happen")
+
+
+def servers_own(error: ExecutorError) -> MCPError | None:
+    """The protocol error to pass on, if the upstream answered with one."""
+    cause = error.__cause__
+    return cause if isinstance(cause, MCPError) and cause.code not in _OF_ONE_HOP else None
