@@ -93,7 +93,7 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
 def permit(shell: Shell, command: AskPermit) -> Waiting[Permit]:
     """Decide on a call of a tool, and drive nothing."""
     with call_on(shell, command.run) as call:
-        answer = yield from call.patient_turn(lambda: call.decide(command).permit, drive=False)
+        answer = yield from call.hopeful_turn(lambda: call.decide(command).permit)
     assert answer is not None
     return answer
 
@@ -101,7 +101,7 @@ def permit(shell: Shell, command: AskPermit) -> Waiting[Permit]:
 def record(shell: Shell, command: Record) -> Waiting[None]:
     """Store how such a call ended."""
     with call_on(shell, command.run) as call:
-        yield from call.turn(partial(call.decide, command), drive=False)
+        yield from call.hopeful_turn(partial(call.decide, command))
 
 
 def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:

@@ -1,6 +1,7 @@
 """One call on a run: it takes turns, runs lone steps on its own thread if it has one, and waits until the run rests."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -92,6 +93,26 @@ class Call:
         if self._shell.blocks:
             return self.runner.turn(request, self.caller)
         return (yield from self.runner.batched_turn(request, self.caller))
+
+    def hopeful_turn(self, request: Callable[[], Result]) -> Waiting[Result]:
+        """As `patient_turn`, for a request that drives nothing, depends on its run alone, and mostly adds to it.
+
+        It is first tried on the run as this process knows it, which saves a read. A commit names the entry that it
+        follows, so one that lands shows that nobody else had written.
+        """
+        runner = self.runner
+
+        def attempt() -> tuple[Result, bool]:
+            self.caller.is_driving = False
+            return request(), self.id in runner.family.decision.changed
+
+        if self._shell.blocks and self.id == runner.root and not runner.lease.is_held:
+            with suppress(Refused, WorkError):
+                result: Result
+                result, has_written = runner.turn(attempt, self.caller, refresh=False)
+                if has_written:
+                    return result
+        return (yield from self.patient_turn(request, drive=False))
 
     def patient_turn(self, request: Callable[[], Result], drive: bool) -> Waiting[Result]:
         """As `turn`. If the family is busy under a holder who may be gone, wait until that is known."""

@@ -59,11 +59,11 @@ class Runner:
             self._is_queued = True
             self.services.pool.submit(self.services.pool.turns, self._take_queued_turn)
 
-    def turn(self, request: Callable[[], Any] | None = None, caller: Caller | None = None) -> Any:
+    def turn(self, request: Callable[[], Any] | None = None, caller: Caller | None = None, refresh: bool = True) -> Any:
         """Do `request` and all that follows, in one commit. After a conflict it is done again."""
         try:
             with self.locked():
-                return self._take_turn(request, caller, refresh=True)
+                return self._take_turn(request, caller, refresh)
         finally:
             self.unlocked()
 

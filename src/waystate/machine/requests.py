@@ -93,7 +93,8 @@ def ready_for_caller(family: Family, member: Member) -> bool:
 
 def check_readable(member: Member) -> None:
     """Refuse to add a newer kind of entry while a process has the run that would take it for damage."""
-    if member.source.is_held_by_layout_1(member.run.root):
+    has_newer = member.run.tools is not None and bool(member.run.tools.uses)
+    if not has_newer and member.source.is_held_by_layout_1(member.run.root):
         raise Refused("BUSY", f"Run {member.run.id} is being worked on by waystate 0.1.0. Try again shortly.")
 
 
