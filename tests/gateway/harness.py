@@ -8,11 +8,14 @@ import sys
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx2
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import Request
+from pydantic import TypeAdapter
 
 from tests.services import wait_until
 
@@ -23,6 +26,12 @@ WAYSTATE = [sys.executable, "-m", "waystate"]
 def upstream(folder, name, *count):
     """A connection to upstream.py."""
     arguments = ["-S", str(HERE / "upstream.py"), name, str(folder / f"{name}.log"), *map(str, count)]
+    return {"kind": "mcp", "command": sys.executable, "args": arguments}
+
+
+def shelf(folder, name="shelf", *paging):
+    """A connection to shelf.py."""
+    arguments = ["-S", str(HERE / "shelf.py"), name, str(folder / f"{name}.log"), *paging]
     return {"kind": "mcp", "command": sys.executable, "args": arguments}
 
 
@@ -84,6 +93,15 @@ class Caller:
     def until(self, run, condition):
         wait_until(lambda: condition(self.get(run)))
         return self.get(run)
+
+    def use(self, tool, **arguments):
+        """A tool's result, as the SDK reads it."""
+        return self.begin(tool, arguments).result(60)
+
+    def ask(self, method, **params):
+        """The result of any request, as it came."""
+        request = Request[dict, str](method=method, params=params)
+        return self.portal.call(self.client.session.send_request, request, TypeAdapter(Any))
 
     def tools(self):
         return self.portal.call(self.client.list_tools).tools
@@ -147,19 +165,19 @@ class Site(ExitStack):
         finally:
             process.kill()
 
-    def connect(self, token=None, mode="auto"):
+    def connect(self, token=None, mode="auto", run=None, **client):
         """A client of the gateway that `serve` started."""
-        return self._caller(_over_http(self.url, token), mode)
+        return self._caller(_over_http(self.url if run is None else f"{self.url}/{run}", token), mode, **client)
 
-    def open(self, transport, *options, mode="auto"):
+    def open(self, transport, *options, mode="auto", **client):
         """A gateway and its client."""
         if transport == "http":
             self.serve("--http", "0", *options)
             return self.connect(mode=mode)
         arguments = [*WAYSTATE[1:], "serve", *self.options, *options]
         program = StdioServerParameters(command=sys.executable, args=arguments, cwd=self.folder, env=dict(os.environ))
-        return self._caller(stdio_client(program, self._errors), mode)
+        return self._caller(stdio_client(program, self._errors), mode, **client)
 
-    def _caller(self, transport, mode):
-        client = self.enter_context(self.portal.wrap_async_context_manager(Client(transport, mode=mode)))
+    def _caller(self, transport, mode, **options):
+        client = self.enter_context(self.portal.wrap_async_context_manager(Client(transport, mode=mode, **options)))
         return Caller(self.portal, client)

@@ -18,7 +18,7 @@ from waystate.definition.tools.patterns import matches, may_overlap
 from waystate.gateway.transparent.calls import servers_own
 from waystate.gateway.transparent.client import Request
 from waystate.gateway.transparent.eras import for_upstream
-from waystate.gateway.transparent.menu import Menu
+from waystate.gateway.transparent.menu import Menu, is_over
 from waystate.values.log import log
 from waystate.values.strict import Json
 
@@ -43,7 +43,7 @@ _BLANK = re.compile(r"\{[^{}]*\}")
 
 def patterns(workflow: Definition, kind: str, run: Run | None) -> list[str]:
     """Those of the `resources` or `prompts` that are offered to that run now, or without a run in some state."""
-    if run is not None and run.status not in ("waiting", "running"):
+    if run is not None and is_over(run):
         return []
     if kind not in workflow.about and all(kind not in state.about for state in workflow.states.values()):
         return ["*"]

@@ -101,19 +101,22 @@ class Menu:
 
     def legal_tools(self, run: Run) -> list[Tool]:
         """Those that its state offers. The rules may still refuse a call of one."""
-        is_over = run.status not in ("waiting", "running")
-        return [] if is_over else [tool for tool in self._offered if self.workflow.offers(run.state, tool.name)]
+        return [] if is_over(run) else [tool for tool in self._offered if self.workflow.offers(run.state, tool.name)]
 
     def listing(self, actor: Actor, run: Run | None) -> list[Json]:
         """What is legal for that run now, or without a run all that some state offers."""
         if run is not None:
-            moves = [self._transition([(run.state, edge)]) for edge in legal_moves(run, actor)]
+            # While an action runs the state's moves are busy, which is no reason to change the list twice.
+            state = None if is_over(run) else self.workflow.states.get(run.state)
+            own = (edge for edge in state.edges.values() if edge.by == "caller") if state else ()
+            edges = legal_moves(run, actor) or [edge for edge in own if _is_open_to(edge, actor)]
+            moves = [self._transition([(run.state, edge)]) for edge in edges]
             return [tool.listed for tool in self.legal_tools(run)] + moves
-        own = (
+        all_ways = (
             [(state, edge) for state, edge in ways if edge.by == "caller" and _is_open_to(edge, actor)]
             for ways in self._ways.values()
         )
-        return [tool.listed for tool in self._offered] + [self._transition(ways) for ways in own if ways]
+        return [tool.listed for tool in self._offered] + [self._transition(ways) for ways in all_ways if ways]
 
     def _transition(self, ways: Sequence[tuple[str, Edge]]) -> Json:
         """One tool for the transitions of one name, each with the state that it leaves."""
@@ -122,6 +125,11 @@ class Menu:
         first = ways[0][1]
         title = {"title": first.about["title"]} if "title" in first.about else {}
         return {"name": self.names(first.name), **title, "description": " ".join(said), "inputSchema": _merged(schemas)}
+
+
+def is_over(run: Run) -> bool:
+    """Whether it has ended or failed, so that nothing is offered."""
+    return run.status not in ("waiting", "running")
 
 
 def legal_moves(run: Run, actor: Actor) -> list[Edge]:

@@ -44,8 +44,8 @@ from waystate.values.suggestions import suggest
 _ANSWERED = frozenset({"tools/call", "tools/list", *LISTS, *USES})
 # A greeting waits for the upstreams, to say what they offer, but not so long that a client gives up.
 _LONGEST_GREETING = 4
-# Long enough for a client to ask in both protocols, and to be told why the gateway cannot start.
-_LAST_WORDS = 0.5
+# Long enough for a client to be greeted, to ask for the tools, and to be told why the gateway cannot start.
+_LAST_WORDS = 1
 
 
 class Settings(NamedTuple):
@@ -168,7 +168,8 @@ class Transparent(Front):
     async def _greet(self, context: Any, result: Json) -> Json:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.open.wait(), _LONGEST_GREETING)
-        if not self.open.is_set():
+        # A client takes an error of `server/discover` for an older protocol, so its next request says what failed.
+        if not self.open.is_set() or (self._failure is not None and context.method == "server/discover"):
             return result | {"capabilities": greeting.capabilities(None)}
         run = await self._look(await self._conversation(context))
         said = greeting.instructions(self._menu, self._library, run)
