@@ -1,5 +1,6 @@
 """With what others wrote: the git and filesystem servers behind the gateway, and three kinds of client in front."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -130,4 +131,39 @@ def test_the_typescript_client_gets_the_same_tools_and_answers_as_without_it(pro
 
 
 def test_an_agent_on_a_real_model_works_through_it(project, local_model):
-    pass
+    """The small model has no tool calls of its own, so it writes each as JSON that must fit the listed schema."""
+    from fastmcp.client.transports import StdioTransport
+    from pydantic_ai import Agent, ModelResponse, NativeOutput, StructuredDict, TextPart, ToolCallPart
+    from pydantic_ai.mcp import MCPToolset
+    from pydantic_ai.models.function import FunctionModel
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("smollm2", provider=OpenAIProvider(base_url=local_model, api_key="x"))
+    plan, made, read = ["git_commit", "list_allowed_directories", "git_status", "finish"], [], []
+
+    async def turn(messages, info):
+        read.append(str(messages[-1].parts[-1].content))
+        if not plan:
+            return ModelResponse([TextPart("Done")])
+        name = plan.pop(0)
+        schema = next(tool.parameters_json_schema for tool in info.function_tools if tool.name == name)
+        short = {key: each | {"maxLength": 120} for key, each in schema.get("properties", {}).items()}
+        output = NativeOutput(StructuredDict(schema | {"properties": short, "additionalProperties": False}))
+        prompt = f"{read[-1]}\nWrite the arguments of {name}. The repo_path is {project.repo}"
+        made.append((name, (await Agent(model, output_type=output).run(prompt)).output))
+        return ModelResponse([ToolCallPart(*made[-1])])
+
+    async def work():
+        toolset = MCPToolset(StdioTransport(**project.gateway, keep_alive=False))
+        return await Agent(FunctionModel(turn), toolsets=[toolset]).run("Commit the changes.")
+
+    assert asyncio.run(work()).output == "Done"
+    assert read[1].startswith("Call git_diff_staged before git_commit.") and str(project.repo) in read[2]
+    assert read[4].startswith("State: done.")
+    with Runtime(project.store) as rt:
+        (run,) = rt.list()
+        decided = [entry for entry in rt.history(run.id) if entry.kind in ("permitted", "denied")]
+    assert [(entry.data["tool"], entry.data["arguments"]) for entry in decided] == made[:3]
+    assert ([entry.kind for entry in decided], run.status) == (["denied", "permitted", "permitted"], "completed")
+    print(made, read)
