@@ -16,6 +16,7 @@ from waystate.agents.adapters.pydantic_ai import waits
 from waystate.agents.adapters.pydantic_ai.operations import Backend, Codec, Relay, running_step
 from waystate.agents.adapters.pydantic_ai.recorder import Recorder
 from waystate.agents.adapters.pydantic_ai.toolsets import MODELS_CALL, Named
+from waystate.agents.adapters.pydantic_ai.watch import watch_other_agents
 from waystate.agents.llm.charges import Prices
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import current_step
@@ -53,6 +54,7 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
             raise wrong("stream", "True or False", stream)
         super().__init__(models=models)
         self._options, self._streams, self._has_models = Options(tools, prices), stream, bool(models)
+        watch_other_agents()
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
         relay = Relay(id="waystate")
@@ -92,6 +94,13 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
             return await handler(args)
         finally:
             MODELS_CALL.reset(outer)
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """Here and not in the `Recorder`, since the innermost capability's comes first."""
+        for each in ctx.capabilities.values():
+            if isinstance(each, Recorder) and each.recording is not None:
+                await each.recording.background.after_node(ctx, result, each.recording.digest.latest)
+        return result
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

@@ -3,15 +3,13 @@
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_ai import AbstractToolset, RunContext, ToolCallPart, ToolsetTool, WrapperToolset
 
 from waystate.agents.adapters.pydantic_ai.digest import of_json
+from waystate.agents.adapters.pydantic_ai.recording import Recording
 from waystate.agents.adapters.pydantic_ai.tool_call import ToolCall
-
-if TYPE_CHECKING:
-    from waystate.agents.adapters.pydantic_ai.models import Recording
 
 MODELS_CALL: ContextVar[ToolCallPart | None] = ContextVar("models_call", default=None)
 """The call that is being executed, as the model made it."""
@@ -38,7 +36,7 @@ class RecordedToolset(WrapperToolset[Any]):
     """Around one toolset that runs tools itself. A wrapper that asks for approval is outside, and so comes first."""
 
     units: AbstractToolset[Any]
-    recording: "Recording"
+    recording: Recording
 
     @property
     def id(self) -> str | None:
@@ -72,10 +70,10 @@ class RecordedToolset(WrapperToolset[Any]):
         known_as, made = _NAME.get() or name, MODELS_CALL.get()
         is_this = made is not None and (made.tool_name, made.tool_call_id) == (known_as, ctx.tool_call_id)
         source = tool.source if tool.tool_def is tool.source.tool_def else replace(tool.source, tool_def=tool.tool_def)
+        sent = made.args_as_dict() if made is not None and is_this else None
         call, outer = ToolCall(self.wrapped, name, source, ctx, self.units), _NAME.set(None)
         try:
-            sent = made.args_as_dict() if made is not None and is_this else None
-            return await call.make(known_as, tool_args, sent, self.recording.digest.latest, self.recording.options)
+            return await call.make(known_as, tool_args, sent, self.recording)
         finally:
             _NAME.reset(outer)
 
