@@ -127,7 +127,8 @@ def tools():
 
 
 def routes():
-    yield from (f"gateway {path}" for path in texts(SOURCE / "gateway/http.py") if re.fullmatch(r"/\w+", path))
+    paths = texts(SOURCE / "gateway/server.py", SOURCE / "gateway/transparent/conversations.py")
+    yield from (f"gateway {path}{'RUN' * path.endswith('/')}" for path in paths if re.fullmatch(r"/\w+/?", path))
     pages = re.findall(r'== \("(\w+)", "(\w+)"\)', (SOURCE / "console/app.py").read_text("utf-8"))
     yield from (f"console {method} /{page}" for method, page in (*_PAGES, *pages))
 

@@ -103,7 +103,8 @@ def serve(
     front: Callable[[Host], Front] = partial(Gateway, names=Names(underscores), all_links=all_links)
     if workflow is not None:
         asked = None if speaks_for is None else person(speaks_for, role)
-        settings = Settings(workflow, http is None, run, read_json(input), asked, only_legal, Names(underscores))
+        given, names = read_json(input), Names(underscores)
+        settings = Settings(app.workflows, workflow, http is None, run, given, asked, only_legal, names)
         front = partial(Transparent, settings=settings)
     patience = Patience(grace, _DESERTED_GRACE if grace == _GRACE else grace)
     service = Service(transport, front, app.source, app.config, stdout, cli.note, patience)

@@ -1,1 +1,1 @@
-"""The MCP gateway: seven tools in front of any number of workflows and upstream tools."""
+"""The MCP gateway: upstream tools under one workflow's rules, or seven tools in front of any number of workflows."""

@@ -140,6 +140,21 @@ def test_a_call_that_a_killed_gateway_left_open_holds_nothing_up_for_good(own):
     assert echoed(talk.use("push")) == {}
 
 
+def test_a_client_is_told_the_goal_while_a_server_is_still_opening(own, mode):
+    app = json.loads(own.app.read_text())
+    slow = app["connections"]["shelf"]
+    script = 'until [ -e opened ]; do sleep 0.05; done; exec "$@"'
+    slow |= {"command": "sh", "args": ["-c", script, "sh", slow["command"], *slow["args"]]}
+    own.write("app.yaml", app)
+    if mode == "legacy":
+        own.rt.submit(own.rt.start("work", id="one").id, "finish", {"summary": "Done"})
+    talk = Talk.over_stdio(own, mode=mode)
+    place = "review.\nGoal: Wait for a person" if mode == "legacy" else "editing.\nGoal: Make the change"
+    assert talk.client.instructions == f"Work on the shelf.\n\nState: {place}"
+    (own.folder / "opened").touch()
+    assert echoed(talk.use("look")) == {}
+
+
 def test_a_server_that_cannot_be_started_stops_the_start_and_the_client_is_told_why(site, mode):
     app = {
         "connections": {"git": {"kind": "mcp", "command": "no-such-server"}},

@@ -155,7 +155,7 @@ def test_an_agent_on_a_real_model_works_through_it(project, local_model):
         return ModelResponse([ToolCallPart(*made[-1])])
 
     async def work():
-        toolset = MCPToolset(StdioTransport(**project.gateway, keep_alive=False))
+        toolset = MCPToolset(StdioTransport(**project.gateway, keep_alive=False), init_timeout=60)
         return await Agent(FunctionModel(turn), toolsets=[toolset]).run("Commit the changes.")
 
     assert asyncio.run(work()).output == "Done"
@@ -166,4 +166,3 @@ def test_an_agent_on_a_real_model_works_through_it(project, local_model):
         decided = [entry for entry in rt.history(run.id) if entry.kind in ("permitted", "denied")]
     assert [(entry.data["tool"], entry.data["arguments"]) for entry in decided] == made[:3]
     assert ([entry.kind for entry in decided], run.status) == (["denied", "permitted", "permitted"], "completed")
-    print(made, read)

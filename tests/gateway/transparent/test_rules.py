@@ -15,7 +15,8 @@ def failing(text):
 def test_a_refusal_says_why_where_and_what_is_legal(talk):
     reason, rest = talk.refused("push", id=talk.run).split("\n")
     assert reason.startswith("Call test before push.")
-    assert rest.startswith("State: editing. Legal now: finish, note, ") and "test" in rest and "push" not in rest
+    assert rest.startswith("State: editing. Other legal calls: finish, note, ")
+    assert "test" in rest and "push" not in rest
     assert talk.sent("push") == [] and talk.entries("denied")[0].data["tool"] == "push"
     talk.use("test")
     assert echoed(talk.use("push")) == {}
@@ -85,10 +86,12 @@ def test_a_transitions_answer_is_the_new_state_and_its_goal(talk):
     assert (state, goal) == ("State: review.", "Goal: Wait for a person")
     assert legal.endswith("A person can: approve.") and "write" not in legal and "private" not in said(result)
     assert "It is offered in: editing" in talk.refused("write")
-    assert talk.refused("note").startswith("note is not legal now.\nState: review.")
+    assert talk.refused("note").startswith("note is not legal now.\nState: review. Legal now: finish, ")
     assert "human" in talk.refused("approve")
     talk.rt.submit(talk.run, "approve", actor=ANA)
-    assert talk.refused("look").endswith("The run is completed, so nothing more is legal.")
+    assert (
+        talk.refused("look") == "look is not legal now.\nState: done. The run is completed, so nothing more is legal."
+    )
 
 
 def test_a_transition_passes_on_its_tools_image_and_its_failure(talk):

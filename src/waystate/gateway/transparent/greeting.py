@@ -1,8 +1,7 @@
 """What the gateway says of itself in `initialize` and `server/discover`."""
 
-from waystate import Run
+from waystate.definition.compiled import Definition
 from waystate.gateway.transparent.library import Library
-from waystate.gateway.transparent.menu import Menu
 from waystate.gateway.transparent.wording import place
 from waystate.values.strict import Json
 
@@ -14,7 +13,9 @@ def capabilities(library: Library | None) -> Json:
     return {"tools": {"listChanged": True}, **offered}
 
 
-def instructions(menu: Menu, library: Library, run: Run) -> str:
-    """The workflow's description, where its run stands if there is anywhere else, and what the upstreams say."""
-    own = [menu.workflow.about.get("description"), place(run) if run.goal or len(menu.workflow.states) > 1 else None]
-    return "\n\n".join(filter(None, [*own, *library.instructions()]))
+def whole(workflow: Definition, state: str, library: Library | None) -> Json:
+    """Its instructions are the workflow's description, where the run stands, and what the upstreams say."""
+    matters = len(workflow.states) > 1 or any(each.goal for each in workflow.states.values())
+    own = [workflow.about.get("description"), place(workflow, state) if matters else None]
+    said = "\n\n".join(filter(None, [*own, *(library.instructions() if library else ())]))
+    return {"capabilities": capabilities(library)} | ({"instructions": said} if said else {})

@@ -1,7 +1,7 @@
 """The MCP server in front of one workflow. It answers as middleware, since the SDK's handlers drop unknown keys."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from waystate import Run
 from waystate.config.compiler import PROXY
 from waystate.config.doors import open_doors
 from waystate.definition.actor import Actor
-from waystate.definition.builder import Workflow
+from waystate.definition.builder import Workflow, compiled
 from waystate.definition.compiled import Definition
 from waystate.engine.host import Host
 from waystate.gateway.agents import ANYONE, Agent
@@ -42,8 +42,8 @@ from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
 
 _ANSWERED = frozenset({"tools/call", "tools/list", *LISTS, *USES})
-# A greeting waits for the upstreams, to say what they offer, but not so long that a client gives up.
-_LONGEST_GREETING = 4
+# A greeting waits for the upstreams, to say what they offer. Some clients give up five seconds after the start.
+_LONGEST_GREETING = 2.5
 # Long enough for a client to be greeted, to ask for the tools, and to be told why the gateway cannot start.
 _LAST_WORDS = 1
 
@@ -51,6 +51,7 @@ _LAST_WORDS = 1
 class Settings(NamedTuple):
     """What the operator chose. `run` and `person` are for stdio, and `input` is that of each run that is started."""
 
+    declared: Sequence[Workflow]
     workflow: str
     over_stdio: bool
     run: str | None
@@ -170,12 +171,18 @@ class Transparent(Front):
             await asyncio.wait_for(self.open.wait(), _LONGEST_GREETING)
         # A client takes an error of `server/discover` for an older protocol, so its next request says what failed.
         if not self.open.is_set() or (self._failure is not None and context.method == "server/discover"):
-            return result | {"capabilities": greeting.capabilities(None)}
+            return result | await self._host.in_thread(self._early_greeting)
         run = await self._look(await self._conversation(context))
-        said = greeting.instructions(self._menu, self._library, run)
-        return (
-            result | {"capabilities": greeting.capabilities(self._library)} | ({"instructions": said} if said else {})
-        )
+        return result | greeting.whole(self._menu.workflow, run.state, self._library)
+
+    def _early_greeting(self) -> Json:
+        """The run is not started before the upstreams are open, but where it will stand is known. This blocks."""
+        settings = self._settings
+        declared = next((each for each in settings.declared if each.name == settings.workflow), None)
+        if declared is None or self._failure is not None:
+            return {"capabilities": greeting.capabilities(None)}
+        workflow, row = compiled(declared, proved=False), self._host.store.row(settings.run) if settings.run else None
+        return greeting.whole(workflow, workflow.initial if row is None else row.summary.state, None)
 
     async def _listen(self, context: Any, params: SubscriptionsListenRequestParams) -> Any:
         return await self._announcer.serve_subscription(await self._conversation(context), context, params)
@@ -223,9 +230,7 @@ class Transparent(Front):
                 if refused.code in ("SHUTTING_DOWN", "UNKNOWN_RUN"):
                     raise
                 name, run = found.name if isinstance(found, Tool) else found, await self._look(request.conversation)
-                is_amiss = refused.code == "INVALID_TRANSITION"  # The engine's words for that name people's moves too.
-                reason = f"{name} is not legal now." if is_amiss else refused.message
-                return refusal(reason, name, run, self._menu, request.actor)
+                return refusal(refused, name, run, self._menu, request.actor)
         except InputRequired as asking:
             return asking.result
         except WaystateError as error:
