@@ -39,7 +39,7 @@ class Planning:
         self.rt.start(team, {"tickets": self.tickets}, id="plan")
 
     def update(self, with_reading: bool) -> float:
-        """The input has been read once it is validated, stored and compared with the old. The step `working` ends then."""
+        """Reading the input is validating it, storing it and comparing it with the old. It ends with a step."""
         self.ran.clear()
         self.tickets["T-7"] = {"title": (title := f"Edit {next(_EDITS)}")}
         seq, began = self.rt.get("plan").seq, time.time()

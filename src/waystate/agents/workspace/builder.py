@@ -31,6 +31,8 @@ from waystate.values.suggestions import suggest
 from waystate.values.text import FilePath
 
 _GOAL = "Tell an item's owner what to do, or add, link, rename, remove or report a change to an item."
+# The gateway's, which stay on offer beside whatever `tools` lists for the owners.
+_READERS = ("list_items", "read_item")
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
@@ -151,6 +153,8 @@ class Workspace(Workflow):
         governance = self._governance()
         if problems := [*self._problems, *self._mistakes()]:
             raise DefinitionError(problems, f"Workspace {self.name!r}")
+        if governance["tools"]:
+            governance["tools"] += _READERS
         layout = self._layout()
         graph = partial(Items, layout)
         offers = {model.__name__.lower(): _offer(model, graph) for model in _VERBS}

@@ -1,5 +1,8 @@
 """A call of a tool: its permit, the call itself, and its record."""
 
+from collections.abc import Callable
+from functools import partial
+
 import anyio
 from mcp import MCPError
 from mcp.types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION
@@ -7,6 +10,7 @@ from mcp.types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUP
 from waystate.config.executors.mcp import text_of
 from waystate.config.failures import ExecutorError
 from waystate.config.outcomes import of_tool_error
+from waystate.engine.host import Host
 from waystate.gateway.imports import Imported
 from waystate.gateway.transparent.client import Request
 from waystate.gateway.transparent.eras import for_upstream
@@ -14,7 +18,7 @@ from waystate.gateway.transparent.exposed import Exposed
 from waystate.gateway.transparent.menu import Tool
 from waystate.gateway.transparent.permits import Ending, Permits, seen_by_rules
 from waystate.gateway.transparent.wording import text_block, tool_error
-from waystate.values.errors import Refused
+from waystate.values.errors import Refused, WaystateError
 from waystate.values.strict import Json, dumps
 
 # These are about the gateway's own exchange with an upstream. A client would take them to be about its own.
@@ -25,8 +29,8 @@ _CUT_OFF = Ending(error="The call was cut off before its answer came.", unknown=
 class Calls:
     """Any number run at once. The rules alone say which must not overlap."""
 
-    def __init__(self, permits: Permits, exposed: Exposed) -> None:
-        self._permits, self._exposed = permits, exposed
+    def __init__(self, host: Host, permits: Permits, exposed: Exposed) -> None:
+        self._host, self._permits, self._exposed = host, permits, exposed
         self._running: set[anyio.CancelScope] = set()
 
     async def make(self, request: Request, tool: Tool) -> Json:
@@ -39,7 +43,10 @@ class Calls:
         try:
             with anyio.CancelScope() as scope:
                 self._running.add(scope)
-                if tool.imported is None:
+                if tool.reads is not None:
+                    read = partial(self._read, request, tool.reads, permit.arguments)
+                    answer, ending = await self._host.in_thread(read)
+                elif tool.imported is None:
                     answer, ending = await self._exposed.call(request, tool.name, permit.arguments)
                 else:
                     answer, ending = await _forwarded(request, tool.imported, permit.arguments)
@@ -52,6 +59,13 @@ class Calls:
             told = text_block(f"A person changed these arguments before the call: {dumps(edits)}")
             return answer | {"content": [*answer["content"], told]}
         return answer
+
+    def _read(self, request: Request, reads: Callable[..., str], arguments: Json) -> tuple[Json, Ending]:
+        try:
+            text = reads(self._host.runtime.get(request.run), **arguments)
+        except WaystateError as error:
+            return tool_error(error.message), Ending(error=error.message)
+        return {"content": [text_block(text)]}, Ending(text)
 
     def cut_off(self) -> None:
         """Cancel those that are running."""

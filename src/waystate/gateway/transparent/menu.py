@@ -1,6 +1,6 @@
 """The tools that a client is shown: those of the upstreams and of `proxy.expose`, and the agent's transitions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from waystate.definition.tools.patterns import matches
 from waystate.definition.tools.signature import SchemaSignature, Signature
 from waystate.gateway.imports import Imported, Imports, input_schema
 from waystate.gateway.tools import Names
+from waystate.gateway.transparent.workspaces import readers
 from waystate.values.errors import DefinitionError
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
@@ -23,12 +24,13 @@ from waystate.views.offers import has_role
 
 
 class Tool(NamedTuple):
-    """`listed` is what a client is told of it. One that is not `imported` is exposed, and has an executor."""
+    """`listed` is what a client is told of it. It is `imported`, `reads` the run, or else is exposed."""
 
     name: str
     listed: Json
     signature: Signature
     imported: Imported | None
+    reads: Callable[..., str] | None = None
 
 
 class Menu:
@@ -38,7 +40,7 @@ class Menu:
         self, workflow: str, workflows: Mapping[str, Definition], imports: Imports | None, names: Names
     ) -> None:
         self.workflow, self.imports, self.names = workflows[workflow], imports, names
-        self.tools = {tool.name: tool for tool in self._tools(workflows)}
+        self.tools = {tool.name: tool for tool in (*self._readers(), *self._tools(workflows))}
         self._ways: dict[str, list[tuple[str, Edge]]] = {}
         for state, edge in self.workflow.edges():
             if edge.by in ("caller", "chain"):
@@ -46,6 +48,12 @@ class Menu:
         # A person's transition can be called too, so that whoever tries is told whose it is.
         self._spellings = {spelling: name for name in (*self._ways, *self.tools) for spelling in (names(name), name)}
         self._check_names()
+
+    def _readers(self) -> Iterator[Tool]:
+        for reads, schema in readers(self.workflow).items():
+            listed = {"name": self.names(reads.__name__), "description": reads.__doc__, "inputSchema": schema}
+            signature = SchemaSignature(schema, Input(schema).accept)
+            yield Tool(reads.__name__, listed | {"annotations": {"readOnlyHint": True}}, signature, None, reads)
 
     def _tools(self, workflows: Mapping[str, Definition]) -> Iterator[Tool]:
         if self.imports is None or PROXY not in workflows:

@@ -36,6 +36,7 @@ from waystate.gateway.transparent.library import LISTS, USES, Library, patterns
 from waystate.gateway.transparent.menu import Menu, Tool
 from waystate.gateway.transparent.permits import Permits
 from waystate.gateway.transparent.wording import refusal, standing, text_block, tool_error
+from waystate.gateway.transparent.workspaces import news
 from waystate.values.errors import DefinitionError, Refused, WaystateError
 from waystate.values.log import log
 from waystate.values.strict import Json
@@ -70,7 +71,7 @@ class Transparent(Front):
         self._settings, self._stamp = settings, self.server.server_info_stamp
         self._conversations = Conversations(host, settings.workflow, settings.input)
         self._permits, self._announcer = Permits(host), Announcer(host, self._lists)
-        self._calls = Calls(self._permits, Exposed(host, self))
+        self._calls = Calls(host, self._permits, Exposed(host, self))
         self._failure: WaystateError | None = None
 
     def prepare(self, workflows: Mapping[str, Definition], imports: Imports | None, asked: bool) -> Callable[[], None]:
@@ -239,15 +240,15 @@ class Transparent(Front):
     async def _move(self, request: Request, transition: str) -> Json:
         """Take a transition, and say where that has left the run."""
 
-        def move() -> tuple[Run, list[Json]]:
-            version, key = self._conversations.look(request.conversation).version, uuid4().hex
+        def move() -> tuple[Run, list[str], list[Json]]:
+            before, key = self._conversations.look(request.conversation), uuid4().hex
             arguments = request.params.get("arguments")
             run = self._host.runtime.submit(request.run, transition, arguments, request.actor, key=key)
-            return run, blocks_of(own_moves(self._host, run, version, key))
+            return run, news(before, run), blocks_of(own_moves(self._host, run, before.version, key))
 
-        run, blocks = await self.relayed(request.report, move)
+        run, lines, blocks = await self.relayed(request.report, move)
         await self._announcer.catch_up(run.id)
-        said = standing(run, self._menu, request.actor)
+        said = "\n".join([*lines, standing(run, self._menu, request.actor)])
         if run.error is not None:
             return tool_error(f"{run.error.message}\n{said}")
         return {"content": [text_block(said), *blocks]}
