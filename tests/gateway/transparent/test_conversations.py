@@ -9,12 +9,12 @@ import httpx2
 import pytest
 from mcp import MCPError
 
-from tests.gateway.harness import HERE, heard, is_alive
+from tests.gateway.harness import HERE, Site, heard, is_alive
 from tests.gateway.test_http import HELLO
 from tests.gateway.test_service import greet, request, send
-from tests.gateway.transparent.talk import ANA, Person, Talk, echoed, said
+from tests.gateway.transparent.talk import ANA, Person, Talk, app, echoed, said
 from tests.services import wait_until
-from waystate import Actor
+from waystate import Actor, Runtime, load
 from waystate.cli import main
 
 
@@ -45,6 +45,25 @@ def test_over_stdio_each_start_is_a_new_run_unless_one_is_named(own):
     assert own.open("stdio", "--workflow", "work").use("push").is_error
     assert echoed(Talk.over_stdio(own, run=id).use("push")) == {}
     assert f"Carrying on with run {id}" in own.said and len(own.rt.list()) == 2
+
+
+def test_over_stdio_calls_overlap_and_pass_the_rules_on_each_store(tmp_path, store):
+    with Site(tmp_path, app(tmp_path), store) as site, Runtime(site.store, load(site.app)) as site.rt:
+        talk = Talk.over_stdio(site, "--underscores")
+        slow = talk.begin("write", {"until": str(tmp_path / "written")})
+        wait_until(lambda: heard(tmp_path, "shelf", tool="write"))
+        talk.use("look", id="one")
+        refunds = [call.result(60) for call in [talk.begin("refund", {"id": "one"}) for _ in range(5)]]
+        assert (sum(not each.is_error for each in refunds), len(talk.sent("refund")), slow.done()) == (1, 1, False)
+        (tmp_path / "written").touch()
+        assert not slow.result(60).is_error
+
+        mail = talk.begin("mail", {"amount": 5})
+        site.rt.submit(talk.question(), "approve", {"amount": 2}, ANA)
+        assert echoed(mail.result(60)) == {"amount": 2}
+        assert "attic_look" in talk.names() and echoed(talk.use("attic_look")) == echoed(talk.use("attic.look")) == {}
+        assert len(talk.entries("permitted")) == len(talk.entries("recorded")) == 6
+        site.rt.verify("one")
 
 
 def test_a_token_reaches_its_own_runs_and_starts_none_unless_it_may(own):
@@ -101,8 +120,8 @@ def test_a_servers_changes_and_a_reload_are_followed_and_announced(own, mode):
     talk.use("look")
     wait_until(lambda: "added" in talk.names() and "new_tool" not in talk.names())
 
-    app = json.loads(own.app.read_text())
-    own.write("app.yaml", app | {"workflows": {"work": {"rules": [{"tool": "look", "at_most": 1}]}}})
+    written = json.loads(own.app.read_text())
+    own.write("app.yaml", written | {"workflows": {"work": {"rules": [{"tool": "look", "at_most": 1}]}}})
     own.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "Reloaded" in own.said)
     assert "only once" in talk.refused("look")
@@ -141,11 +160,11 @@ def test_a_call_that_a_killed_gateway_left_open_holds_nothing_up_for_good(own):
 
 
 def test_a_client_is_told_the_goal_while_a_server_is_still_opening(own, mode):
-    app = json.loads(own.app.read_text())
-    slow = app["connections"]["shelf"]
+    written = json.loads(own.app.read_text())
+    slow = written["connections"]["shelf"]
     script = 'until [ -e opened ]; do sleep 0.05; done; exec "$@"'
     slow |= {"command": "sh", "args": ["-c", script, "sh", slow["command"], *slow["args"]]}
-    own.write("app.yaml", app)
+    own.write("app.yaml", written)
     if mode == "legacy":
         own.rt.submit(own.rt.start("work", id="one").id, "finish", {"summary": "Done"})
     talk = Talk.over_stdio(own, mode=mode)
@@ -156,13 +175,13 @@ def test_a_client_is_told_the_goal_while_a_server_is_still_opening(own, mode):
 
 
 def test_a_server_that_cannot_be_started_stops_the_start_and_the_client_is_told_why(site, mode):
-    app = {
+    written = {
         "connections": {"git": {"kind": "mcp", "command": "no-such-server"}},
         "proxy": {"import": [{"connection": "git"}]},
         "workflows": {"work": {"initialState": "done", "states": {"done": {"terminal": True}}}},
     }
     with pytest.raises((ExceptionGroup, MCPError)) as caught:
-        site(app).open("stdio", "--workflow", "work", mode=mode).tools()
+        site(written).open("stdio", "--workflow", "work", mode=mode).tools()
     assert re.search("IMPORT_FAILED.*'no-such-server' is not on the PATH", repr(caught.value).replace("\\", ""))
 
 

@@ -1,7 +1,8 @@
 """Getting a call its permit, through whatever wait for a person that takes, and recording how it ended."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import anyio
 
@@ -15,6 +16,8 @@ from waystate.gateway.transparent.menu import Tool
 from waystate.values.errors import Refused, StoreError, WaystateError
 from waystate.values.log import log
 from waystate.values.strict import Json
+
+Result = TypeVar("Result")
 
 # When an open call of a gateway that cannot be seen from here counts as abandoned.
 _ABANDONED_AFTER = 600
@@ -37,10 +40,13 @@ def seen_by_rules(result: Json) -> Json:
 
 
 class Permits:
-    """It keeps nothing that a restart would lose: a question is found again by its call's tool and arguments."""
+    """It keeps nothing that a restart would lose: a question is found again by its call's tool and arguments.
 
-    def __init__(self, host: Host) -> None:
-        self._host, self.approvals = host, Approvals(host)
+    `is_alone` says whether the loop has nothing to do but the request that asks.
+    """
+
+    def __init__(self, host: Host, is_alone: Callable[[], bool]) -> None:
+        self._host, self._is_alone, self.approvals = host, is_alone, Approvals(host)
         # By run and call id, the endings that the store has yet to take.
         self._unrecorded: dict[tuple[str, str], Ending] = {}
 
@@ -52,13 +58,12 @@ class Permits:
 
     async def end(self, run: str, call_id: str, ending: Ending) -> None:
         """Record it. If the store fails, the client still gets the tool's answer, and the next call tries again."""
-        with anyio.CancelScope(shield=True):
-            try:
-                await self._host.in_thread(partial(self._record, run, call_id, ending))
-            except WaystateError as error:
-                log().error("The outcome of call %s in run %s is not recorded yet. %s", call_id, run, error)
-                if isinstance(error, StoreError):
-                    self._unrecorded[run, call_id] = ending
+        try:
+            await self._commit(partial(self._record, run, call_id, ending))
+        except WaystateError as error:
+            log().error("The outcome of call %s in run %s is not recorded yet. %s", call_id, run, error)
+            if isinstance(error, StoreError):
+                self._unrecorded[run, call_id] = ending
 
     def close_abandoned(self, run: str) -> bool:
         """End the calls that a gateway left open when it died, and say whether there were any. This blocks."""
@@ -76,9 +81,15 @@ class Permits:
             if (run, call_id) in self._unrecorded:
                 break
         await anyio.lowlevel.checkpoint_if_cancelled()
+        return await self._commit(partial(self._decide, request, tool))
+
+    async def _commit(self, write: Callable[[], Result]) -> Result:
+        """No cancellation stops it. The way to a thread and back costs a tenth of a call, so a lone one blocks here."""
+        if self._is_alone():
+            return write()
         with anyio.CancelScope(shield=True):
-            permit = await self._host.in_thread(partial(self._decide, request, tool))
-        return permit  # noqa: RET504 (a scope could swallow an error, for all that mypy knows)
+            result = await self._host.in_thread(write)
+        return result  # noqa: RET504 (a scope could swallow an error, for all that mypy knows)
 
     def _decide(self, request: Request, tool: Tool) -> Permit:
         arguments = request.params.get("arguments")

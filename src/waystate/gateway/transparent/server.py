@@ -69,7 +69,7 @@ class Transparent(Front):
         self.server.middleware.append(self._intercept)
         self._settings, self._stamp = settings, self.server.server_info_stamp
         self._conversations = Conversations(host, settings.workflow, settings.input)
-        self._permits, self._announcer = Permits(host), Announcer(host, self._lists)
+        self._permits, self._announcer = Permits(host, self._is_alone), Announcer(host, self._lists)
         self._calls = Calls(self._permits, Exposed(host, self))
         self._failure: WaystateError | None = None
 
@@ -137,6 +137,11 @@ class Transparent(Front):
 
     def cut_off(self) -> None:
         self._calls.cut_off()
+
+    def _is_alone(self) -> bool:
+        """Whether its one client has one request open, and no work runs. A remote store may be silent for long."""
+        host = self._host
+        return self._settings.over_stdio and self.calls == 1 and host.store.is_local and not host.is_working
 
     async def _intercept(self, ctx: Any, call_next: CallNext) -> Any:
         try:
