@@ -15,6 +15,7 @@ FIELDS = {
     "amount": {"type": "number", "minimum": 1},
     "notify": {"type": "boolean", "default": True},
     "until": {"type": "string"},
+    "tags": {"type": "array", "items": {"type": "string", "nullable": True}},
 }
 NAMES = ["look", "answer", "write", "test", "push", "refund", "mail", "wire", "grow", "die", "hidden"]
 writing = threading.Lock()

@@ -28,7 +28,7 @@ class Input:
     def _validator(self) -> Validator | None:
         # Only an imported tool's schema can be unusable here, and its upstream checks the arguments itself.
         with suppress(ValueError):
-            return validator_of(self.schema)
+            return validator_of(_with_nulls(self.schema) if self._imported else self.schema)
         return None
 
     def accept(self, given: Json) -> Json:
@@ -71,6 +71,17 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
             reason += ". A remote schema is never fetched: copy it under $defs"
         findings.error(place, f"This inputSchema is not a valid JSON Schema: {reason}.")
     return Input(schema)
+
+
+def _with_nulls(schema: Json) -> Json:
+    """Servers that are made from OpenAPI say `nullable` of what takes null. JSON Schema has no such word."""
+    if isinstance(schema, list):
+        return [_with_nulls(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    is_nullable = schema.get("nullable") is True and isinstance(schema.get("type"), str) and schema["type"] != "null"
+    inner = {key: _with_nulls(each) for key, each in schema.items()}
+    return inner | {"type": [schema["type"], "null"]} if is_nullable else inner
 
 
 def _fill(value: Json, schema: Json) -> None:

@@ -34,7 +34,9 @@ def test_a_tool_that_no_state_offers_or_that_is_unknown_does_not_run(talk):
 
 def test_arguments_must_fit_the_tools_schema(talk):
     assert "'amount'" in talk.refused("look", id=talk.run, amount="5")
+    assert "'id'" in talk.refused("look", id=None) and "tags" in talk.refused("look", id=talk.run, tags=[1])
     assert talk.sent("look") == []
+    assert echoed(talk.use("look", tags=["a", None])) == {"tags": ["a", None]}
     with pytest.raises(MCPError, match="Invalid request parameters"):
         talk.ask("tools/call", name="look", arguments=[1])
 
