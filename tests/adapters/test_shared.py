@@ -44,6 +44,14 @@ def test_an_adapter_names_its_extra_and_the_versions_that_it_brings(monkeypatch,
     assert named.removesuffix(".0") in [each.removesuffix(".0") for each in brought]
 
 
+@pytest.mark.parametrize("name", EXTRAS)
+def test_an_adapter_names_its_extra_to_whoever_has_only_the_framework(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    monkeypatch.delitem(sys.modules, f"waystate.{name}", raising=False)
+    with pytest.raises(ImportError, match=f"needs genai-prices.* extra '{EXTRAS[name]}'"):
+        import_module(f"waystate.{name}")
+
+
 @pytest.mark.parametrize(
     ("found", "fits"),
     [
