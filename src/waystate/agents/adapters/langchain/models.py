@@ -1,15 +1,16 @@
 """A model whose requests are calls. Only the reply is stored, and LangChain parses it again on replay."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, ensure_config
 from langchain_core.runnables.config import merge_configs
 from pydantic import SecretStr
 
 from waystate.agents.adapters.langchain.calling import at_once, conversation_digest
-from waystate.agents.adapters.langchain.failures import rebuilding_errors, storing_errors
+from waystate.agents.adapters.langchain.failures import Unsupported, rebuilding_errors, storing_errors
 from waystate.agents.adapters.langchain.meter import Meter, StreamingMeter
 from waystate.agents.adapters.langchain.stored import decoded, encoded
 from waystate.agents.adapters.model_calls import MODEL_CALL
@@ -21,11 +22,19 @@ from waystate.values.arguments import wrong
 Model = TypeVar("Model", bound=Runnable[Any, Any])
 
 # The methods that give another model, whose requests must be calls too.
-_DERIVING = ("bind", "bind_tools", "with_config", "with_fallbacks", "with_retry", "with_structured_output")
+_DERIVING = {"bind", "bind_tools", "configurable_alternatives", "configurable_fields", "with_structured_output"}
+_DERIVING |= {"with_alisteners", "with_config", "with_fallbacks", "with_listeners", "with_retry", "with_types"}
+# Those that give a chain, which must hold the stand-in.
+_CHAINING = {"as_tool", "assign", "map", "pick", "pipe"}
+# The other ways to ask. `Runnable` has a form of each that goes through `invoke` or `ainvoke`.
+_ASKING = {"batch", "batch_as_completed", "stream", "transform"}
+_ASKING |= {f"a{name}" for name in _ASKING}
+_UNRECORDED = {"generate", "agenerate", "generate_prompt", "agenerate_prompt", "astream_log"}
+_UNRECORDED |= {"stream_events", "astream_events"}
 
 
 def durable(model: Model, *, prices: Prices | None = None) -> Model:
-    """The model, with `invoke` and `ainvoke` as calls of the running step. Outside a step it is as it was.
+    """The model, with its requests as calls of the running step. Outside a step it is as it was.
 
     It is for a model that is asked beside the agent's own: by a middleware, a tool or another node of the graph.
     """
@@ -49,15 +58,36 @@ class _Recorded:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """LangChain chooses how to ask for structured output, and how to count tokens, by the model's class."""
-        return type(self._derive(self._model))
+        """LangChain chooses how to ask for structured output, and how to count tokens, by the model's class.
+
+        A chain would take a sequence apart, and keep its steps without the stand-in.
+        """
+        kind = type(self._derive(self._model))
+        return Runnable if issubclass(kind, RunnableSequence) else kind
+
+    def __or__(self, other: Any) -> Any:
+        return RunnableSequence(cast(Any, self), other)
+
+    def __ror__(self, other: Any) -> Any:
+        return RunnableSequence(other, cast(Any, self))
 
     def __getattr__(self, name: str) -> Any:
         if name in _DERIVING:
             return lambda *args, **kwargs: self._then(lambda model: getattr(model, name)(*args, **kwargs))
+        if name in _CHAINING:
+            return partial(getattr(Runnable, name), self)
+        if name in _ASKING or name in _UNRECORDED:
+            return partial(self._ask_by, name)
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self._derive(self._model), name)
+
+    def _ask_by(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if current_step() is None:
+            return getattr(self._derive(self._model), method)(*args, **kwargs)
+        if method in _UNRECORDED:
+            raise Unsupported(f"A model's {method}() cannot be recorded in a step. Use invoke(), batch() or stream().")
+        return getattr(Runnable, method)(self, *args, **kwargs)
 
     def _then(self, change: Callable[[Any], Any]) -> "_Recorded":
         return _Recorded(self._model, lambda model: change(self._derive(model)), self._options)
