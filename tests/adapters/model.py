@@ -6,6 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 KEY = "sk-throwaway-0123456789"
+GATEWAY_KEY = "gateway-throwaway-98765"
+GATEWAY = {"X-Gateway-Token": f"Bearer {GATEWAY_KEY}"}
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
 
 
@@ -53,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         with suppress(ConnectionError):
             if status := self.server.errors.get(len(self.server.requests)):
-                quoted = self.headers["Authorization"].removeprefix("Bearer ")
+                quoted = self.headers.get("X-Gateway-Token", self.headers["Authorization"]).removeprefix("Bearer ")
                 return self.send_json(status, {"error": {"message": f"Not today, with the key {quoted}."}})
             text, calls = reply_to(request, self.server.plans)
             # Every conversation uses the same ids. OpenAI's runner itself refuses one twice in a conversation.

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from functools import partial
 from threading import Event
 
 import pytest
 from pydantic import BaseModel
 
 from tests.adapters.flows import PRICES, Shop, answer, asking, completed, pieces, told
-from tests.adapters.model import KEY, call, plan
+from tests.adapters.model import GATEWAY, GATEWAY_KEY, KEY, call, plan
 from tests.engine.flows import ANA, one_step
 from waystate import Limits, Runtime, ToolRule
 from waystate.testing import ForgetfulRuntime
@@ -161,11 +162,13 @@ def test_a_retry_after_an_outage_makes_only_the_failed_request_again(framework, 
     assert (told(rt.retry(run.id))[1], shop.done, len(model.requests)) == ("Refunded 20.", DONE, 4)
 
 
-def test_a_key_that_the_provider_quotes_is_not_stored(framework, model, plain):
+@pytest.mark.parametrize(("headers", "key"), [(None, KEY), (GATEWAY, GATEWAY_KEY)], ids=["the model's", "a header's"])
+def test_a_key_that_the_provider_quotes_is_not_stored(framework, model, plain, monkeypatch, headers, key):
     model.errors = {1: 401}
+    monkeypatch.setattr(framework, "chat", partial(framework.chat, headers=headers))
     rt = plain(asking(framework, framework.agent(model.url), plan(answer="Hi")))
     stored = str([entry.data for entry in rt.history(rt.start("flow").id)])
-    assert "Not today" in stored and KEY not in stored
+    assert "Not today" in stored and key not in stored
 
 
 def test_neither_instructions_nor_prompt_are_stored(framework, model, plain):

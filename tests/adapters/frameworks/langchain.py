@@ -14,8 +14,10 @@ ModelError = InternalServerError
 tool_failure = ToolException
 
 
-def chat(url, model="gpt-4o-mini"):
-    return ChatOpenAI(model=model, base_url=url, api_key=KEY, max_retries=0, use_responses_api=False)
+def chat(url, model="gpt-4o-mini", headers=None):
+    return ChatOpenAI(
+        model=model, base_url=url, api_key=KEY, default_headers=headers, max_retries=0, use_responses_api=False
+    )
 
 
 def agent(

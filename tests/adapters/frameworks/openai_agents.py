@@ -16,8 +16,10 @@ def adapter(agent, **options):
     return durable(agent, **options)
 
 
-def chat(url, model="gpt-4o-mini"):
-    return OpenAIChatCompletionsModel(model, AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0))
+def chat(url, model="gpt-4o-mini", headers=None):
+    return OpenAIChatCompletionsModel(
+        model, AsyncOpenAI(base_url=url, api_key=KEY, default_headers=headers, max_retries=0)
+    )
 
 
 def agent(

@@ -18,8 +18,8 @@ def adapter(**options):
     return WaystateDurability(**options)
 
 
-def chat(url, model="gpt-4o-mini"):
-    client = AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0)
+def chat(url, model="gpt-4o-mini", headers=None):
+    client = AsyncOpenAI(base_url=url, api_key=KEY, default_headers=headers, max_retries=0)
     return OpenAIChatModel(model, provider=OpenAIProvider(openai_client=client))
 
 

@@ -12,7 +12,7 @@ from pydantic_ai_harness.sub_agents import SubAgent, SubAgents
 
 from tests.adapters.flows import PRICES, answer, completed, pieces
 from tests.adapters.frameworks.pydantic_ai import chat
-from tests.adapters.model import call, plan
+from tests.adapters.model import GATEWAY, GATEWAY_KEY, call, plan
 from tests.adapters.steps import flow_of, names, twice
 from tests.engine.flows import ANA
 from waystate import ToolRule
@@ -55,6 +55,13 @@ def test_a_fallback_model_is_replayed_without_asking_either_model(model):
     first, second, run = twice(lambda: agent.run(HI))
     assert (first.output, second.response.model_name, run.spent) == ("Hi", "second", pytest.approx(1))
     assert [each["model"] for each in model.requests] == ["first", "second"]
+
+
+def test_a_header_that_a_fallbacks_first_model_quotes_is_not_stored(model, plain):
+    agent, model.errors = clerk(FallbackModel(chat(model.url, "first", GATEWAY), chat(model.url))), {1: 401}
+    rt = plain(running(agent, HI))
+    stored = str([entry.data for entry in rt.history(completed(rt.start("flow")).id)])
+    assert "Not today" in stored and GATEWAY_KEY not in stored
 
 
 def test_a_tools_retries_count_on_replay_as_they_did(llm, model):

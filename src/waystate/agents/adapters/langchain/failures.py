@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
+from waystate.agents.adapters.keys import sent_keys
 from waystate.agents.adapters.langchain.stored import loaded_class, name_of
 from waystate.agents.llm.secrets import without_secrets
 from waystate.definition.policy import CallPolicy
@@ -49,6 +50,7 @@ def storing_errors(policy: CallPolicy, keys: Collection[str] = ()) -> Iterator[N
     except WaystateError:
         raise
     except Exception as error:
+        keys = [*keys, *sent_keys(error)]
         attributes = {name: _plain(value, keys) for name, value in vars(error).items() if not name.startswith("_")}
         stored = {
             "classes": [name_of(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],

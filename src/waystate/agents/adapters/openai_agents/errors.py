@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 from agents import UserError
 
+from waystate.agents.adapters.keys import sent_keys
 from waystate.agents.adapters.openai_agents.values import class_named, is_json, name_of
 from waystate.agents.llm.secrets import without_secrets
 from waystate.engine.step.step import current_step
@@ -37,7 +38,7 @@ def failure(error: Exception, keys: Iterable[str] = (), kind: type[CallFailed] =
     """What a call raises in place of `error`. Raise it `from None`, since the original may quote a key."""
     if is_fatal(error):
         return error
-    keys = list(keys)
+    keys = [*keys, *sent_keys(error)]
 
     def clean(value: Json) -> Json:
         if isinstance(value, dict):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from dataclasses import replace
 from inspect import iscoroutine, signature
 from typing import Any, NamedTuple
@@ -106,7 +105,7 @@ class _Request:
                 self._charge(Usage(output_tokens=len(self._pieces)), incomplete=True)
             cause = ModelTimeoutError(timeout) if timeout and timer.expired() else error
             partial: Any = {"text": "".join(self._pieces)} if self.has_begun else {}
-            raise failure(cause, self._keys(error), **partial) from None
+            raise failure(cause, self._keys(), **partial) from None
         self._charge(reply.usage)
         stored = replies.stored(reply, self._name)
         if not self._pieces:
@@ -162,10 +161,7 @@ class _Request:
         tokens = Tokens(usage.input_tokens, usage.output_tokens, cache.cached_tokens or 0, written)
         charge(step, self._turn.options, self._name, None, tokens, **notes)
 
-    def _keys(self, error: Exception) -> list[str]:
-        """The model's, its client's, and those that the failed request was sent with."""
+    def _keys(self) -> list[str]:
+        """The model's and its client's."""
         keys = [getattr(each, "api_key", None) for each in (self._model, getattr(self._model, "_client", None))]
-        with suppress(AttributeError, RuntimeError):
-            sent = error.request.headers  # type: ignore[attr-defined]
-            keys += [sent[name].rpartition(" ")[2] for name in sent if "key" in name or name == "authorization"]
         return [each for each in keys if isinstance(each, str)]

@@ -1,12 +1,15 @@
 """pydantic-ai's errors through the journal and back, since its retries and fallbacks go by their types."""
 
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from pydantic_ai import ModelHTTPError, exceptions
 from pydantic_ai.models.fallback import ResponseRejected
 from pydantic_core import to_jsonable_python
 
+from waystate.agents.adapters.keys import keys_in, sent_keys
 from waystate.agents.llm.faults import hidden, hide_in, is_undecoded
+from waystate.agents.llm.secrets import without_secrets
 from waystate.values.errors import CallFailed
 from waystate.values.strict import Json
 
@@ -19,8 +22,8 @@ _CLASSES["ResponseRejected"] = ResponseRejected
 
 def failure(error: Exception, model: Any, **more: Json) -> CallFailed:
     """What a call raises in place of that error. It holds no key."""
-    data = {KEY: without_keys({"error": _stored(error)}, model) | more}
-    return CallFailed(hidden(str(error), model), data, type=type(error).__name__)
+    message, stored = without_keys([str(error), _stored(error)], model, sent_keys(error))
+    return CallFailed(message, {KEY: {"error": stored, **more}}, type=type(error).__name__)
 
 
 def raise_stored(error: Exception) -> NoReturn:
@@ -43,13 +46,25 @@ def wrapped_in(stored: Json) -> dict[str, Json]:
     return stored[KEY] if isinstance(stored, dict) and isinstance(stored.get(KEY), dict) else {}
 
 
-def without_keys(value: Json, model: Any) -> Json:
-    """The same JSON, with keys hidden in each text."""
-    if isinstance(value, dict):
-        return {hidden(key, model): without_keys(each, model) for key, each in value.items()}
-    if isinstance(value, list):
-        return [without_keys(each, model) for each in value]
-    return hidden(value, model) if isinstance(value, str) else value
+def without_keys(value: Json, model: Any, sent: Iterable[str] = ()) -> Json:
+    """The same JSON, with keys hidden in each text: the model's, those in its headers, and those that were `sent`."""
+    keys = [*sent, *_header_keys(model)]
+
+    def clean(each: Json) -> Json:
+        if isinstance(each, dict):
+            return {clean(name): clean(item) for name, item in each.items()}
+        if isinstance(each, list):
+            return list(map(clean, each))
+        return hidden(without_secrets(each, keys), model) if isinstance(each, str) else each
+
+    return clean(value)
+
+
+def _header_keys(model: Any) -> list[str]:
+    """A `FallbackModel` that has got its reply keeps only the text of the errors before it."""
+    client, settings = getattr(model, "client", None), getattr(model, "settings", None) or {}
+    own = [*keys_in(getattr(client, "_custom_headers", None)), *keys_in(settings.get("extra_headers"))]
+    return own + [key for each in getattr(model, "models", ()) for key in _header_keys(each)]
 
 
 def _stored(error: BaseException) -> Json:
