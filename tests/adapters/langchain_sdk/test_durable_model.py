@@ -57,6 +57,13 @@ def test_each_way_of_asking_is_recorded(llm, model, way):
     assert (first, second, names(run), len(model.requests), run.spent) == ("Hi", "Hi", ["model"], 1, pytest.approx(1))
 
 
+@pytest.mark.parametrize("use", [lambda llm: llm, lambda llm: llm | (lambda reply: reply)], ids=["alone", "in a chain"])
+def test_a_durable_fallback_is_charged_once_at_its_own_price(llm, model, use):
+    dearer, model.errors = durable(chat(model.url), prices=(1500, 15000)), {1: 500}
+    _, second, run = twice(lambda: use(llm.with_fallbacks([dearer])).ainvoke(HI))
+    assert (second.text, len(model.requests), run.spent) == ("Hi", 2, pytest.approx(3))
+
+
 def test_outside_a_step_it_streams_in_pieces(llm):
     assert [piece for piece in (PROMPT | llm | TEXT).stream({"text": HI}) if piece] == ["H", "i"]
 

@@ -127,7 +127,18 @@ class _Recorded:
             model = model.model_copy(update={"stream_usage": True})
         streams = getattr(model, "stream_usage", True) and not isinstance(model, GenericFakeChatModel)
         meter = (StreamingMeter if streams else Meter)(current_step() or step, self._options)
-        return self._derive(model), merge_configs(ensure_config(config), {"callbacks": [meter]})
+        return self._derive(model), merge_configs(_unmetered(ensure_config(config)), {"callbacks": [meter]})
+
+
+def _unmetered(config: RunnableConfig) -> RunnableConfig:
+    """A durable model may fall back on another, whose request only its own call is to emit and charge."""
+    if isinstance(callbacks := config.get("callbacks") or [], list):
+        return config | {"callbacks": [each for each in callbacks if not isinstance(each, Meter)]}
+    others = callbacks.copy()
+    for each in callbacks.handlers:
+        if isinstance(each, Meter):
+            others.remove_handler(each)
+    return config | {"callbacks": others}
 
 
 def _keys(model: Any) -> list[str]:
