@@ -14,7 +14,7 @@ from tests.adapters.flows import PRICES, answer, completed, pieces
 from tests.adapters.frameworks.pydantic_ai import chat
 from tests.adapters.model import GATEWAY, GATEWAY_KEY, call, plan
 from tests.adapters.steps import flow_of, names, twice
-from tests.engine.flows import ANA
+from tests.engine.flows import ANA, one_step
 from waystate import ToolRule
 from waystate.llm import ask
 from waystate.pydantic_ai import WaystateDurability
@@ -181,3 +181,11 @@ def test_a_sub_agent_without_the_adapter_is_refused_if_a_rule_names_its_tool(llm
         "flow"
     )
     assert "Give that agent capabilities=[WaystateDurability()] too" in run.error.message and shop.done == []
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_header_that_is_quoted_to_ask_is_not_stored_without_the_adapter_either(model, plain, stream):
+    agent, model.errors = Agent(chat(model.url, headers=GATEWAY)), {1: 401}
+    rt = plain(one_step(lambda step: ask(step, agent, HI, stream=stream)))
+    stored = str([entry.data for entry in rt.history(rt.start("flow").id)])
+    assert "Not today" in stored and GATEWAY_KEY not in stored

@@ -1,12 +1,14 @@
 """From what pydantic-ai raises to an error that says what to do, and holds no key."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_ai import exceptions as raised
 from pydantic_ai.models.fallback import ResponseRejected
 
 from waystate.agents.llm.errors import ModelError, ModelUnavailable
+from waystate.agents.llm.header_keys import sent_keys
 from waystate.agents.llm.secrets import without_secrets
 
 CUT_OFF = "Raise max_tokens in settings, or ask for less."
@@ -79,7 +81,7 @@ def translated(error: BaseException, model: Any) -> ModelError | None:
             if code == "INVALID_REPLY" and error.__cause__ is not None:
                 said += f": {error.__cause__}"
             # Hidden before it is shortened, or the cut could leave part of a key.
-            said = hidden(said, model)[:1500].rstrip(". ")
+            said = hidden(said, model, sent_keys(error))[:1500].rstrip(". ")
             wait = getattr(error, "retry_after", None)
             details = {"retryAfter": wait} if ours is ModelUnavailable and wait and 0 < wait < 1e9 else None
             return ours(code, f"{named(model)} {what}: {said}. {advice}".rstrip(), details)
@@ -110,17 +112,17 @@ def _keys(model: Any) -> list[str]:
     return [key for key in found if isinstance(key, str)]
 
 
-def hidden(text: str, model: Any) -> str:
+def hidden(text: str, model: Any, more: Sequence[str] = ()) -> str:
     """Text without keys, the model's own included."""
-    return without_secrets(text, _keys(model))
+    return without_secrets(text, [*_keys(model), *more])
 
 
 def hide_in(error: BaseException | None, model: Any) -> None:
     """Take keys out of an error and its causes, which spans and tracebacks quote."""
-    seen = set()
+    seen, keys = set(), sent_keys(error) if error else []
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        error.args = tuple(hidden(each, model) if isinstance(each, str) else each for each in error.args)
+        error.args = tuple(hidden(each, model, keys) if isinstance(each, str) else each for each in error.args)
         if isinstance(message := vars(error).get("message"), str):
-            vars(error)["message"] = hidden(message, model)
+            vars(error)["message"] = hidden(message, model, keys)
         error = error.__cause__ or error.__context__

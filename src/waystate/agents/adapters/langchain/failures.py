@@ -7,8 +7,8 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from waystate.agents.adapters.keys import sent_keys
 from waystate.agents.adapters.langchain.stored import loaded_class, name_of
+from waystate.agents.llm.header_keys import sent_keys
 from waystate.agents.llm.secrets import without_secrets
 from waystate.definition.policy import CallPolicy
 from waystate.values.errors import CallFailed, WaystateError, WorkError

@@ -8,8 +8,8 @@ from typing import Any
 import httpx2
 from agents import UserError
 
-from waystate.agents.adapters.keys import sent_keys
 from waystate.agents.adapters.openai_agents.values import class_named, is_json, name_of
+from waystate.agents.llm.header_keys import sent_keys
 from waystate.agents.llm.secrets import without_secrets
 from waystate.engine.step.step import current_step
 from waystate.values.errors import CallFailed, WorkError

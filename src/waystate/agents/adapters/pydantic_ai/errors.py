@@ -7,8 +7,8 @@ from pydantic_ai import ModelHTTPError, exceptions
 from pydantic_ai.models.fallback import ResponseRejected
 from pydantic_core import to_jsonable_python
 
-from waystate.agents.adapters.keys import keys_in, sent_keys
 from waystate.agents.llm.faults import hidden, hide_in, is_undecoded
+from waystate.agents.llm.header_keys import keys_in, sent_keys
 from waystate.agents.llm.secrets import without_secrets
 from waystate.values.errors import CallFailed
 from waystate.values.strict import Json
