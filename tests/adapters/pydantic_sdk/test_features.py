@@ -12,9 +12,9 @@ from pydantic_ai_harness.sub_agents import SubAgent, SubAgents
 
 from tests.adapters.flows import PRICES, answer, completed, pieces
 from tests.adapters.frameworks.pydantic_ai import chat
-from tests.adapters.model import call, plan
+from tests.adapters.model import GATEWAY, GATEWAY_KEY, call, plan
 from tests.adapters.steps import flow_of, names, twice
-from tests.engine.flows import ANA
+from tests.engine.flows import ANA, one_step
 from waystate import ToolRule
 from waystate.llm import ask
 from waystate.pydantic_ai import WaystateDurability
@@ -55,6 +55,13 @@ def test_a_fallback_model_is_replayed_without_asking_either_model(model):
     first, second, run = twice(lambda: agent.run(HI))
     assert (first.output, second.response.model_name, run.spent) == ("Hi", "second", pytest.approx(1))
     assert [each["model"] for each in model.requests] == ["first", "second"]
+
+
+def test_a_header_that_a_fallbacks_first_model_quotes_is_not_stored(model, plain):
+    agent, model.errors = clerk(FallbackModel(chat(model.url, "first", GATEWAY), chat(model.url))), {1: 401}
+    rt = plain(running(agent, HI))
+    stored = str([entry.data for entry in rt.history(completed(rt.start("flow")).id)])
+    assert "Not today" in stored and GATEWAY_KEY not in stored
 
 
 def test_a_tools_retries_count_on_replay_as_they_did(llm, model):
@@ -174,3 +181,11 @@ def test_a_sub_agent_without_the_adapter_is_refused_if_a_rule_names_its_tool(llm
         "flow"
     )
     assert "Give that agent capabilities=[WaystateDurability()] too" in run.error.message and shop.done == []
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_header_that_is_quoted_to_ask_is_not_stored_without_the_adapter_either(model, plain, stream):
+    agent, model.errors = Agent(chat(model.url, headers=GATEWAY)), {1: 401}
+    rt = plain(one_step(lambda step: ask(step, agent, HI, stream=stream)))
+    stored = str([entry.data for entry in rt.history(rt.start("flow").id)])
+    assert "Not today" in stored and GATEWAY_KEY not in stored
