@@ -10,11 +10,13 @@ import threading
 import time
 
 IMAGE = {"type": "image", "data": "iVBORw0KGgoAAQID/w==", "mimeType": "image/png", "x-seen": None}
+DRAFT = "http://json-schema.org/draft-07/schema#"
 FIELDS = {
     "id": {"type": "string"},
     "amount": {"type": "number", "minimum": 1},
     "notify": {"type": "boolean", "default": True},
     "until": {"type": "string"},
+    "when": {"type": "string", "format": "date-time"},
     "tags": {"type": "array", "items": {"type": "string", "nullable": True}},
 }
 NAMES = ["look", "answer", "write", "test", "push", "refund", "mail", "wire", "grow", "die", "hidden"]
@@ -25,7 +27,7 @@ def listed(name):
     return {
         "name": name,
         "description": f"Does {name}.",
-        "inputSchema": {"type": "object", "properties": FIELDS, "examples": [None]},
+        "inputSchema": {"$schema": DRAFT, "type": "object", "properties": FIELDS, "examples": [None]},
         "annotations": {"readOnlyHint": name == "look", "x-cost": 3},
         "_meta": {"shelf/rank": None},
         "x-vendor": {"a": [1, None]},
@@ -50,9 +52,11 @@ def call(id, params):
         NAMES.append(arguments["id"])
         for kind in ("tools", "prompts"):
             send(method=f"notifications/{kind}/list_changed")
+    if "nest" in arguments:
+        return send(id=id, result={"content": [], "x": json.loads("[" * arguments["nest"] + "]" * arguments["nest"])})
     text = json.dumps({"tool": tool, "arguments": arguments, "key": os.environ.get("KEY")})
     text = "x" * arguments["repeat"] if "repeat" in arguments else text
-    send(id=id, **arguments.get("reply", {"result": {"content": [{"type": "text", "text": text}]}}))
+    return send(id=id, **arguments.get("reply", {"result": {"content": [{"type": "text", "text": text}]}}))
 
 
 def page(paging, cursor):

@@ -5,10 +5,18 @@ import json
 import pytest
 
 from tests.gateway import shelf as server
-from tests.gateway.harness import Site, heard, move, shelf
+from tests.gateway.harness import Site, heard, move, shelf, upstream
 from tests.services import wait_until
 
 PAGINGS = ("empty", "again", "refused")
+OWN = {
+    "link": {"type": "resource_link", "uri": "a://b", "name": "b"},
+    "logo": server.IMAGE | {"data": "AAAA", "mine": 1},
+}
+
+
+def flow(moves):
+    return {"initialState": "a", "states": {"a": {"transitions": moves}, "z": {"terminal": True}}}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +38,7 @@ def store(tmp_path_factory):
                 *({"connection": n, "prefix": n} for n in PAGINGS),
             ],
         },
-        "workflows": {"flow": {"initialState": "a", "states": {"a": {"transitions": moves}, "z": {"terminal": True}}}},
+        "workflows": {"flow": flow(moves) | {"initialContext": OWN}},
     }
     with Site(folder, app) as site:
         site.call = site.open("stdio", "--all-links")
@@ -74,6 +82,21 @@ def test_an_image_is_in_an_answer_once_as_an_image(store, workflow, transition, 
     for answer in (run, store.call.get(run)):
         assert answer.raw.model_dump_json().count(server.IMAGE["data"]) == 1 and answer.raw.content[1].type == "image"
         assert '{"type": "image", "block": 1}' in json.dumps(answer["context"])
+
+
+def test_a_workflows_own_values_stay_in_its_context_though_they_look_like_blocks(store):
+    assert store.call.start("flow")["context"] == OWN
+
+
+def test_a_slow_server_that_only_lends_a_schema_holds_up_no_call(site, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("from waystate.gateway import imports\nimports.SLOW_SECONDS = 0.1\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    moves = {"go": {"target": "z", "executor": {"kind": "mcp", "connection": "slow", "tool": "words"}}}
+    call = site({"connections": {"slow": upstream(tmp_path, "slow")}, "workflows": {"flow": flow(moves)}}).open("stdio")
+    assert "has not listed its tools yet" in call("gateway.home")["unavailable"][0]["error"]
+    (tmp_path / "go").touch()
+    wait_until(lambda: "unavailable" not in call("gateway.home"))
+    assert "language" in call.start("flow")["links"][0]["inputSchema"]["properties"]
 
 
 def test_whoever_looks_for_a_tool_is_told_of_the_server_that_failed(store):

@@ -28,7 +28,10 @@ class Input:
     def _validator(self) -> Validator | None:
         # Only an imported tool's schema can be unusable here, and its upstream checks the arguments itself.
         with suppress(ValueError):
-            return validator_of(_with_nulls(self.schema) if self._imported else self.schema)
+            if not self._imported:
+                return validator_of(self.schema)
+            # Servers differ in what they take for a date or an address, so a `format` is theirs to judge.
+            return validator_of(_with_nulls(self.schema), formats=False)
         return None
 
     def accept(self, given: Json) -> Json:

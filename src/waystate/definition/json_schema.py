@@ -9,11 +9,14 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 
-def validator_of(schema: Json) -> "Validator":
-    """One that fetches nothing, and quotes no value. A schema that is not valid raises `ValueError`."""
+def validator_of(schema: Json, formats: bool | None = None) -> "Validator":
+    """One that fetches nothing, and quotes no value. A schema that is not valid raises `ValueError`.
+
+    Unless `formats` says so, the schema's draft says whether a `format` is checked.
+    """
     from jsonschema_rs import validator_for
 
-    return validator_for(schema, offline=True, mask="the value")
+    return validator_for(schema, validate_formats=formats, offline=True, mask="the value")
 
 
 def check_fit(validator: "Validator", value: Json) -> None:

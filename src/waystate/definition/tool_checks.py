@@ -19,6 +19,7 @@ from waystate.values.suggestions import suggest
 _Found: TypeAlias = Iterator[tuple[str, str]]
 # A comma that is not among the characters of a pattern's brackets.
 _LIST_AS_TEXT = re.compile(r",(?![^\[]*\])")
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class Fault(NamedTuple):
@@ -54,17 +55,25 @@ def faults(definition: Definition) -> Iterator[Fault]:
 
 
 def unmatched_rules(
-    definition: Definition, known_tool_names: Iterable[str], elsewhere: Collection[str] = ()
+    definition: Definition, known_tool_names: Iterable[str], elsewhere: Collection[str] = (), each_name: bool = False
 ) -> list[str]:
-    """A problem for each rule whose `tool`, `after` or `since` names none of these tools, nor any `elsewhere`."""
-    known = sorted(known_tool_names)
-    return [
-        f"In the rule '{clause.label}', {key} names none of the tools."
-        + (suggest(patterns[0], known) or f" They are: {', '.join(known) or 'none'}.")
-        for clause in definition.tool_rules
-        for key, patterns in _patterns(clause).items()
-        if patterns and not any(matches(patterns, name) for name in (*known, *elsewhere))
-    ]
+    """A problem for each rule whose `tool`, `after` or `since` names none of these tools, nor any `elsewhere`.
+
+    With `each_name` there are no other tools, so every name in a list that is no wildcard must be one of them.
+    """
+    known, problems = sorted(known_tool_names), []
+    for clause in definition.tool_rules:
+        for key, patterns in _patterns(clause).items():
+            idle = [each for each in patterns if not any(matches([each], name) for name in (*known, *elsewhere))]
+            if idle and len(idle) == len(patterns):
+                wrong = {idle[0]: f"{key} names none of the tools."}
+            else:
+                names = (name for name in idle if each_name and not _WILDCARD.search(name))
+                wrong = {name: f"{key} has {name!r}, which is none of the tools." for name in names}
+            for name, said in wrong.items():
+                advice = suggest(name, known) or f" They are: {', '.join(known) or 'none'}."
+                problems.append(f"In the rule '{clause.label}', {said}{advice}")
+    return problems
 
 
 def _patterns(clause: Clause) -> dict[str, tuple[str, ...]]:

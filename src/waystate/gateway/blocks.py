@@ -19,7 +19,7 @@ def set_apart(context: Json, sent: Sequence[Json]) -> tuple[Json, list[Json]]:
     blocks = list(sent)
 
     def marked(value: Json) -> Json:
-        if not is_block(value) or value["type"] == "text":
+        if not is_block(value) or value["type"] == "text" or not (value in sent or _is_only_bulk(value)):
             return value
         if value not in blocks:
             blocks.append(value)
@@ -31,6 +31,12 @@ def set_apart(context: Json, sent: Sequence[Json]) -> tuple[Json, list[Json]]:
         return [*map(marked, value)] if isinstance(value, list) else marked(value)
 
     return {key: within(value) for key, value in context.items()}, blocks
+
+
+def _is_only_bulk(block: Json) -> bool:
+    """A link is short, and a key that MCP lacks would be lost. Either may be the workflow's own value."""
+    known = _BLOCK.dump_python(_BLOCK.validate_python(block, by_name=False), by_alias=True)
+    return block["type"] != "resource_link" and all(key in known or block[key] is None for key in block)
 
 
 def is_block(value: Json) -> bool:

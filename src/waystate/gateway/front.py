@@ -21,8 +21,9 @@ from waystate.values.log import log
 
 Result = TypeVar("Result")
 
-# Where the HTTP transport leaves the caller and the run of its address, in a request's scope.
-AGENT_KEY, RUN_KEY = "waystate.agent", "waystate.run"
+# Where the HTTP transport leaves, in a request's scope, the caller, the run of its address, and an event that is set
+# once no answer can reach that caller.
+AGENT_KEY, RUN_KEY, HUNG_UP_KEY = "waystate.agent", "waystate.run", "waystate.hung_up"
 
 _LONGEST_SETTLING = 5
 

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from waystate.gateway.agents import ANYONE, Agent, Tokens
-from waystate.gateway.front import AGENT_KEY, RUN_KEY, Front, explained
+from waystate.gateway.front import AGENT_KEY, HUNG_UP_KEY, RUN_KEY, Front, explained
 from waystate.gateway.intake import TOO_LARGE, Intake
 from waystate.serving.addresses import LOOPBACK, host_name, listen, url_of
 from waystate.values.errors import WaystateError
@@ -89,7 +89,12 @@ class Http:
         else:
             # With a user, the SDK keeps each session to the agent that opened it, and so to its run.
             user = AuthenticatedUser(AccessToken(token="", client_id=f"{agent.actor.name}\n{run}", scopes=[]))
-            await self._sessions.handle_request({**scope, AGENT_KEY: agent, RUN_KEY: run, "user": user}, replay, send)
+            hung_up = asyncio.Event()
+            known = {AGENT_KEY: agent, RUN_KEY: run, HUNG_UP_KEY: hung_up, "user": user}
+            try:
+                await self._sessions.handle_request({**scope, **known}, replay, send)
+            finally:
+                hung_up.set()
             return
         await response(scope, receive, send)
 

@@ -1,7 +1,7 @@
 """Asking upstreams for the tools that `proxy.import` wants of them, and for the schemas that transitions inherit."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from waystate.values.errors import WaystateError, WorkError
 from waystate.values.log import log
 from waystate.values.strict import Json, plain
 
-_SLOW = 5
+SLOW_SECONDS = 5
 
 
 class Imported(NamedTuple):
@@ -68,6 +68,7 @@ class Importer:
 
     def __init__(self, audit: Audit, on_change: Callable[[str, str], None]) -> None:
         self._audit, self._on_change = audit, on_change
+        self._awaited: set[asyncio.Task[list[Json] | str]] = set()
 
     async def read(self, config: Config, before: Imports | None) -> Imports:
         """An import that fails is skipped, unless it worked `before`, so that runs rely on its tools."""
@@ -78,8 +79,11 @@ class Importer:
             if connection.kind == "mcp"
         }
         imported = dict.fromkeys(spec["connection"] for spec in config.imports)
-        asked = imported | dict.fromkeys(executor["connection"] for executor in config.heirs.values())
-        listed, failed = await _lists([upstreams[name] for name in asked])
+        others = dict.fromkeys(it["connection"] for it in config.heirs.values() if it["connection"] not in imported)
+        listed, failed = await _lists(
+            {name: _tools(upstreams[name]) for name in imported}
+            | {name: self._tools_if_quick(upstreams[name]) for name in others}
+        )
         for name, why in failed.items():
             log().warning("No tools were listed by %r. %s", name, why)
             self._audit.note("capability.discovery_failed", {"connection": name, "error": why})
@@ -90,12 +94,28 @@ class Importer:
 
     async def read_again(self, before: Imports, names: Collection[str]) -> Imports:
         """`before` itself, unless those connections now list other tools. One that fails keeps those that it had."""
-        asked = [before.upstreams[name] for name in names if name in before.listed or name in before.failed]
-        listed = {**before.listed, **(await _lists(asked))[0]}
+        asked = [name for name in names if name in before.listed or name in before.failed]
+        listed = {**before.listed, **(await _lists({name: _tools(before.upstreams[name]) for name in asked}))[0]}
         if listed == before.listed:
             return before
         failed = {name: why for name, why in before.failed.items() if name not in listed}
         return await self._made(before.config, before.upstreams, listed, failed, {each.name for each in before.tools})
+
+    async def _tools_if_quick(self, upstream: Upstream) -> list[Json] | str:
+        """A server that only lends its schemas must not hold up all calls. If it answers late, that is a change."""
+
+        def late(asking: "asyncio.Task[list[Json] | str]") -> None:
+            self._awaited.discard(asking)
+            if not asking.cancelled() and isinstance(asking.result(), list):
+                self._on_change(upstream.connection.name, "tools")
+
+        asking = asyncio.create_task(_tools(upstream))
+        await asyncio.wait([asking], timeout=SLOW_SECONDS)
+        if asking.done():
+            return asking.result()
+        self._awaited.add(asking)
+        asking.add_done_callback(late)
+        return f"Connection {upstream.connection.name!r} has not listed its tools yet."
 
     async def _made(
         self,
@@ -117,17 +137,17 @@ class Importer:
         return Imports(config, upstreams, listed, failed, tools)
 
 
-async def _lists(upstreams: list[Upstream]) -> tuple[dict[str, list[Json]], dict[str, str]]:
+async def _lists(asked: Mapping[str, Awaitable[list[Json] | str]]) -> tuple[dict[str, list[Json]], dict[str, str]]:
     """The tools of those that answered, and why the others did not."""
-    names = [upstream.connection.name for upstream in upstreams]
-    answers = dict(zip(names, await asyncio.gather(*map(_tools, upstreams)), strict=True))
+    answers = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
     listed = {name: answer for name, answer in answers.items() if isinstance(answer, list)}
     return listed, {name: answer for name, answer in answers.items() if isinstance(answer, str)}
 
 
 async def _tools(upstream: Upstream) -> list[Json] | str:
     connection = upstream.connection
-    slow = asyncio.get_running_loop().call_later(_SLOW, log().warning, "Waiting for the tools of %r.", connection.name)
+    loop = asyncio.get_running_loop()
+    slow = loop.call_later(SLOW_SECONDS, log().warning, "Waiting for the tools of %r.", connection.name)
     try:
         return await upstream.listed("tools/list", "tools")
     except ExecutorError as error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from waystate import AsyncRuntime
 from waystate.config.connections import Connection
+from waystate.config.executors.upstream import Upstream
 from waystate.config.loader import Config, load_config
 from waystate.definition.builder import Workflow
 from waystate.engine.host import Host
@@ -209,9 +210,11 @@ class Service:
             self._say(f"warning: {warning}")
 
     async def _retire(self, connections: set[Connection]) -> None:
-        """Close them once the work that is running now, which may be using them, has ended."""
+        """Close them once the work that is running now, which may be using them, and their requests have ended."""
         running = self._host.running_attempts()
         await self._until(lambda: running.isdisjoint(self._host.running_attempts()))
+        upstreams = [each.keep(Upstream) for each in connections if each.kind == "mcp"]
+        await self._until(lambda: not any(each.open_requests for each in upstreams))
         await self._close(connections)
         self._opened -= connections
 

@@ -1,9 +1,12 @@
 """Calls that need a person."""
 
+import time
 from queue import SimpleQueue
 
+import httpx2
 import pytest
 
+from tests.gateway.test_http import HELLO
 from tests.gateway.transparent.talk import ANA, Person, Talk, echoed, said
 from tests.services import wait_until
 from waystate import Actor
@@ -50,6 +53,22 @@ def test_a_call_that_was_given_up_in_silence_makes_way_for_its_repeat(talk):
     assert "made again" in said(first.result(60))
     talk.rt.submit(talk.question(), "approve", actor=ANA)
     assert echoed(second.result(60)) == {"id": talk.run} and len(talk.sent("mail")) == 1
+
+
+def test_a_client_that_hung_up_leaves_the_approval_to_its_repeat(shared):
+    talk = Talk(shared, shared.connect(mode="legacy", run="hung-up"), "hung-up")
+    url, accept = f"{shared.url}/{talk.run}", {"accept": "application/json, text/event-stream"}
+    with httpx2.Client(headers=accept, trust_env=False, timeout=60) as http:
+        http.headers["mcp-session-id"] = http.post(url, json=HELLO).headers["mcp-session-id"]
+        http.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"})
+        call = {"method": "tools/call", "params": {"name": "mail", "arguments": {"id": talk.run}}}
+        with http.stream("POST", url, json=HELLO | call):
+            question = talk.question()
+    talk.use("look")  # By its answer, the gateway has heard that the connection closed.
+    talk.rt.submit(question, "approve", actor=ANA)
+    time.sleep(1)
+    assert talk.sent("mail") == []
+    assert echoed(talk.use("mail", id=talk.run)) == {"id": talk.run}
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,25 @@ def test_a_servers_changes_and_a_reload_are_followed_and_announced(own, mode):
     assert "only once" in talk.refused("look")
 
 
+def test_a_reload_lets_a_running_call_finish_and_sends_a_waiting_one_to_the_new_server(own):
+    own.serve("--workflow", "work", "--http", "0")
+    talk = Talk(own, own.connect(run="one"), "one")
+    running, waiting = talk.begin("write", {"until": str(own.folder / "written")}), talk.begin("mail", {})
+    old, question = wait_until(lambda: heard(own.folder, "shelf", tool="write"))[0]["pid"], talk.question()
+    written = json.loads(own.app.read_text())
+    written["connections"]["shelf"]["env"] = {"KEY": "new"}
+    own.write("app.yaml", written)
+    own.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "Reloaded" in own.said)
+    own.rt.submit(question, "approve", actor=ANA)
+    assert json.loads(said(waiting.result(60)))["key"] == "new"
+    with pytest.raises(TimeoutError):
+        running.result(0.5)
+    (own.folder / "written").touch()
+    assert json.loads(said(running.result(60)))["key"] is None
+    wait_until(lambda: not is_alive(old))
+
+
 def start_writing(site, *options):
     site.serve("--workflow", "work", "--run", "one", *options)
     greet(site.process)
@@ -192,6 +211,7 @@ def test_a_server_that_cannot_be_started_stops_the_start_and_the_client_is_told_
         ({}, ["--workflow", "proxy_default"], "no workflow 'proxy_default'"),
         ({}, ["--workflow", "work", "--run", "other"], "is one of 'proxy_default'"),
         ({"rules": [{"tool": "new_z", "at_most": 1}]}, ["--workflow", "work"], "names none of the tools"),
+        ({"rules": [{"tool": ["look", "new_z"], "at_most": 1}]}, ["--workflow", "work"], "'new_z', which is none of"),
         (
             {"states": {"review": {"transitions": {"look": {"target": "done"}}}}},
             ["--workflow", "work"],

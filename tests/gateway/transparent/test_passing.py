@@ -51,6 +51,15 @@ def test_a_servers_protocol_error_stays_one(talk):
     assert "No such shelf" in talk.entries("recorded")[0].data["error"]
 
 
+@pytest.mark.parametrize("reply", [{"result": None}, {"error": {"message": "No code"}}, {}])
+def test_an_answer_that_is_not_json_rpc_ends_its_call_alone(talk, reply, tmp_path):
+    other = talk.begin("write", {"until": str(tmp_path / "written")})
+    assert "cannot be read. It may have run." in talk.refused("answer", reply=reply)
+    assert "cannot be read" in talk.refused("answer", nest=220)
+    (tmp_path / "written").touch()
+    assert not other.result(60).is_error
+
+
 def test_a_request_goes_out_with_nothing_added_or_left_out(talk):
     arguments, meta = {"id": talk.run, "nothing": None, "amount": 1.0}, {"app/user": "kim"}
     talk.ask("tools/call", name="look", arguments=arguments, _meta=meta)
@@ -127,6 +136,8 @@ def test_resources_are_listed_and_read_where_a_list_offers_them(talk):
     for uri in ("shelf://keys", "shelf://docs/../keys", "shelf://docs/%2e%2E/keys", "shelf://docs/.\t./keys"):
         with pytest.raises(MCPError, match="not offered in the state 'editing'"):
             talk.ask("resources/read", uri=uri)
+    with pytest.raises(MCPError, match="not offered in the state 'editing'"):
+        talk.ask("resources/read", uri="shelf://keys", type="ref/prompt", name="review")
     talk.use("finish", summary="Done")
     assert talk.ask("resources/read", uri="shelf://keys")["contents"][0]["text"] == "From shelf"
 

@@ -37,6 +37,7 @@ def test_arguments_must_fit_the_tools_schema(talk):
     assert "'id'" in talk.refused("look", id=None) and "tags" in talk.refused("look", id=talk.run, tags=[1])
     assert talk.sent("look") == []
     assert echoed(talk.use("look", tags=["a", None])) == {"tags": ["a", None]}
+    assert echoed(talk.use("look", when="2026-01-01T10:00")) == {"when": "2026-01-01T10:00"}
     with pytest.raises(MCPError, match="Invalid request parameters"):
         talk.ask("tools/call", name="look", arguments=[1])
 

@@ -14,6 +14,7 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from waystate.config.executors.mcp_answers import Answers
 from waystate.config.failures import failure
 from waystate.config.outcomes import Outcome
 from waystate.values.strict import MAX_BYTES, Json, loads
@@ -50,7 +51,7 @@ async def over_pipes(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any
     async with stdio_client(program, sys.__stderr__ or sys.stderr) as streams:
         heard: Any = streams[0]
         wire.is_cut = lambda: not heard.statistics().open_send_streams
-        yield streams
+        yield Answers(heard), streams[1]
 
 
 def _found(command: str, path: str) -> str:
@@ -90,7 +91,7 @@ async def over_sse(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any]:
         return _http_client(settings, watch)
 
     async with sse_client(settings["url"], httpx_client_factory=client, max_sse_event_size=2 * MAX_BYTES) as streams:
-        yield streams
+        yield Answers(streams[0]), streams[1]
 
 
 def _http_client(settings: dict[str, Json], on_response: Callable[[httpx2.Response], Any]) -> httpx2.AsyncClient:

@@ -65,6 +65,7 @@ class Upstream:
         self._link: _Link | None = None
         # The latest session, which may be over.
         self.peer: Peer | None = None
+        self.open_requests = 0
         self._keepers: dict[asyncio.Task[None], _Link] = {}
         if self._owns_loop:
             Thread(target=self._serve, name="waystate-upstream", daemon=True).start()
@@ -93,6 +94,7 @@ class Upstream:
         """
         name = f"{what} on {self.connection.name!r}"
         HEARD.set(heard := Heard())
+        self.open_requests += 1
         try:
             return await self._use(request)
         except MCPError as error:
@@ -100,6 +102,8 @@ class Upstream:
             raise sorted_error(error, heard.response, name, self.connection) from cause
         except (ValueError, RuntimeError):
             raise failure(Outcome.UNREADABLE, f"{name} was sent, and what came back is not valid MCP.") from None
+        finally:
+            self.open_requests -= 1
 
     async def listed(self, method: str, key: str, identity: str = "name") -> list[Json]:
         """The whole of one of its lists, or nothing if it has no such list."""

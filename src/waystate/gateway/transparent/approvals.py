@@ -63,6 +63,7 @@ class Approvals:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, request, tool, question, wait)
+                tasks.start_soon(_end_if_unheard, request, wait)
                 if person is not None:
                     tasks.start_soon(self._elicit, request, question, person, wait)
                 error = await wait
@@ -96,6 +97,12 @@ class Approvals:
 
     async def _read(self, id: str) -> Run:
         return await self._host.in_thread(partial(self._host.runtime.get, id))
+
+
+async def _end_if_unheard(request: Request, wait: _Wait) -> None:
+    """A call whose result nobody would get must leave the approval to its repeat."""
+    await request.hung_up()
+    _end(wait, Refused("BUSY", "The client closed its connection. The question is still open."))
 
 
 def _end(wait: _Wait, error: WaystateError | None) -> None:

@@ -1,5 +1,7 @@
 """A call of a tool: its permit, the call itself, and its record."""
 
+from collections.abc import Callable
+
 import anyio
 from mcp import MCPError
 from mcp.types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION
@@ -23,10 +25,13 @@ _CUT_OFF = Ending(error="The call was cut off before its answer came.", unknown=
 
 
 class Calls:
-    """Any number run at once. The rules alone say which must not overlap."""
+    """Any number run at once. The rules alone say which must not overlap.
 
-    def __init__(self, permits: Permits, exposed: Exposed) -> None:
-        self._permits, self._exposed = permits, exposed
+    `current` gives the tool that has a name now, since a reload may come while a call waits for a person.
+    """
+
+    def __init__(self, permits: Permits, exposed: Exposed, current: Callable[[str], Tool | None]) -> None:
+        self._permits, self._exposed, self._current = permits, exposed, current
         self._running: set[anyio.CancelScope] = set()
 
     async def make(self, request: Request, tool: Tool) -> Json:
@@ -39,10 +44,7 @@ class Calls:
         try:
             with anyio.CancelScope() as scope:
                 self._running.add(scope)
-                if tool.imported is None:
-                    answer, ending = await self._exposed.call(request, tool.name, permit.arguments)
-                else:
-                    answer, ending = await _forwarded(request, tool.imported, permit.arguments)
+                answer, ending = await self._run(request, tool.name, permit.arguments)
         finally:
             self._running.discard(scope)
             await self._permits.end(request.run, permit.call_id, ending)
@@ -52,6 +54,14 @@ class Calls:
             told = text_block(f"A person changed these arguments before the call: {dumps(edits)}")
             return answer | {"content": [*answer["content"], told]}
         return answer
+
+    async def _run(self, request: Request, name: str, arguments: Json) -> tuple[Json | MCPError, Ending]:
+        if (tool := self._current(name)) is None:
+            gone = f"The gateway no longer has the tool {name}, so it was not called."
+            return tool_error(gone), Ending(error=gone)
+        if tool.imported is None:
+            return await self._exposed.call(request, name, arguments)
+        return await _forwarded(request, tool.imported, arguments)
 
     def cut_off(self) -> None:
         """Cancel those that are running."""

@@ -1,9 +1,11 @@
 """One request of a client, and what the gateway can send to the client while it is open."""
 
+import asyncio
 from typing import Any
 
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from waystate.gateway.front import HUNG_UP_KEY
 from waystate.gateway.transparent.conversations import Conversation
 from waystate.values.strict import Json
 
@@ -18,6 +20,11 @@ class Request:
         self.is_modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
         self.wants_progress = "progressToken" in (self.params.get("_meta") or ())
         self._waited = 0
+
+    async def hung_up(self) -> None:
+        """Until its connection has closed. In the 2025 protocol that cancels nothing."""
+        http = self.context.request
+        await (asyncio.Event() if http is None else http.scope[HUNG_UP_KEY]).wait()
 
     async def report_waiting(self, message: str) -> None:
         """Tell the client that the call has yet to start."""

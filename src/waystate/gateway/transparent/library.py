@@ -108,15 +108,16 @@ class Library:
     async def use(self, method: str, request: Request, run: Run) -> Json:
         """The result of one of `USES`."""
         params = for_upstream(request.params)
-        about = params["ref"] if method == "completion/complete" else params
-        if method == "prompts/get" or about.get("type") == "ref/prompt":
+        completes = method == "completion/complete"
+        about = params["ref"] if completes else params
+        if method == "prompts/get" or (completes and about["type"] == "ref/prompt"):
             name, upstream, own = await self._prompt(about["name"])
             self._check("prompts", name, "name", run)
             upstreams, about = [upstream], about | {"name": own}
         else:
             self._check("resources", about["uri"], "uri" if method == "resources/read" else "uriTemplate", run)
             upstreams = await self._holders(about["uri"])
-        if method != "completion/complete":
+        if not completes:
             return await _first_answer(upstreams, method, about, request)
         if able := [each for each in upstreams if each in self._having("completions")]:
             return await _first_answer(able, method, params | {"ref": about}, request)

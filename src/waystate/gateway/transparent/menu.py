@@ -74,7 +74,7 @@ class Menu:
 
     def unmatched_rules(self) -> list[str]:
         """A misspelt name would leave its tool without the rule. One that a state lists may be a client's own tool."""
-        return unmatched_rules(self.workflow, self.tools, self.workflow.listed_tools)
+        return unmatched_rules(self.workflow, self.tools, self.workflow.listed_tools, each_name=True)
 
     def unmatched_patterns(self) -> Iterator[str]:
         """A warning for each entry of a `tools` list that names none of these."""

@@ -70,7 +70,7 @@ class Transparent(Front):
         self._settings, self._stamp = settings, self.server.server_info_stamp
         self._conversations = Conversations(host, settings.workflow, settings.input)
         self._permits, self._announcer = Permits(host, self._is_alone), Announcer(host, self._lists)
-        self._calls = Calls(self._permits, Exposed(host, self))
+        self._calls = Calls(self._permits, Exposed(host, self), lambda name: self._menu.tools.get(name))
         self._failure: WaystateError | None = None
 
     def prepare(self, workflows: Mapping[str, Definition], imports: Imports | None, asked: bool) -> Callable[[], None]:
