@@ -9,12 +9,12 @@ import httpx2
 import pytest
 from mcp import MCPError
 
-from tests.gateway.harness import HERE, heard, is_alive
+from tests.gateway.harness import HERE, Site, heard, is_alive
 from tests.gateway.test_http import HELLO
 from tests.gateway.test_service import greet, request, send
-from tests.gateway.transparent.talk import ANA, Person, Talk, echoed, said
+from tests.gateway.transparent.talk import ANA, Person, Talk, app, echoed, said
 from tests.services import wait_until
-from waystate import Actor
+from waystate import Actor, Runtime, load
 from waystate.cli import main
 
 
@@ -45,6 +45,25 @@ def test_over_stdio_each_start_is_a_new_run_unless_one_is_named(own):
     assert own.open("stdio", "--workflow", "work").use("push").is_error
     assert echoed(Talk.over_stdio(own, run=id).use("push")) == {}
     assert f"Carrying on with run {id}" in own.said and len(own.rt.list()) == 2
+
+
+def test_over_stdio_calls_overlap_and_pass_the_rules_on_each_store(tmp_path, store):
+    with Site(tmp_path, app(tmp_path), store) as site, Runtime(site.store, load(site.app)) as site.rt:
+        talk = Talk.over_stdio(site, "--underscores")
+        slow = talk.begin("write", {"until": str(tmp_path / "written")})
+        wait_until(lambda: heard(tmp_path, "shelf", tool="write"))
+        talk.use("look", id="one")
+        refunds = [call.result(60) for call in [talk.begin("refund", {"id": "one"}) for _ in range(5)]]
+        assert (sum(not each.is_error for each in refunds), len(talk.sent("refund")), slow.done()) == (1, 1, False)
+        (tmp_path / "written").touch()
+        assert not slow.result(60).is_error
+
+        mail = talk.begin("mail", {"amount": 5})
+        site.rt.submit(talk.question(), "approve", {"amount": 2}, ANA)
+        assert echoed(mail.result(60)) == {"amount": 2}
+        assert "attic_look" in talk.names() and echoed(talk.use("attic_look")) == echoed(talk.use("attic.look")) == {}
+        assert len(talk.entries("permitted")) == len(talk.entries("recorded")) == 6
+        site.rt.verify("one")
 
 
 def test_a_token_reaches_its_own_runs_and_starts_none_unless_it_may(own):
@@ -101,11 +120,30 @@ def test_a_servers_changes_and_a_reload_are_followed_and_announced(own, mode):
     talk.use("look")
     wait_until(lambda: "added" in talk.names() and "new_tool" not in talk.names())
 
-    app = json.loads(own.app.read_text())
-    own.write("app.yaml", app | {"workflows": {"work": {"rules": [{"tool": "look", "at_most": 1}]}}})
+    written = json.loads(own.app.read_text())
+    own.write("app.yaml", written | {"workflows": {"work": {"rules": [{"tool": "look", "at_most": 1}]}}})
     own.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "Reloaded" in own.said)
     assert "only once" in talk.refused("look")
+
+
+def test_a_reload_lets_a_running_call_finish_and_sends_a_waiting_one_to_the_new_server(own):
+    own.serve("--workflow", "work", "--http", "0")
+    talk = Talk(own, own.connect(run="one"), "one")
+    running, waiting = talk.begin("write", {"until": str(own.folder / "written")}), talk.begin("mail", {})
+    old, question = wait_until(lambda: heard(own.folder, "shelf", tool="write"))[0]["pid"], talk.question()
+    written = json.loads(own.app.read_text())
+    written["connections"]["shelf"]["env"] = {"KEY": "new"}
+    own.write("app.yaml", written)
+    own.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "Reloaded" in own.said)
+    own.rt.submit(question, "approve", actor=ANA)
+    assert json.loads(said(waiting.result(60)))["key"] == "new"
+    with pytest.raises(TimeoutError):
+        running.result(0.5)
+    (own.folder / "written").touch()
+    assert json.loads(said(running.result(60)))["key"] is None
+    wait_until(lambda: not is_alive(old))
 
 
 def start_writing(site, *options):
@@ -141,11 +179,11 @@ def test_a_call_that_a_killed_gateway_left_open_holds_nothing_up_for_good(own):
 
 
 def test_a_client_is_told_the_goal_while_a_server_is_still_opening(own, mode):
-    app = json.loads(own.app.read_text())
-    slow = app["connections"]["shelf"]
+    written = json.loads(own.app.read_text())
+    slow = written["connections"]["shelf"]
     script = 'until [ -e opened ]; do sleep 0.05; done; exec "$@"'
     slow |= {"command": "sh", "args": ["-c", script, "sh", slow["command"], *slow["args"]]}
-    own.write("app.yaml", app)
+    own.write("app.yaml", written)
     if mode == "legacy":
         own.rt.submit(own.rt.start("work", id="one").id, "finish", {"summary": "Done"})
     talk = Talk.over_stdio(own, mode=mode)
@@ -156,13 +194,13 @@ def test_a_client_is_told_the_goal_while_a_server_is_still_opening(own, mode):
 
 
 def test_a_server_that_cannot_be_started_stops_the_start_and_the_client_is_told_why(site, mode):
-    app = {
+    written = {
         "connections": {"git": {"kind": "mcp", "command": "no-such-server"}},
         "proxy": {"import": [{"connection": "git"}]},
         "workflows": {"work": {"initialState": "done", "states": {"done": {"terminal": True}}}},
     }
     with pytest.raises((ExceptionGroup, MCPError)) as caught:
-        site(app).open("stdio", "--workflow", "work", mode=mode).tools()
+        site(written).open("stdio", "--workflow", "work", mode=mode).tools()
     assert re.search("IMPORT_FAILED.*'no-such-server' is not on the PATH", repr(caught.value).replace("\\", ""))
 
 
@@ -173,6 +211,7 @@ def test_a_server_that_cannot_be_started_stops_the_start_and_the_client_is_told_
         ({}, ["--workflow", "proxy_default"], "no workflow 'proxy_default'"),
         ({}, ["--workflow", "work", "--run", "other"], "is one of 'proxy_default'"),
         ({"rules": [{"tool": "new_z", "at_most": 1}]}, ["--workflow", "work"], "names none of the tools"),
+        ({"rules": [{"tool": ["look", "new_z"], "at_most": 1}]}, ["--workflow", "work"], "'new_z', which is none of"),
         (
             {"states": {"review": {"transitions": {"look": {"target": "done"}}}}},
             ["--workflow", "work"],

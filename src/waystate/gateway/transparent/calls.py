@@ -27,10 +27,13 @@ _CUT_OFF = Ending(error="The call was cut off before its answer came.", unknown=
 
 
 class Calls:
-    """Any number run at once. The rules alone say which must not overlap."""
+    """Any number run at once. The rules alone say which must not overlap.
 
-    def __init__(self, host: Host, permits: Permits, exposed: Exposed) -> None:
-        self._host, self._permits, self._exposed = host, permits, exposed
+    `current` gives the tool that has a name now, since a reload may come while a call waits for a person.
+    """
+
+    def __init__(self, host: Host, permits: Permits, exposed: Exposed, current: Callable[[str], Tool | None]) -> None:
+        self._host, self._permits, self._exposed, self._current = host, permits, exposed, current
         self._running: set[anyio.CancelScope] = set()
 
     async def make(self, request: Request, tool: Tool) -> Json:
@@ -43,13 +46,7 @@ class Calls:
         try:
             with anyio.CancelScope() as scope:
                 self._running.add(scope)
-                if tool.reads is not None:
-                    read = partial(self._read, request, tool.reads, permit.arguments)
-                    answer, ending = await self._host.in_thread(read)
-                elif tool.imported is None:
-                    answer, ending = await self._exposed.call(request, tool.name, permit.arguments)
-                else:
-                    answer, ending = await _forwarded(request, tool.imported, permit.arguments)
+                answer, ending = await self._run(request, tool.name, permit.arguments)
         finally:
             self._running.discard(scope)
             await self._permits.end(request.run, permit.call_id, ending)
@@ -59,6 +56,16 @@ class Calls:
             told = text_block(f"A person changed these arguments before the call: {dumps(edits)}")
             return answer | {"content": [*answer["content"], told]}
         return answer
+
+    async def _run(self, request: Request, name: str, arguments: Json) -> tuple[Json | MCPError, Ending]:
+        if (tool := self._current(name)) is None:
+            gone = f"The gateway no longer has the tool {name}, so it was not called."
+            return tool_error(gone), Ending(error=gone)
+        if tool.reads is not None:
+            return await self._host.in_thread(partial(self._read, request, tool.reads, arguments))
+        if tool.imported is None:
+            return await self._exposed.call(request, name, arguments)
+        return await _forwarded(request, tool.imported, arguments)
 
     def _read(self, request: Request, reads: Callable[..., str], arguments: Json) -> tuple[Json, Ending]:
         try:
