@@ -7,6 +7,8 @@ from tests.adapters.model import call, plan
 from tests.engine.flows import ANA
 from waystate import Team, ToolRule, Workspace
 
+SERVED = ToolRule("read_item", at_most=100)  # A tool of the gateway, which no owner's agent has.
+
 
 def test_a_teams_tool_rule_holds_one_item_for_a_person_while_the_others_end(framework, plain, model, shop):
     agent = framework.agent(model.url, shop.tools)
@@ -25,7 +27,7 @@ def test_a_teams_tool_rule_holds_one_item_for_a_person_while_the_others_end(fram
 
 def test_an_owners_agent_passes_the_rules_and_is_not_asked_again_after_a_wait(framework, plain, model, shop):
     writer, payer = framework.agent(model.url, [shop.lookup]), framework.agent(model.url, [shop.refund])
-    board = Workspace("board", rules=[ToolRule("refund", require="arguments.amount < 100")])
+    board = Workspace("board", rules=[ToolRule("refund", require="arguments.amount < 100"), SERVED])
 
     @board.owner("draft")
     async def draft(step, change):

@@ -186,3 +186,32 @@ def test_in_the_manual_renaming_a_page_and_a_heading_mends_every_link_and_touche
     written = {path.name for path in root.iterdir() if path.stat().st_ino != inodes.get(path.name)}
     assert written == {name for name, text in expected.items() if text != before.get(name)}
     assert len(written) > 5 and sum("calls.md#ask-a-person" in text for text in expected.values()) > 1
+
+
+def test_a_link_that_its_owner_does_not_mend_still_leads_to_the_renamed_item():
+    board = Workspace("board")
+
+    @board.owner("*", links=lambda item, content: re.findall(r"#(\w+)", content))
+    def ticket(step, change):
+        is_free = change.upstream and set(change.dependencies.values()) == {"done"}
+        return "ready" if is_free else change.message
+
+    with Runtime(":memory:", [board]) as rt:
+        rt.start(board, id="run")
+        for item, content in {"a": "open", "b": "open", "c": "after #a #b"}.items():
+            rt.submit("run", "add", {"item": item, "content": content})
+        for old, new in ("ax", "xy"):
+            rt.submit("run", "rename", {"item": old, "to": new})
+        rt.submit("run", "changed", {"item": "c", "content": "only after #a #b"})
+        told = [rt.submit("run", "tell", {"item": each, "message": "done"}).context.items["c"] for each in "by"]
+        assert [(each.content, sorted(each.depends_on)) for each in told] == [
+            ("only after #a #b", ["a", "b", "y"]),
+            ("ready", []),
+        ]
+
+
+def test_pages_that_share_only_what_other_pages_have_are_not_alike():
+    menu = "".join(f"<a href='{number}.html'>\n" for number in range(40))
+    prices, edited = (menu + "Our prices are low.\n" * 20 + last for last in ("", "Now\n"))
+    assert renames({"prices": menu + "Prices"}, {"jobs": menu + "Jobs"}, [menu + "Home"]) == {}
+    assert renames({"prices": prices}, {"costs": edited}, [menu + "Home"]) == {"prices": "costs"}

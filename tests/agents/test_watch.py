@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.agents.website import FILES, on_disk, opened, website
+from tests.engine.flows import ANA
 from tests.services import wait_until
 from waystate import Runtime
 from waystate.cli import main
 
 APP = "from tests.agents.website import website\nsite = website({!r})\n"
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ def test_only_a_workspace_with_files_can_be_watched(tmp_path, capsys):
 
 def test_edits_reach_the_owners_live_and_their_own_writes_do_not_loop_back(root):
     line = [sys.executable, "-m", "waystate", *command(root, "--json")]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = PIPES | {"text": True}
     with subprocess.Popen(line, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONPATH": "."}, **pipes) as watch:
 
         def told():
@@ -153,3 +155,37 @@ def test_a_file_that_was_moved_keeps_its_owners_memory(root, capsys):
     assert capsys.readouterr().out.splitlines() == lines
     with Runtime(root.parent / "runs.db", [website(root)]) as rt:
         assert rt.get("site").context.items["sub/b.js"].memory.edits == 1
+
+
+ASKING = """
+from waystate import Workspace
+
+site = Workspace("site", root={!r}, human=["remove", "finish"])
+
+@site.owner("*")
+def page(step, change):
+    return change.message if change.message and step.ask_human("Publish?") else None
+"""
+
+
+def test_edits_made_while_an_owner_waits_are_taken_up_once_it_has_ended(tmp_path, capsys):
+    root, scope = tmp_path / "www", {}
+    (tmp_path / "app.py").write_text(ASKING.format(str(root)))
+    exec(ASKING.format(str(root)), scope)
+    with Runtime(tmp_path / "runs.db", [scope["site"]]) as rt:
+        rt.start("site", id="site")
+        for name in "abc":
+            rt.submit("site", "add", {"item": name, "content": name})
+        assert main([*command(root)[:-2], "show", "site"]) == 0
+        assert "submit site TRANSITION" in capsys.readouterr().out
+        (question,) = rt.submit("site", "tell", {"item": "a", "message": "new"}).pending
+        (root / "b").rename(root / "z")
+        (root / "c").write_text("edited")
+        assert main(command(root, "--once")) == 1 and "An owner waits" in capsys.readouterr().err
+        with subprocess.Popen([sys.executable, "-m", "waystate", *command(root)], text=True, **PIPES) as watch:
+            try:
+                assert "An owner waits" in watch.stderr.readline()
+                rt.submit(question, "approve", actor=ANA)
+                assert [watch.stdout.readline() for _ in "zc"] == ["b renamed to z\n", "c changed; ran c\n"]
+            finally:
+                watch.kill()

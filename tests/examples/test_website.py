@@ -6,6 +6,7 @@ import pytest
 
 from tests.examples.running import only_run, play_model, shell
 from tests.services import CHROMIUM_ARGS
+from waystate import Runtime
 from waystate.examples import website
 from waystate.examples.website import classes
 
@@ -60,6 +61,18 @@ def test_a_second_tour_renames_it_back(demo):
     demo()
     demo()
     assert files() == files(website.SAMPLE)
+
+
+def test_pages_follow_a_stylesheet_that_is_moved_and_the_next_start_leaves_it_there(demo):
+    demo("style.css", "hello")
+    with Runtime("runs.db", [website.site]) as rt:
+        (run,) = rt.list()
+        for name, to in (("style.css", "more/main.css"), ("visit.html", "more/visit.html")):
+            assert rt.submit(run.id, "rename", {"item": name, "to": to}).context.stale == {}
+    demo("more/main.css", "rename .card to .tile")
+    assert not (SITE / "style.css").exists() and not (SITE / "visit.html").exists()
+    for page, link in (("index.html", "more/main.css"), ("more/visit.html", "main.css")):
+        assert f'href="{link}"' in (text := (SITE / page).read_text()) and 'class="tile' in text
 
 
 def test_a_rename_made_in_an_editor_is_followed_at_the_next_start(demo):

@@ -167,8 +167,8 @@ def until(task: Task) -> str:
 
 
 def _likeliest(run: Run) -> list[str]:
-    """The words of the command that moves a run on. What is for a person comes first."""
-    human = for_people(run)
+    """The words of the command that moves a run on. What is for a person comes first, though not in a workspace."""
+    human = {} if facts(run).definition.about.get("kind") == "workspace" else for_people(run)
     verb = "approve" if human else "submit"
     (name, offer), *others = (human or run.transitions).items()
     if others:

@@ -39,7 +39,8 @@ def watch(
 ) -> int:
     """Tell a workspace of each file that is edited, created, renamed or deleted, starting with what it has missed.
 
-    It goes on until Ctrl-C, or until the run ends or fails. With --once it exits 1 if anything is refused or stale.
+    It goes on until Ctrl-C, or until the run ends or fails. With --once it exits 1 if anything is refused or stale,
+    or if an owner waits.
     """
     id = cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
@@ -58,7 +59,7 @@ def watch(
         return 0
     if watcher.run.status != "waiting":
         return report(cli, watcher.run)
-    return int(bool(watcher.refused or stored_context(watcher.run)["stale"]))
+    return int(bool(watcher.postponed or watcher.refused or stored_context(watcher.run)["stale"]))
 
 
 def _is_wanted(name: str) -> bool:
@@ -74,6 +75,8 @@ class _Watcher:
     ) -> None:
         self.cli, self.runtime, self.id, self.layout, self.folder, self.actor = cli, runtime, id, layout, folder, actor
         self.refused: dict[str, str] = {}
+        # The places to look at once no owner waits any more.
+        self.postponed: set[str] = set()
         self.run: Run = runtime.resume(id)
 
     def follow(self) -> bool:
@@ -120,19 +123,37 @@ class _Watcher:
         """Look at these files and folders. The root is "."."""
         self._check_root()
         self.run = self.runtime.resume(self.id)
+        places = self.postponed.union(places)
+        if self._is_ready:
+            self.postponed = set()
+            self._take_in(self._owned(places))
+        if self.run.status == "waiting" and not self._is_ready:
+            if places and not self.postponed:
+                self.cli.note("An owner waits, so edits are taken up once it has ended.", "yellow")
+            self.postponed = places
+
+    @property
+    def _is_ready(self) -> bool:
+        return (self.run.status, self.run.state) == ("waiting", "ready")
+
+    def _owned(self, places: Iterable[str]) -> list[str]:
         items, names = stored_context(self.run)["items"], set[str]()
         for place in places:
             names.add(place)
             if os.path.isdir(self._path(place)) or place not in items:
                 names.update(name for name in items if place == "." or name.startswith(f"{place}/"))
                 names.update(self._files(place))
-        owned = [name for name in names if name in items or (self.layout.owner(name) and _is_wanted(name))]
+        return [name for name in names if name in items or (self.layout.owner(name) and _is_wanted(name))]
+
+    def _take_in(self, owned: list[str]) -> None:
+        before, items = self.run, stored_context(self.run)["items"]
         for old, new in self._renames(owned).items():
-            while self.run.status == "waiting" and not self._rename(old, new):
+            while self._is_ready and not self._rename(old, new):
                 self.run = self.runtime.resume(self.id)
+        self._tell_stale(before)  # Not sooner: amid the move of a folder, the files yet to be renamed seem gone.
         # What was deleted or created comes first, so that owners who hear of an edit find the rest as it is.
         for name in sorted(owned, key=lambda name: (os.path.lexists(self._path(name)), name in items, name)):
-            while self.run.status == "waiting" and not self._submit(name):
+            while self._is_ready and not self._submit(name):
                 self.run = self.runtime.resume(self.id)
 
     def _check_root(self) -> os.stat_result:
@@ -163,7 +184,7 @@ class _Watcher:
                     gone[name] = items[name]["content"]
                 elif news == "add":
                     come[name] = self.folder.read(name)[0] or ""
-        return renames(gone, come)
+        return renames(gone, come, (each["content"] for name, each in items.items() if name not in gone))
 
     def _rename(self, old: str, new: str) -> bool:
         """False if somebody else moved the run first. One that is refused is left as a removal and an addition."""
@@ -201,6 +222,7 @@ class _Watcher:
             if transition := self._news(name):
                 self.run = self.runtime.submit(self.id, transition, {"item": name}, self.actor, before.version)
                 self._tell(transition, name, before)
+                self._tell_stale(before)
             self.refused.pop(name, None)
         except WaystateError as error:
             if isinstance(error, Refused) and error.code in _OVERTAKEN:
@@ -222,12 +244,12 @@ class _Watcher:
         old = old | {more["to"]: old[name]} if more else old
         ran = [each for each, record in now.items() if each in old and record["runs"] != old[each]["runs"]]
         stale = stored_context(self.run)["stale"]
-        did = {"add": "added", "remove": "removed", "rename": f"renamed to {more.get('to')}"}.get(
-            transition, transition
-        )
-        said = f"{name} {did}" + (f"; ran {', '.join(ran)}" if ran else "")
+        did = {"add": "added", "remove": "removed", "changed": "changed", "rename": f"renamed to {more.get('to')}"}
+        said = f"{name} {did[transition]}" + (f"; ran {', '.join(ran)}" if ran else "")
         facts = {"item": name, "transition": transition, **more, "ran": ran, "stale": stale}
         self.cli.answer(facts, line(said), indent=None)
-        for each, reason in stale.items():
+
+    def _tell_stale(self, before: Run) -> None:
+        for each, reason in stored_context(self.run)["stale"].items():
             if stored_context(before)["stale"].get(each) != reason:
                 self.cli.say(line(f"  {each} is stale. {reason}"), "yellow")

@@ -48,6 +48,7 @@ def talk(served):
 
 def test_a_look_is_a_list_and_an_item_is_read_in_parts(talk):
     assert talk.names() == ["list_items", "read_item", "tell", "add", "link", "changed", "rename"]
+    assert talk.ask("tools/list")["tools"][2]["description"] == "Say something to an item's owner."
     listed = ["home (24004 characters)", "private/notes (6 characters)", "style (3 characters)"]
     assert said(talk.use("list_items")).splitlines() == listed
     assert said(talk.use("list_items", pattern="*e", offset=1)) == listed[2]

@@ -7,6 +7,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TypeAlias
 
 from waystate.agents.adapters.options import Options
+from waystate.agents.workspace.layout import READERS
 from waystate.definition.compiled import Definition
 from waystate.definition.tool_checks import unmatched_rules
 from waystate.definition.tools.patterns import matches
@@ -31,7 +32,8 @@ def check_tools(step: Step, tools: Collection[str], options: Options, inside: In
     ]
     workflow = Extension(step).definition
     if unmatched_rules(workflow, tools):
-        elsewhere = {*workflow.listed_tools, *_tools_nearby(workflow, inside)}
+        served = READERS if workflow.about.get("kind") == "workspace" else ()
+        elsewhere = {*workflow.listed_tools, *served, *_tools_nearby(workflow, inside)}
         if unmatched := unmatched_rules(workflow, tools, elsewhere):
             problems += [*unmatched, 'If it is another agent\'s, list it for the workflow: tools=["*", "its_name"].']
     if problems:

@@ -13,7 +13,7 @@ from waystate.agents.owners.graph import owning
 from waystate.agents.owners.propagation import propagating
 from waystate.agents.workspace.folder import Folder
 from waystate.agents.workspace.items import SAVE, Items
-from waystate.agents.workspace.layout import Kind, Layout
+from waystate.agents.workspace.layout import READERS, Kind, Layout
 from waystate.agents.workspace.renaming import rename
 from waystate.agents.workspace.state import Item, WorkspaceState
 from waystate.definition.actor import is_name
@@ -31,8 +31,6 @@ from waystate.values.suggestions import suggest
 from waystate.values.text import FilePath
 
 _GOAL = "Tell an item's owner what to do, or add, link, rename, remove or report a change to an item."
-# The gateway's, which stay on offer beside whatever `tools` lists for the owners.
-_READERS = ("list_items", "read_item")
 _Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
@@ -154,7 +152,7 @@ class Workspace(Workflow):
         if problems := [*self._problems, *self._mistakes()]:
             raise DefinitionError(problems, f"Workspace {self.name!r}")
         if governance["tools"]:
-            governance["tools"] += _READERS
+            governance["tools"] += READERS
         layout = self._layout()
         graph = partial(Items, layout)
         offers = {model.__name__.lower(): _offer(model, graph) for model in _VERBS}

@@ -6,6 +6,7 @@ declared  the dependencies that a caller gave, beside those that are `linked` fr
 seen      the digest of itself and of each dependency as its owner last knew them; None for one that was removed
 message   what waits to be heard: its place in the conversation, and its sender
 renamed   the renames that wait to be heard, as {old: new}; `linked` already has the new names
+unmended  the renames that its owner has heard, though its content still links the old name
 unsaved   what of `seen`, `message` and `renamed` led to an edit that is not in the file yet
 moved_from  where its file still is, between a rename and the move
 """
@@ -145,18 +146,20 @@ class Items(Owners):
         ledger = dict(self._ledger(name))
         text = self.record(name)["content"] if output is None else self._text(name, output)
         renamed = {"renamed": ledger["renamed"]} if ledger.get("renamed") else {}
-        if digest(text) != ledger["digest"]:
-            if self.folder is not None and digest(self._file(name)) not in (ledger["saved"], digest(text)):
-                raise _overtaken(name)
-            linked = self.layout.links(self.task(name), name, text)
+        is_edited = digest(text) != ledger["digest"]
+        if is_edited and self.folder is not None and digest(self._file(name)) not in (ledger["saved"], digest(text)):
+            raise _overtaken(name)
+        if is_edited or renamed:
+            found = self.layout.links(self.task(name), name, text)
+            unmended = self._unmended(name, found)
+            linked = list(dict.fromkeys([*found, *unmended.values()]))
             self._refuse_cycle(name, linked)
-            if self.folder is not None and ledger["unsaved"] is None:
+            if is_edited and self.folder is not None and ledger["unsaved"] is None:
                 self.note(name, unsaved={"seen": self._outdated(name), "message": ledger["message"], **renamed})
             self._replace(name, text, outside=False, linked=linked)
-        elif renamed:  # It has left its links as they were.
-            linked = self.layout.links(self.task(name), name, text)
-            self._refuse_cycle(name, linked)
             self.note(name, linked=linked)
+            if unmended or "unmended" in ledger:
+                self.note(name, unmended=unmended)
         if renamed:
             self.note(name, renamed={})
         if ledger["message"] is not None:
@@ -256,8 +259,15 @@ class Items(Owners):
     def _linked(self, name: str, text: str) -> list[str]:
         """Until its owner has heard of a rename, a link to the old name leads to the new."""
         renamed = self._ledger(name).get("renamed", {})
-        found = (renamed.get(other, other) for other in self.layout.links(self.task(name), name, text))
-        return [other for other in dict.fromkeys(found) if other != name]
+        found = self.layout.links(self.task(name), name, text)
+        linked = [*(renamed.get(other, other) for other in found), *self._unmended(name, found).values()]
+        return [other for other in dict.fromkeys(linked) if other != name]
+
+    def _unmended(self, name: str, links: Sequence[str]) -> dict[str, str]:
+        """A link to an old name that is still free leads on to the renamed item, so that no dependency is lost."""
+        ledger = self._ledger(name)
+        moves = ledger.get("unmended", {}) | ledger.get("renamed", {})
+        return {old: new for old, new in moves.items() if old in links and new != name and not self.record(old)}
 
     def _remember(self, name: str) -> None:
         kept = self.context["past"].get(name, {})

@@ -12,6 +12,9 @@ from waystate.definition.work import Work
 from waystate.values.errors import WaystateError
 from waystate.values.strict import printable
 
+READERS = ("list_items", "read_item")
+"""The gateway's tools for a workspace, which stay on offer beside whatever `tools` lists for the owners."""
+
 
 @dataclass(frozen=True)
 class Kind:

@@ -1,22 +1,29 @@
 """Telling from their contents which of the files that have gone are those that have come."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from posixpath import basename
 
-# The share of their text that two versions have in common. Pages from one template must stay below it.
+# The share of their text that two versions have in common.
 _ALIKE = 0.9
 _MOST_COMPARED = 2_500
 
 
-def renames(gone: Mapping[str, str], come: Mapping[str, str]) -> dict[str, str]:
-    """`{old: new}` where there is no doubt. A wrong guess would give one file's memory to another."""
+def renames(gone: Mapping[str, str], come: Mapping[str, str], others: Iterable[str] = ()) -> dict[str, str]:
+    """`{old: new}` where there is no doubt. A wrong guess would give one file's memory to another.
+
+    Lines that the `others` have too, such as a site's menu, do not make two files alike.
+    """
     found = _by_key(gone, come, lambda name, text: (basename(name), text))
     found |= _by_key(*_left(gone, come, found), lambda name, text: text if text.strip() else name)
     gone, come = _left(gone, come, found)
-    if len(gone) * len(come) > _MOST_COMPARED:
+    if not 0 < len(gone) * len(come) <= _MOST_COMPARED:
         return found
-    lines = {name: Counter(text.splitlines(keepends=True)) for name, text in {**gone, **come}.items()}
+    common = {line for text in others for line in text.splitlines()}
+    lines = {
+        name: Counter(line for line in text.splitlines() if line not in common)
+        for name, text in {**gone, **come}.items()
+    }
     pairs = [(old, new) for old in gone for new in come if _are_alike(lines[old], lines[new])]
     matches = Counter(name for pair in pairs for name in pair)
     return found | {old: new for old, new in pairs if matches[old] == matches[new] == 1}

@@ -87,6 +87,8 @@ def _renamed_in(ledger: Json, old: str, new: str) -> Json:
     if unsaved and unsaved.get("renamed"):
         unsaved["renamed"] = _followed(unsaved["renamed"], old, new)
     lists = {key: _swapped(ledger[key], old, new) for key in ("declared", "linked")}
+    if unmended := ledger.get("unmended"):
+        ledger = ledger | {"unmended": {first: new if last == old else last for first, last in unmended.items()}}
     return ledger | lists | {"seen": rekeyed(ledger["seen"]), "unsaved": unsaved}
 
 

@@ -67,10 +67,12 @@ def open_site(rt: Runtime, root: Path) -> Run:
     show(f"Run {run.id} owns {root}.")
     root.mkdir(exist_ok=True)
     before = run
+    for name in run.context.items:
+        run = rt.submit(run.id, "changed", {"item": name})
+    moves = (each.data for each in rt.history(run.id) if each.kind == "transition")
+    added = {move["arguments"]["item"] for move in moves if move["name"] == "add"}
     for sample in sorted(SAMPLE.iterdir(), key=lambda path: (path.suffix, path.name)):
-        if sample.name in run.context.items:
-            run = rt.submit(run.id, "changed", {"item": sample.name})
-        else:
+        if sample.name not in added:
             needs = ["style.css"] if sample.suffix == ".js" else []
             content = sample.read_text(encoding="utf-8")
             before = run = rt.submit(run.id, "add", {"item": sample.name, "content": content, "depends_on": needs})

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 Renames = Mapping[str, str]
 
@@ -15,6 +15,7 @@ IN_STYLESHEET = re.compile(rf"""/\*.*?\*/|"[^"]*"|'[^']*'|url\([^)]*\)|\.({NAME}
 ATTRIBUTE = re.compile(r"""(<\w(?:[^<>"']|"[^"]*"|'[^']*')*?\sclass\s*=\s*)("[^"]*"|'[^']*'|[\w-]+)""", re.IGNORECASE)
 STRING = r"""(?:"[^"\n]*"|'[^'\n]*'|`[^`]*`)"""
 QUERY = re.compile(r"""(\b(?:querySelector|querySelectorAll|closest|matches)\(\s*["'`])([^\n]*?)(?=["'`]\s*\))""")
+LINK = re.compile(r"""(<link\s[^>]*?href=["']?)(?!//)([^"':?#>]+\.css)\b""", re.IGNORECASE)
 NAMES = re.compile(rf"(\b(?:classList\.\w+\(|getElementsByClassName\(|className\s*\+?=))((?:\s*{STRING}\s*,?)+)")
 
 
@@ -55,6 +56,23 @@ def _words(text: str, renames: Renames) -> str:
 
 def stylesheets(page: str, html: str) -> list[str]:
     """The site's own stylesheets that a page links to."""
-    links = re.findall(r"""<link\s[^>]*?href=["']?(?!//)([^"':?#>]+\.css)\b""", html, re.IGNORECASE)
-    paths = (posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(link))).lstrip("/") for link in links)
+    paths = (_from_root(page, link) for _, link in LINK.findall(html))
     return [path for path in paths if not path.startswith("..")]
+
+
+def relinked(page: str, html: str, moved: Renames) -> str:
+    """Mend the links to stylesheets that have moved, or from which the page has."""
+    was = next((old for old, new in moved.items() if new == page), page)
+
+    def mended(found: re.Match[str]) -> str:
+        path = _from_root(was, found[2])
+        path = moved.get(path, path)
+        if path == _from_root(page, found[2]) or path.startswith(".."):
+            return found[0]
+        return found[1] + quote(posixpath.relpath(path, posixpath.dirname(page) or "."))
+
+    return LINK.sub(mended, html)
+
+
+def _from_root(page: str, link: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(page), unquote(link))).lstrip("/")

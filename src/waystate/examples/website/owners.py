@@ -59,7 +59,7 @@ def stylesheet(step: Owner, change: Change) -> str | None:
 @site.owner("*.html", memory=Memory, links=classes.stylesheets, retry=RETRY)
 def page(step: Owner, change: Change) -> str:
     """A page depends on the stylesheets that it links to."""
-    return follow(step, change, classes.in_html)
+    return classes.relinked(change.item, follow(step, change, classes.in_html), change.renamed)
 
 
 @site.owner("*.js", memory=Memory, retry=RETRY)

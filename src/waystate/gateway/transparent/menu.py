@@ -150,6 +150,9 @@ def _is_open_to(edge: Edge, actor: Actor) -> bool:
 
 
 def _plainly(state: str, edge: Edge) -> str:
+    """For one without a description: that of its arguments, which is a model's docstring, or else where it leads."""
+    if isinstance(described := (edge.input.schema or {}).get("description"), str):
+        return described
     targets = " or ".join(repr(target) for target in dict.fromkeys(edge.targets) if target not in (None, state))
     return f"Move from the state {state!r} to {targets}." if targets else f"Legal in the state {state!r}."
 

@@ -78,6 +78,9 @@ def _is_workspace(workflow: Definition) -> bool:
 
 def _replies(old: Json, new: Json) -> Iterator[str]:
     """The one who was spoken to comes first. A renamed item brings its conversation along, which is no news."""
+    gone, come = old.keys() - new.keys(), new.keys() - old.keys()
+    if len(gone) == len(come) == 1:
+        old = old | {come.pop(): old[gone.pop()]}
     said = [new[name]["conversation"][len(old[name]["conversation"]) :] for name in new if name in old]
     said.sort(key=lambda messages: all(each["kind"] == "owner" for each in messages))
     replies = [each for messages in said for each in messages if each["kind"] == "owner"]
