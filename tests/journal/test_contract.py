@@ -11,7 +11,7 @@ from tests import services
 from tests.conftest import needed
 from tests.journal.records import READY, WAITING, entry, following, new, put, refused, seqs, together
 from waystate.journal.sql import layout
-from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Query, Row, Sealed
+from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Query, Row, Sealed, role_mark
 
 BLOG = {"blog": 1}
 ANY_TIME = 1e300
@@ -195,6 +195,49 @@ def test_runs_are_listed_by_any_mix_of_filters(store):
     ]
     with refused("UNKNOWN_RUN"):
         ids(store, after="nobody")
+
+
+def test_runs_are_listed_by_when_they_last_moved_and_paged_past_one_that_moves(store):
+    put(store, *(new(id, labels={"a": "b"}) for id in ("moved", "tied", "also")))
+    put(store, following("moved", 1, summary=READY))
+    assert ids(store, moved=float("inf")) == ids(store, moved=2000, labels={"a": "b"}) == ["moved", "also", "tied"]
+    assert ids(store, moved=2000, updated_after=1002) == ids(store, updated_after=1002) == ["moved"]
+    put(store, following("also", 1, count=2, summary=READY))
+    assert ids(store, moved=1001.25, after="also") == ["tied"]
+
+
+def test_failures_are_found_and_tallied_by_their_code(store):
+    failed = WAITING._replace(status="failed")
+    codes = {"a": "TIMEOUT", "b": "STEP_FAILED", "c": "TIMEOUT"}
+    put(store, *(new(id, failed._replace(error=code)) for id, code in codes.items()))
+    put(store, new("asks", WAITING._replace(revision=2, awaiting=1.0)))
+    assert ids(store, error="TIMEOUT") == ["a", "c"]
+    assert sorted(store.tally(Query()), key=repr) == [
+        (1, "review", "failed", False, "STEP_FAILED", 1),
+        (1, "review", "failed", False, "TIMEOUT", 2),
+        (2, "review", "waiting", True, None, 1),
+    ]
+    assert sum(each.number for each in store.tally(Query(limit=2))) == 2
+
+
+def test_those_that_await_a_human_are_found_by_words_and_roles_and_one_without_a_card_is_kept(store):
+    def asking(card, *roles):
+        return WAITING._replace(awaiting=1.0, card=card, roles="".join(map(role_mark, roles)))
+
+    put(store, new("tea", asking("refund zoë 100% tea", "finance", "legal")), new("jam", asking("refund jam", None)))
+    put(store, new("older", WAITING._replace(awaiting=1.0)))
+    assert ids(store, awaiting=True, words=["fund", "zoë"]) == ids(store, words=["%"]) == ["tea", "older"]
+    assert ids(store, words=["tea", "jam"]) == ["older"]
+    assert ids(store, roles=[]) == ids(store, roles=["fin", "Finance"]) == ["jam", "older"]
+    assert ids(store, roles=["legal"]) == ["tea", "jam", "older"]
+
+
+def test_runs_are_found_by_the_workflow_above_them_and_by_the_run_that_they_are_a_fork_of(store):
+    put(store, new("a"), new("b", workflow="shop", parent="a"), new("c", workflow="ask", parent="b", root="a"))
+    assert [ids(store, within=name) for name in ("blog", "shop", "ask")] == [["a", "b", "c"], ["b", "c"], ["c"]]
+    past = [entry(1), entry(2, '{"source":"a"}', "forked")]
+    put(store, new("fork", entries=past), new("again", entries=[*past, entry(3, '{"source":"fork"}', "forked")]))
+    assert (ids(store, source="a"), ids(store, source="fork")) == (["fork"], ["again"])
 
 
 @pytest.mark.parametrize("name", ["a\0", "\ud800", "a' OR '1'='1"])

@@ -42,6 +42,8 @@ class Summary(NamedTuple):
 
     `awaiting` is the time since which it has offered a human transition, if it offers one.
     `ready` (there is work to do now) and `due` (the next stored time) are set on roots alone, for the whole family.
+    `error` is the code that it has failed with. While it is `awaiting`, `roles` has the `role_mark` of each such
+    transition, and `card` the words that it is found by. These three are None in a summary from before layout 3.
     """
 
     revision: int
@@ -50,6 +52,14 @@ class Summary(NamedTuple):
     awaiting: float | None
     ready: bool
     due: float | None
+    error: str | None = None
+    roles: str | None = None
+    card: str | None = None
+
+
+def role_mark(role: str | None) -> str:
+    """A role, or None for anybody, as text that is no part of another role's."""
+    return f"\t{role or ''}\n"
 
 
 class Append(NamedTuple):
@@ -117,11 +127,28 @@ class Holding(NamedTuple):
     clock: float
 
 
+class Tally(NamedTuple):
+    """How many runs are alike in these. One that `asks` offers a human transition."""
+
+    revision: int
+    state: str
+    status: str
+    asks: bool
+    error: str | None
+    number: int
+
+
 class Query(NamedTuple):
     """Which runs to list, in the order of their creation. `after` is the id that ended the page before.
 
     `since` keeps those that began to await a human then or later, the longest waiting first. With `after`, it is
     when that run began to: the run itself may have been answered by now.
+
+    `moved` keeps those that last moved then or earlier, the latest first, and goes with `after` in the same way.
+
+    `within` is the workflow of the run, its parent or its root, and `source` the run that it is a fork of. Each of
+    `words` is part of its card, and `roles` are a person's who may take one of its human transitions. Those two also
+    keep a run whose summary lacks them, for the caller to read.
     """
 
     workflow: str | None = None
@@ -138,6 +165,13 @@ class Query(NamedTuple):
     after: str | None = None
     newest_first: bool = False
     limit: int | None = None
+    moved: float | None = None
+    updated_after: float | None = None
+    error: str | None = None
+    within: str | None = None
+    source: str | None = None
+    words: Collection[str] = ()
+    roles: Collection[str] | None = None
 
 
 class Store(Protocol):
@@ -169,6 +203,9 @@ class Store(Protocol):
 
     def count(self, query: Query) -> int:
         """How many runs `rows` would give. It stops counting at the query's limit."""
+
+    def tally(self, query: Query) -> list[Tally]:
+        """The same count, in groups."""
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         """How many runs there are of each (workflow, state, status)."""

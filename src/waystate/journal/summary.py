@@ -1,7 +1,9 @@
 """What the index says of a run."""
 
 from waystate.definition.compiled import Definition
-from waystate.journal.store import Summary
+from waystate.definition.question import QUESTION
+from waystate.journal.card import card_of
+from waystate.journal.store import Summary, role_mark
 from waystate.machine.messages import is_busy
 from waystate.machine.state import RunState
 from waystate.machine.timers import due
@@ -10,10 +12,23 @@ from waystate.machine.transitions import offered
 
 def summary_of(definition: Definition, run: RunState, before: Summary | None) -> Summary:
     """The run's summary. It is `before` itself, if nothing in that has changed."""
-    state, status, awaiting = definition.states.get(run.state), run.status, None
-    if state is not None and state.asks_human and any(edge.human for edge in offered(state, run)):
+    state, status = definition.states.get(run.state), run.status
+    awaiting = roles = card = None
+    if state is not None and state.asks_human and (edges := [edge for edge in offered(state, run) if edge.human]):
+        roles = "".join(sorted({role_mark(edge.role) for edge in edges}))
         # A loop of steps that a person may interrupt keeps its first time, or each turn would rewrite the index.
-        awaiting = (before and before.status == status == "running" and before.awaiting) or run.entered
+        if before and before.status == status == "running" and before.awaiting:
+            awaiting, card = before.awaiting, before.card
+        else:
+            awaiting, card = run.entered, card_in(definition, run)
     ready, time = (is_busy(definition, run), due(definition, run)) if run.parent is None else (False, None)
-    summary = (run.revision, run.state, status, awaiting, ready, time)
+    summary = (run.revision, run.state, status, awaiting, ready, time, run.error and run.error["code"], roles, card)
     return before if before is not None and summary == before else Summary(*summary)
+
+
+def card_in(definition: Definition, run: RunState) -> str:
+    """The card of a run as it stands."""
+    state = definition.states.get(run.state)
+    names = (run.id, run.parent, run.root, run.workflow, run.state, state.goal if state else None)
+    # A question's input only has the schema of its answer.
+    return card_of(names, dict(run.labels), None if run.workflow == QUESTION else run.input, run.context.root)

@@ -30,6 +30,7 @@ _WORDS = {
     "CLOCK": "date_part('epoch', clock_timestamp())",
     "LISTED": "(SELECT json_array_elements_text(?::json))",
     "PAIRS": "json_each_text(?::json)",
+    "INSTR": "strpos",
     "LOCKING": "FOR NO KEY UPDATE",
     "LOCKING_R": "FOR NO KEY UPDATE OF r",
     "SKIPPING": "FOR NO KEY UPDATE SKIP LOCKED",

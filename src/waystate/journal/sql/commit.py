@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, Summary
+from waystate.values.strict import loads
 
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 """Runs one statement and gives its rows."""
@@ -19,6 +20,11 @@ INSERT_ENTRY = "INSERT INTO @entries (version, kind, time, actor, data, hash, pl
 # A worker of layout 1 takes no run whose revision is above its own. So this, added to the stored revision, keeps one
 # that is still running during an upgrade away from entries that it cannot read.
 HIDDEN = 2**32
+
+_CREATE = (
+    f"INSERT INTO @runs (id, workflow, parent, root, source, {SUMMARY}, created, updated, seq, holder, expires, queued)"
+    f" VALUES ({'?, ' * (len(Summary._fields) + 9)}CLOCK + ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n"
+)
 
 OWN_LEASE = "AND r.holder = ?"
 _ROOTS_LEASE = "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCKING)"
@@ -116,11 +122,10 @@ def _create(execute: Execute, append: Append, lease: Lease | None) -> tuple[int,
         raise ValueError("A new run needs a summary and its first entry.")
     holder = lease and lease.holder
     seconds = (lease.seconds or 0.0) if lease and holder else None
-    found = execute(
-        f"INSERT INTO @runs (id, workflow, parent, root, {SUMMARY}, created, updated, seq, holder, expires, queued) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CLOCK + ?, CLOCK) ON CONFLICT (id) DO NOTHING RETURNING n",
-        (id, *identity[:3], *_hidden(summary), entries[0].time, entries[-1].time, entries[-1].seq, holder, seconds),
-    )
+    # A fork is created with its whole past, which may have the entries of earlier forks too.
+    source = next((loads(entry.data)["source"] for entry in reversed(entries) if entry.kind == "forked"), None)
+    times = (entries[0].time, entries[-1].time, entries[-1].seq)
+    found = execute(_CREATE, (id, *identity[:3], source, *_hidden(summary), *times, holder, seconds))
     if not found:
         raise Conflict(id)
     if lease and lease.expect is not None:

@@ -42,6 +42,15 @@ UPGRADES: list[str] = [
     CREATE INDEX runs_queue ON @runs (queued) WHERE ready AND holder IS NULL;
     DROP INDEX IF EXISTS @runs_ready
     """,
+    # What people search and order runs by.
+    """
+    ALTER TABLE @runs ADD error WORD;
+    ALTER TABLE @runs ADD source WORD;
+    ALTER TABLE @runs ADD roles WORD;
+    ALTER TABLE @runs ADD card WORD;
+    CREATE INDEX runs_moved ON @runs (updated, n);
+    CREATE INDEX runs_source ON @runs (source, n) WHERE source IS NOT NULL
+    """,
 ]
 
 

@@ -1,8 +1,8 @@
 """The part of a store that is the same SQL on every back end.
 
 Statements mark values with `?` and tables with `@`, and use a few words that each back end spells out: `CLOCK` (its
-time), `LISTED` (the strings of a JSON list), `PAIRS` (the `key` and `value` of each member of a JSON object), and
-`LOCKING`, `LOCKING_R` and `SKIPPING` (row locks).
+time), `LISTED` (the strings of a JSON list), `PAIRS` (the `key` and `value` of each member of a JSON object), `INSTR`
+(where a text is in another), and `LOCKING`, `LOCKING_R` and `SKIPPING` (row locks).
 """
 
 import json
@@ -15,7 +15,8 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from waystate.journal.sql.commit import HIDDEN, OF_RUN, SEQ, SUMMARY, Execute
-from waystate.journal.store import Commit, Conflict, Holding, Query, Row, Sealed, Summary
+from waystate.journal.sql.queries import Filter, indexed, matching
+from waystate.journal.store import Commit, Conflict, Holding, Query, Row, Sealed, Summary, Tally
 from waystate.values.errors import Refused, StoreError
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class SqlStore(ABC):
     def _watcher(self) -> Callable[[], None]:
         """The work of a thread that calls `_changed` until the store is closed."""
 
-    def _narrow(self, filters: list[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
+    def _narrow(self, filters: list[Filter]) -> list[Filter]:
         """A chance to steer a listing to the best index."""
         return filters
 
@@ -99,46 +100,24 @@ class SqlStore(ABC):
         sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT ?) found"
         return sum(number for (number,) in self._read(sql, [*values, _bounded(query.limit)]))
 
+    def tally(self, query: Query) -> list[Tally]:
+        source, _, values = self._matching(query)
+        alike = f"revision & {HIDDEN - 1} AS revision, state, status, awaiting IS NOT NULL AS asks, error"
+        sql = (
+            f"SELECT revision, state, status, asks, error, count(*) FROM (SELECT {alike} FROM {source} LIMIT ?) found "
+            "GROUP BY 1, 2, 3, 4, 5"
+        )
+        found = self._read(sql, [*values, _bounded(query.limit)])
+        return [Tally(revision, state, status, bool(asks), *rest) for revision, state, status, asks, *rest in found]
+
     def _matching(self, query: Query) -> tuple[str, str, list[Any]]:
-        """The tables and conditions of a query, its order, and its values."""
-        equal = {"parent": query.parent, "root": query.root, "state": query.state, "workflow": query.workflow}
-        filters: list[tuple[str, list[Any]]] = [(f"{name} = ?", [v]) for name, v in equal.items() if v is not None]
-        if query.prefix:
-            filters.insert(0, ("id BETWEEN ? AND ?", [query.prefix, query.prefix + "\U0010ffff"]))
-        if query.statuses:
-            filters.append((f"status IN ({', '.join('?' * len(query.statuses))})", list(query.statuses)))
-        if query.since is not None:
-            filters.insert(0, ("awaiting >= ?", [query.since]))
-        elif query.awaiting:
-            filters.append(("awaiting IS NOT NULL", []))
-        if query.roots_only:
-            filters.append(("parent IS NULL", []))
-        filters += [("name = ? AND value = ?", list(label)) for label in query.labels.items()]
-        tables, n, where, values = "@runs r", "r.n", ["TRUE"], []
-        for position, (condition, given) in enumerate(self._narrow(filters)):
-            if not condition.startswith("name"):
-                where.append(condition)
-            elif position == 0:
-                tables, n = "@labels l CROSS JOIN @runs r", "l.run"
-                where.append(f"l.run = r.n AND {condition}")
-            else:
-                where.append(f"EXISTS (SELECT 1 FROM @labels WHERE run = r.n AND {condition})")
-            values += given
-        if query.updated_before is not None:
-            where.append("updated < ?")
-            values.append(query.updated_before)
+        start = None
         if query.after is not None:
-            start = self._read("SELECT n FROM @runs WHERE id = ?", (query.after,))
-            if not start:
+            found = self._read("SELECT n FROM @runs WHERE id = ?", (query.after,))
+            if not found:
                 raise Refused("UNKNOWN_RUN", f"There is no run {query.after!r} to list after. List from the start.")
-            if query.since is None:
-                where.append(f"{n} {'<' if query.newest_first else '>'} ?")
-            else:
-                where.append("(awaiting <> ? OR r.n > ?)")
-                values.append(query.since)
-            values += start[0]
-        order = f"{n} DESC" if query.newest_first else n
-        return f"{tables} WHERE {' AND '.join(where)}", order if query.since is None else "awaiting, r.n", values
+            start = found[0][0]
+        return matching(query, self._narrow(indexed(query)), start)
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         return self._read("SELECT workflow, state, status, count(*) FROM @runs GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")
@@ -287,8 +266,8 @@ def _claimable(
 
 
 def _row(id: str, workflow: str, parent: str | None, root: str, *rest: Any) -> Row:
-    revision, state, status, awaiting, ready, due, created, updated, seq, holder, expired, expires = rest
-    summary = Summary(revision % HIDDEN, state, status, awaiting, bool(ready), due)
+    revision, state, status, awaiting, ready, *more, created, updated, seq, holder, expired, expires = rest
+    summary = Summary(revision % HIDDEN, state, status, awaiting, bool(ready), *more)
     return Row(
         id, workflow, parent, root, summary, created, updated, seq, holder, bool(expired), expires, revision >= HIDDEN
     )

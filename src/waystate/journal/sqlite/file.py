@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sqlite3
 import time
 from contextlib import ExitStack, closing
@@ -114,9 +115,25 @@ def connect(path: str, create: bool) -> Connection | None:
             raise refusal("STORE_MISSING_FOLDER", path)
         if can_write:
             return _prepare(_open(path, "mode=rwc"), path, bool(outdated))
-        if create:  # An older layout can be read as it is, since the later ones add no table.
+        if create:
             raise refusal("STORE_READ_ONLY", path)
-        return _open(path, mode)
+        return _with_later_columns(_open(path, mode), [each for _, some in outdated for each in some])
+
+
+def _with_later_columns(connection: Connection, statements: list[str]) -> Connection:
+    """An older layout is read as it is. The later ones add no table, and a view in memory adds their columns."""
+    added = re.findall(r"ALTER TABLE @runs ADD (\w+)", " ".join(statements))
+    columns = "".join(f", NULL AS {name}" for name in added)
+    try:
+        if columns:
+            connection.execute("PRAGMA temp_store = MEMORY")
+            connection.guard.read(
+                partial(connection.execute, f"CREATE TEMP VIEW runs AS SELECT *{columns} FROM main.runs")
+            )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _has_content(path: str) -> bool:
