@@ -45,8 +45,15 @@ def site():
         thread.join()
 
 
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path, monkeypatch):
+    """Where sign-outs are kept."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
 @pytest.fixture
-def rt(site, tmp_path):
+def rt(site, tmp_path, state_folder):
     """The runtime that the site shows."""
     desk.service_is_up.clear()
     desk.may_finish.clear()
@@ -67,8 +74,12 @@ class Client(httpx2.Client):
         return answer
 
     def press(self, page, address=None, **fields):
-        """Post with the hidden fields of the last form on a page."""
-        hidden = re.findall(r'type="hidden" name="(form_key|seq)" value="([^"]*)"', self.get(page).text)
+        """Post with the hidden fields of the last form on a page. A name with a dot first is the end of a field's."""
+        shown = self.get(page).text
+        hidden = re.findall(r'type="hidden" name="(form_key|seq)" value="([^"]*)"', shown)
+        names = re.findall(r' name="(x[0-9a-f]+\.[^"]*)"', shown)
+        for end in [name for name in fields if name.startswith(".")]:
+            fields[next(name for name in names if name.endswith(end))] = fields.pop(end)
         origin = {"origin": f"http://{self.base_url.netloc.decode()}"}
         return self.post(address or page, data=dict(hidden) | fields, headers=origin)
 
@@ -99,6 +110,37 @@ def browser(chromium):
         yield it
 
 
+SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "height": 740}}
+
+
+@pytest.fixture(params=SCREENS)
+def screen(request, visit):
+    """`visit`, at each width. No page that it leaves open may be wider than its window."""
+    pages = []
+
+    def open_page(address, name="ana", **options):
+        pages.append(visit(address, name, viewport=SCREENS[request.param], **options))
+        return pages[-1]
+
+    yield open_page
+    for page in pages:
+        assert page.evaluate("document.documentElement.scrollWidth") <= SCREENS[request.param]["width"]
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def taken(rt, id):
+    """Who took what, with which arguments."""
+    calls = [each for each in rt.history(id) if each.kind == "transition" and each.data["via"] == "caller"]
+    return [(each.actor.name, each.data["name"], each.data.get("arguments")) for each in calls]
+
+
 def go(page, address):
     """Follow a link from the page that is open."""
     return page.goto(urljoin(page.url, address))
@@ -111,7 +153,8 @@ def visit(browser, site, rt):
 
     def heard(message):
         # Chromium also reports the status of a page that says no, as it should.
-        if not (re.search(r"status of (401|404|409|422) ", message.text) and message.location["url"] in opened):
+        is_refusal = re.search(r"status of (401|403|404|409|422) ", message.text)
+        if not (is_refusal and re.sub(r"[?&]seen=.*", "", message.location["url"]) in opened):
             complaints.append(message.text)
 
     def open_page(address, name="ana", **options):

@@ -27,7 +27,7 @@ def console(
     human: Human = None,
     role: Roles = None,
 ) -> None:
-    """Serve pages that show runs and take decisions. With --app it can act; without, it only reads.
+    """Serve pages that show runs and take decisions. With --app it can act; without, only on the shipped demos' runs.
 
     It prints a link with a secret, by which you enter as an operator. For a team, give --people instead. Ctrl-C lets
     running work finish, and a second one stops at once.
@@ -36,6 +36,7 @@ def console(
         raise Misuse("With --people, names and roles come from that file. Leave out --human and --role.")
     import uvicorn
 
+    from waystate.cli.demo_console import DemoConsole
     from waystate.console import Console
     from waystate.console.access import OPERATOR_ROLE
     from waystate.console.people import People, read_people
@@ -48,7 +49,9 @@ def console(
     runtime = cli.runtime(cli.app) if cli.app_option else cli.reader
     exposed = Misuse(f"Other machines can reach {bind}, so people need names. Give --people FILE.")
     listener = cli.held.enter_context(listen(bind, port, exposed if people is None else None))
-    app = Console(runtime, tokens=allowed.tokens, identify=allowed.identify, hosts=[bind, *(host or ())])
+    hosts = [bind, *(host or ())]
+    demos = None if cli.app_option else DemoConsole(cli, allowed, hosts)
+    app = demos or Console(runtime, tokens=allowed.tokens, identify=allowed.identify, hosts=hosts)
     name = "127.0.0.1" if ip_address(listener.getsockname()[0]).is_unspecified else bind
     url = url_of(name, listener) + (f"?token={secret}" if people is None else "")
     settings = uvicorn.Config(
@@ -61,8 +64,9 @@ def console(
 
     # uvicorn raises the signal again once it has stopped, which must not cut the work short.
     with on_signal(signal.SIGINT, stop), on_signal(signal.SIGTERM, stop):
-        reads = "" if cli.app_option else " It only reads; with --app it can act too."
+        reads = "" if demos is None else f" {demos.reach()}"
         cli.note(f"The console for {Host(runtime).store.name} is open until Ctrl-C.{reads}", "dim")
         cli.answer({"url": url}, url, indent=None)
         server.run([listener])
-    runtime.close()
+    for each in (runtime, *(demos.runtimes if demos else ())):
+        each.close()

@@ -3,29 +3,23 @@
 import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping
-from hashlib import sha256
 from ipaddress import ip_address
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from waystate.console.sessions import LIFETIME, Sessions, digest
 from waystate.definition.actor import Actor
 from waystate.serving.addresses import LOOPBACK, host_name
-from waystate.serving.tokens import Keyring, is_same_secret, is_token
+from waystate.serving.tokens import is_same_secret, is_token
 from waystate.values.errors import Refused
 
 OPERATOR_ROLE = "operator"
 DOOR = re.compile(r"~[0-9a-f]{24}/")
 
-_MONTH = 30 * 86400
-
-
-def _digest(purpose: str, secret: str) -> str:
-    return sha256(f"waystate console {purpose} {secret}".encode(errors="replace")).hexdigest()
-
 
 class Access:
-    """A session is a cookie that is derived from a token. So it needs no storage, and ends with its token."""
+    """The people who may enter, and the names that the console answers to."""
 
     def __init__(
         self, tokens: Mapping[str, Actor], identify: Callable[[Request], Actor | None] | None, hosts: Iterable[str]
@@ -37,7 +31,7 @@ class Access:
                 raise Refused("INVALID_ARGUMENT", "A token is at least 16 ASCII characters, with no space.")
             if not _is_human(person):
                 raise Refused("INVALID_ARGUMENT", "The console is for people. Give each token an Actor.human(...).")
-        self._people = Keyring({_digest("session", token): person for token, person in tokens.items()})
+        self.sessions = Sessions(tokens)
         self._identify = identify
         hosts = [hosts] if isinstance(hosts, str) else hosts
         self._hosts = {*LOOPBACK, *(host_name(host.rstrip("/")) or host for host in hosts)}
@@ -55,17 +49,12 @@ class Access:
 
     def signed_in(self, request: Request) -> Actor | None:
         """The person whose token the browser has shown."""
-        return self._people.holder(request.cookies.get(_cookie(request), ""))
+        return self.sessions.person(request.cookies.get(_cookie(request), ""))
 
     def person(self, request: Request) -> Actor | None:
         """The human who asks, if it is one."""
         named = self._identify(request) if self._identify else None
         return named if _is_human(named) else self.signed_in(request)
-
-    def session_for(self, token: str) -> str | None:
-        """The session that a token opens."""
-        session = _digest("session", token.strip())
-        return None if self._people.holder(session) is None else session
 
 
 def _is_human(actor: object) -> bool:
@@ -78,7 +67,7 @@ def _cookie(request: Request) -> str:
 
 
 def door(request: Request, session: str) -> str:
-    """The folder that a session's pages lie in. On loopback it is secret, and elsewhere there is none.
+    """The folder that the pages of a session's token lie in. On loopback it is secret, and elsewhere there is none.
 
     A browser sends a cookie to every port of its host, where an agent may listen, but only along the cookie's path.
     """
@@ -87,7 +76,7 @@ def door(request: Request, session: str) -> str:
         local = ip_address(name).is_loopback
     except ValueError:
         local = name.rstrip(".").rpartition(".")[2] == "localhost"
-    return f"~{_digest('door', session)[:24]}/" if local else ""
+    return f"~{digest('door', session.partition('.')[0])[:24]}/" if local else ""
 
 
 def session(request: Request) -> tuple[str, bool]:
@@ -99,15 +88,16 @@ def session(request: Request) -> tuple[str, bool]:
 def keep_session(request: Request, response: Response, value: str | None) -> None:
     """Give the browser a session, or take it away. Without a path, the cookie keeps to the folder of the page."""
     secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-    response.set_cookie(_cookie(request), value or "", _MONTH if value else 0, path=None, secure=secure, httponly=True)
+    response.set_cookie(
+        _cookie(request), value or "", LIFETIME if value else 0, path=None, secure=secure, httponly=True
+    )
 
 
 def form_key(session: str) -> str:
     """What a form carries to show that it was served to this session."""
-    return _digest("form", session)
+    return digest("form", session)
 
 
-def check_form(session: str, given: str) -> None:
-    """Refuse a form that was not."""
-    if not is_same_secret(given, form_key(session)):
-        raise Refused("FORBIDDEN", "This form is from another session, so nothing was done. Reload it and try again.")
+def is_own_form(session: str, given: str) -> bool:
+    """Whether a posted form was."""
+    return is_same_secret(given, form_key(session))

@@ -12,7 +12,7 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from waystate import AsyncRuntime, Runtime
-from waystate.console import access, lists, owners, run_pages, verbs
+from waystate.console import access, decisions, inbox, lists, operations, owners, run_pages, tasks, values
 from waystate.console.display import STATIC, link
 from waystate.console.visit import Visit, redirect
 from waystate.definition.actor import Actor
@@ -24,18 +24,20 @@ from waystate.views.detail import Reader
 
 _PAGES: Mapping[tuple[str, str], Callable[[Visit], Response]] = {
     ("GET", ""): lambda visit: redirect("inbox" if visit.waiting else "runs"),
-    ("GET", "inbox"): lists.inbox,
+    ("GET", "inbox"): inbox.inbox,
     ("GET", "runs"): lists.runs,
     ("GET", "workflows"): lists.workflows,
     ("GET", "workflow"): lists.workflow,
     ("GET", "run"): run_pages.run,
     ("GET", "version"): run_pages.version,
-    ("GET", "value"): run_pages.value,
+    ("GET", "value"): values.value,
+    ("GET", "tasks"): tasks.tasks,
+    ("GET", "task"): tasks.task,
     ("GET", "owner"): owners.owner,
-    ("GET", "decide"): verbs.ask,
-    ("POST", "decide"): verbs.decide,
-    ("GET", "operate"): verbs.confirm,
-    ("POST", "operate"): verbs.operate,
+    ("GET", "decide"): decisions.ask,
+    ("POST", "decide"): decisions.decide,
+    ("GET", "operate"): operations.confirm,
+    ("POST", "operate"): operations.operate,
 }
 _HEADERS = {
     "content-security-policy": (
@@ -48,6 +50,9 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
 }
 _FIELDS = 10_000
+# The pages on which people type. What they post is kept through a sign-in, up to this many bytes.
+_TYPED_IN = ("decide", "operate")
+_CARRIED = 2**20
 _TROUBLES = {
     "FORBIDDEN": (403, "Not allowed"),
     "UNKNOWN_HOST": (400, "Wrong address"),
@@ -55,6 +60,7 @@ _TROUBLES = {
     "UNKNOWN_OWNER": (404, "No such owner"),
     "UNKNOWN_PAGE": (404, "No such page"),
     "UNKNOWN_RUN": (404, "No such run"),
+    "UNKNOWN_TASK": (404, "No such task"),
     "UNKNOWN_VALUE": (404, "No such value"),
     "UNKNOWN_VERSION": (404, "No such version"),
     "UNKNOWN_WORKFLOW": (404, "No such workflow"),
@@ -86,23 +92,28 @@ class Console:
         """Answer a request."""
         await self._router(scope, receive, send)
 
+    def _other_code(self, workflow: str, shape: str) -> Reader | None:
+        """What reads and drives the families of a workflow that the runtime lacks, if a subclass can find its code."""
+        return None
+
     async def _respond(self, request: Request) -> Response:
-        visit = Visit(request, self._reader)
+        visit = Visit(request, self._reader, self._other_code)
         try:
             self._access.check(request)
             if (found := STATIC.get(visit.page)) is not None:
                 headers = {**_HEADERS, "cache-control": "max-age=31536000, immutable"}
                 return Response(found.content, media_type=found.type, headers=headers)
             visit.person = await run_in_threadpool(self._access.person, request)
-            visit.form = await _form(request, MAX_BYTES if visit.person else 4096)
+            strangers = _CARRIED if visit.page in _TYPED_IN else 4096
+            visit.form = await _form(request, MAX_BYTES if visit.person else strangers)
             response = await run_in_threadpool(self._answer, visit)
         except WaystateError as error:
-            usual = (503, "The store has a problem") if isinstance(error, StoreError) else (400, "That did not work")
-            status, title = _TROUBLES.get(error.code, usual)
-            response = await run_in_threadpool(visit.render, "trouble", status, title=title, error=error)
+            response = await run_in_threadpool(_trouble, visit, error)
         except ClientDisconnect:
             return Response(status_code=400)
-        if response.status_code == 200:  # A live page asks again and again, and seldom needs the whole answer.
+        if (
+            response.status_code == 200 and request.method == "GET"
+        ):  # A live page asks again and again, and seldom needs the whole answer.
             tag = f'"{sha256(response.body).hexdigest()[:32]}"'
             response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
             response.headers["etag"] = tag
@@ -119,9 +130,14 @@ class Console:
             return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=False)
         session, new = access.session(request)
         visit.form_key, visit.may_leave = access.form_key(session), self._access.signed_in(request) is visit.person
-        if method == "POST":
-            access.check_form(session, visit.form.get("form_key", ""))
+        visit.is_own_form = access.is_own_form(session, visit.form.get("form_key", ""))
+        if method == "POST" and not visit.is_own_form and visit.page not in _TYPED_IN:
+            raise Refused(
+                "FORBIDDEN", "This form is from another session, so nothing was done. Reload it and try again."
+            )
         if (method, visit.page) == ("POST", "leave"):
+            if self._access.signed_in(request) is not None:
+                self._access.sessions.end(session)
             response = redirect("./")
             access.keep_session(request, response, None)
             return response
@@ -134,16 +150,30 @@ class Console:
 
     def _enter(self, visit: Visit, token: str) -> Response:
         """Trade a token for a session, and get it out of the address bar."""
-        session = self._access.session_for(token)
+        session = self._access.sessions.open(token.strip())
         if session is None:
             visit.person = None
             return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=True)
         page = visit.page if ("GET", visit.page) in _PAGES else ""
         if (door := access.door(visit.request, session)) != visit.door:  # The cookie is only ever set behind it.
             return redirect(link(f"{'../' if visit.door else './'}{door}{page}", **visit.query), 307)
-        response = redirect(link(f"./{page}", **{**visit.query, "token": None}))
+        if page in _TYPED_IN and "form_key" in visit.form:  # It comes back filled in, for the person to send again.
+            visit.person, visit.form_key = self._access.sessions.person(session), access.form_key(session)
+            visit.may_leave, visit.query = True, {name: each for name, each in visit.query.items() if name != "token"}
+            try:
+                response = _PAGES["POST", page](visit)
+            except Refused as error:
+                response = _trouble(visit, error)
+        else:
+            response = redirect(link(f"./{page}", **{**visit.query, "token": None}))
         access.keep_session(visit.request, response, session)
         return response
+
+
+def _trouble(visit: Visit, error: WaystateError) -> Response:
+    usual = (503, "The store has a problem") if isinstance(error, StoreError) else (400, "That did not work")
+    status, title = _TROUBLES.get(error.code, usual)
+    return visit.render("trouble", status, title=title, error=error)
 
 
 async def _form(request: Request, most: int) -> dict[str, str]:

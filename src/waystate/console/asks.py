@@ -1,52 +1,119 @@
 """What a run asks of the person who looks at it."""
 
+import time
+from contextlib import suppress
 from typing import NamedTuple
 
-from waystate.console.forms import Form
+from waystate import Entry, Run
+from waystate.config.expressions.mappings import prefill
+from waystate.console.display import anchor
+from waystate.console.forms.form import Form, key_of
 from waystate.console.visit import Visit
+from waystate.definition.codec import is_model
 from waystate.definition.compiled import Edge
+from waystate.values.errors import WorkError
+from waystate.values.strict import Json
+from waystate.views.decisions import Outcome, last_by_a_person, last_setback
 from waystate.views.detail import Detail
-from waystate.views.facts import facts
-from waystate.views.questions import starting_values
+from waystate.views.facts import facts, stored_context
+from waystate.views.prefill import Prefill, prefills
+from waystate.views.questions import approval_of, starting_values
+from waystate.views.standstill import is_overdue
+from waystate.views.subject import Subject, subject_of
+from waystate.views.timers import Timer
 
 
 class Choice(NamedTuple):
-    """A transition as a form. `hindrance` says why this person cannot take it."""
+    """A transition as a form. `hindrance` says why this person cannot take it, `problem` why it has no prefill."""
 
     edge: Edge
     label: str
     form: Form
     hindrance: str | None
+    problem: str | None
 
 
 class Ask(NamedTuple):
-    """A run's choices: the `first` are those for humans alone, if it has any."""
+    """A run's choices: the `first` are those for humans alone, if it has any.
+
+    `key` begins the name of each of their fields, so that no browser can restore one run's text into another's form.
+    `setback` is an earlier decision whose action failed.
+    """
 
     detail: Detail
+    key: str
     first: list[Choice]
     others: list[Choice]
+    setback: Outcome | None
+
+    @property
+    def choices(self) -> list[Choice]:
+        """All of them."""
+        return [*self.first, *self.others]
 
     def choice(self, name: str) -> Choice | None:
         """The one of that name."""
-        return next((each for each in (*self.first, *self.others) if each.edge.name == name), None)
+        return next((each for each in self.choices if each.edge.name == name), None)
+
+
+class Grounds(NamedTuple):
+    """What a decision rests on. `earlier` is the last one that a person made, and `timers` say if each is overdue."""
+
+    subject: Subject | None
+    earlier: Entry | None
+    timers: list[tuple[Timer, bool]]
+
+
+def key_for(run: Run) -> str:
+    """It differs for a run that was deleted and started again."""
+    return anchor(run.id, run.created)
 
 
 def asked(visit: Visit, detail: Detail) -> Ask:
-    """The transitions that a run offers now."""
-    run = detail.run
-    choices = [
-        Choice(
-            edge,
-            _label(edge),
-            Form(edge.input.schema, starting_values(run, edge.name)),
-            visit.hindrance(run, edge.role),
-        )
-        for edge in facts(run).edges
-    ]
+    """The transitions that a run offers now. The person whose decision failed finds it in its form again."""
+    run, key = detail.run, key_for(detail.run)
+    edges = facts(run).edges
+    made = {} if visit.hindrance(run, None) else prefills(visit.host, run, visit.actor)
+    setback = last_setback(visit.store, detail) if run.status == "waiting" else None
+    choices = []
+    for edge in edges:
+        values, problem = made.get(edge.name) or _declared_prefill(run, edge)
+        form = Form(key_of(key, edge.name), edge.input.schema, values, edits=approval_of(run) is not None)
+        if setback and not visit.form and (setback.entry.actor, setback.entry.data["name"]) == (visit.actor, edge.name):
+            form.hold(_as_given(edge, setback.entry.data.get("arguments", {})))
+        choices.append(Choice(edge, label_of(edge), form, visit.hindrance(run, edge.role), problem))
     human = [each for each in choices if each.edge.human]
-    return Ask(detail, human or choices, [each for each in choices if human and not each.edge.human])
+    return Ask(detail, key, human or choices, [each for each in choices if human and not each.edge.human], setback)
 
 
-def _label(edge: Edge) -> str:
+def grounds(visit: Visit, detail: Detail) -> Grounds:
+    """Those of a run that offers something."""
+    timers = [(each, is_overdue(each, time.time())) for each in detail.timers if each.threat and not detail.parked]
+    return Grounds(subject_of(visit.reader, detail), last_by_a_person(visit.store, detail), timers)
+
+
+def label_of(edge: Edge) -> str:
+    """The words on its button."""
     words = str(edge.about.get("title") or edge.name.replace("_", " "))
     return words[:1].upper() + words[1:]
+
+
+def _declared_prefill(run: Run, edge: Edge) -> Prefill:
+    """That of a question or of a YAML transition."""
+    if "prefill" not in edge.about:
+        return Prefill(starting_values(run, edge.name))
+    try:
+        values = prefill(edge.about["prefill"], stored_context(run), facts(run).input)
+    except WorkError as error:
+        return Prefill({}, f"The prefill of {edge.name!r} failed. {error.message}")
+    # A path that leads nowhere gives null, which a field shows as empty and must not send.
+    is_typed = bool((edge.input.schema or {}).get("properties"))
+    return Prefill({name: value for name, value in values.items() if value is not None or not is_typed})
+
+
+def _as_given(edge: Edge, stored: Json) -> Json:
+    """A model is stored by its fields' names, and given by their aliases."""
+    with suppress(WorkError):
+        if is_model(type(value := edge.input.decode(stored))):
+            return value.model_dump(mode="json", by_alias=True)
+    return stored

@@ -1,77 +1,117 @@
-"""The pages about many runs: the inbox, the list, and the workflows."""
+"""The pages about many runs: the list, and the workflows."""
+
+import time
+from collections import Counter
+from math import inf
 
 from starlette.responses import Response
 
 from waystate.config.doors import open_doors
-from waystate.console.asks import asked
 from waystate.console.visit import Visit
 from waystate.definition.actor import is_name
 from waystate.definition.compiled import Definition
 from waystate.definition.prover import describe, prove, spell_path
 from waystate.engine.host import query
-from waystate.journal.store import Query
+from waystate.journal.store import Query, Row
 from waystate.values.arguments import wrong
 from waystate.values.errors import Refused
 from waystate.views.detail import STATUSES
 from waystate.views.diagram import dot
-from waystate.views.inbox import read_inbox
+from waystate.views.figures import state_figures
+from waystate.views.timeline import latest
 
 # Counting stops here, so that a page costs the same in any store.
 _COUNTED = 10_000
-_ASKS = 20
+_MATCHES = 1000
 _ROWS = 50
+_PERIODS = {"15m": "15 minutes", "1h": "hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+_SECONDS = {"m": 60, "h": 3600, "d": 86400}
 
 
-def _wanted(visit: Visit) -> Query:
-    """The runs that the address asks for."""
+def wanted_by(visit: Visit) -> Query:
+    """The runs that the address asks for, by the filters that the list and the inbox share."""
     given = visit.query.get
-    label, prefix = given("label", "").strip(), given("q", "").strip()
+    label = given("label", "").strip()
     name, equals, value = label.partition("=")
     if label and not equals:
         raise Refused("INVALID_ARGUMENT", f"A label is written NAME=VALUE, not {label[:255]!r}.")
     labels = {name: value} if label else None
-    wanted = query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
-    if prefix and not is_name(prefix):
-        raise wrong("An id", "one line of text, of at most 255 characters", prefix)
-    return wanted._replace(prefix=prefix or None)
+    return query(given("workflow"), given("state"), given("status"), labels, given("parent"), after=given("after"))
 
 
-def inbox(visit: Visit) -> Response:
-    """What waits for a person, the longest waiting first."""
-    try:
-        since = float(visit.query["since"]) if "since" in visit.query else None
-    except ValueError:
-        raise Refused("INVALID_ARGUMENT", "'since' takes a time in seconds.") from None
-    waiting, unreadable, last = read_inbox(visit.reader, _wanted(visit)._replace(since=since), _ASKS)
-    asks, damaged = [asked(visit, each) for each in waiting], [error.message for error in unreadable]
-    more = None if last is None else visit.here(after=last.id, since=last.summary.awaiting)
-    decided = visit.query.get("done", "")
-    done = visit.store.row(decided) if is_name(decided) else None
-    return visit.render("inbox", asks=asks, damaged=damaged, more=more, done=done)
+def _listed(visit: Visit) -> Query:
+    names = {"An id": visit.query.get("q", "").strip(), "A code": visit.query.get("error", "")}
+    for what, name in (names | {"A run": visit.query.get("source", "")}).items():
+        if name and not is_name(name):
+            raise wrong(what, "one line of text, of at most 255 characters", name)
+    period = visit.query.get("moved")
+    if period is not None and period not in _PERIODS:
+        raise wrong("'moved'", f"one of {', '.join(_PERIODS)}", period)
+    return wanted_by(visit)._replace(
+        prefix=names["An id"] or None,
+        error=names["A code"] or None,
+        source=visit.query.get("source"),
+        updated_after=None if period is None else time.time() - int(period[:-1]) * _SECONDS[period[-1]],
+    )
+
+
+def _ordered(visit: Visit, wanted: Query) -> Query:
+    order = visit.query.get("order", "moved")
+    if order not in ("moved", "started"):
+        raise wrong("'order'", "moved or started", order)
+    if order == "started":
+        return wanted._replace(newest_first=True)
+    until, last = visit.time("until"), None if wanted.after is None else visit.store.row(wanted.after)
+    return wanted._replace(moved=until if until is not None else last.updated if last else inf)
 
 
 def runs(visit: Visit) -> Response:
-    """Runs, newest first."""
-    problem = None
+    """Runs, those that moved last first, with how many there are and what they failed with."""
+    problem, number, codes = None, 0, Counter[str | None]()
     try:
-        rows = visit.store.rows(_wanted(visit)._replace(newest_first=True, limit=_ROWS + 1))
+        wanted = _listed(visit)
+        rows = visit.store.rows(_ordered(visit, wanted)._replace(limit=_ROWS + 1))
+        number = visit.store.count(wanted._replace(after=None, limit=_MATCHES + 1))
+        codes = _codes(visit, wanted)
     except Refused as error:
         rows, problem = [], error.message
-    known = _definitions(visit)
+    known = definitions(visit)
     chosen = [each for name, each in known.items() if visit.query.get("workflow", name) == name]
     return visit.render(
         "runs",
         400 if problem else 200,
-        rows=[(row, visit.store.labels(row.id)) for row in rows[:_ROWS]],
-        more=visit.here(after=rows[_ROWS - 1].id, since=None) if len(rows) > _ROWS else None,
+        rows=[(row, visit.store.labels(row.id), _code(visit, row)) for row in rows[:_ROWS]],
+        more=visit.here(after=rows[_ROWS - 1].id, until=rows[_ROWS - 1].updated) if len(rows) > _ROWS else None,
         problem=problem,
+        number=number,
+        counted=_MATCHES,
+        codes=codes.most_common(),
+        are_codes_partial=codes.total() > _COUNTED,
         workflows=known,
         states=sorted({state for each in chosen for state in each.states}),
         statuses=STATUSES,
+        periods=_PERIODS,
     )
 
 
-def _definitions(visit: Visit) -> dict[str, Definition]:
+def _codes(visit: Visit, wanted: Query) -> Counter[str | None]:
+    """How many of the runs failed with each code, whichever one is chosen."""
+    codes = Counter[str | None]()
+    if not wanted.statuses or "failed" in wanted.statuses:
+        for each in visit.store.tally(wanted._replace(statuses=["failed"], error=None, after=None, limit=_COUNTED + 1)):
+            codes[each.error] += each.number
+    return codes
+
+
+def _code(visit: Visit, row: Row) -> str | None:
+    """The index lacks it for a run that failed before layout 3."""
+    if row.summary.status != "failed" or row.summary.error is not None:
+        return row.summary.error if row.summary.status == "failed" else None
+    found, _ = latest(visit.store, row.id, row.seq + 1, 1, ("failed",))
+    return next((str(entry.data["error"]["code"]) for entry in found), None)
+
+
+def definitions(visit: Visit) -> dict[str, Definition]:
     """Those that are loaded, and the latest stored shape of every other."""
     loaded, shapes = visit.host.workflows, visit.store.shapes()
     return {name: loaded.get(name) or visit.host.stored_shape(shapes[name]) for name in sorted({*loaded, *shapes})}
@@ -86,7 +126,7 @@ def workflows(visit: Visit) -> Response:
     """Every workflow, with how its runs stand."""
     rows = [
         (each, {status: _counted(visit, Query(name, statuses=[status])) for status in STATUSES})
-        for name, each in _definitions(visit).items()
+        for name, each in definitions(visit).items()
     ]
     return visit.render("workflows", rows=rows, statuses=STATUSES)
 
@@ -94,7 +134,7 @@ def workflows(visit: Visit) -> Response:
 def workflow(visit: Visit) -> Response:
     """A workflow's diagram, its rules, and how many runs stand in each state."""
     name = visit.query.get("name", "")
-    definition = _definitions(visit).get(name)
+    definition = definitions(visit).get(name)
     if definition is None:
         raise Refused("UNKNOWN_WORKFLOW", f"There is no workflow {name!r:.300}, loaded or in the store.")
     proofs = prove(definition)
@@ -107,5 +147,6 @@ def workflow(visit: Visit) -> Response:
             (describe(rule), None if path is None else spell_path(path), [d.finding for d in doors if d.rule == rule])
             for rule, path in proofs
         ],
-        states=[(state, _counted(visit, Query(name, state.name))) for state in definition.states.values()],
+        states=state_figures(visit.host, definition, _COUNTED),
+        asking=_counted(visit, Query(awaiting=True, within=name)),
     )

@@ -1,18 +1,22 @@
-"""The owners of a team or a workspace. All that is shown of them is in the run's stored context."""
+"""The pages of a team's agents and a workspace's items."""
 
 from typing import NamedTuple
 
 from starlette.responses import Response
 
+from waystate.console import inbox
+from waystate.console.asks import key_for
+from waystate.console.display import anchor, link
+from waystate.console.forms.form import key_of
 from waystate.console.visit import Visit
 from waystate.values.errors import Refused
-from waystate.values.strict import Json
 from waystate.views import diagram
 from waystate.views.detail import Detail
 from waystate.views.facts import stored_context
+from waystate.views.owners import effect_of, is_addressed, owners_of, statuses_of, submits_to
 
-_OWNERS = {"team": "agents", "workspace": "items"}
 _PAGE = 50
+_SUBMITS = 8
 
 
 class Overview(NamedTuple):
@@ -24,49 +28,51 @@ class Overview(NamedTuple):
     size: int
     total: int
     dot: str
-
-
-def _owners(detail: Detail) -> tuple[str, dict[str, Json]]:
-    kind = detail.definition.about.get("kind")
-    return (kind, stored_context(detail.run).get(_OWNERS[kind], {})) if kind in _OWNERS else ("", {})
-
-
-def _statuses(detail: Detail) -> dict[str, str]:
-    working = {task.name: "running" for task in detail.run.tasks if task.status == "running"}
-    changed = dict.fromkeys(stored_context(detail.run).get("agents_needing_recompile", ()), "changed")
-    agents = stored_context(detail.run).get("agents", {})
-    pending = {name: "pending" for name, agent in agents.items() if agent["status"] == "pending"}
-    return pending | changed | dict.fromkeys(stored_context(detail.run).get("stale", ()), "stale") | working
+    links: list[str]
 
 
 def overview(visit: Visit, detail: Detail) -> Overview | None:
     """The owners of a run, if it has any such thing."""
-    kind, owners = _owners(detail)
+    kind, owners = owners_of(detail)
     if not kind:
         return None
-    start, stale, statuses = visit.number("owners") or 0, stored_context(detail.run).get("stale", {}), _statuses(detail)
-    names = sorted(owners, key=lambda name: name not in stale)[start : start + _PAGE]
+    start, stale = visit.number("owners") or 0, stored_context(detail.run).get("stale", {})
+    names, statuses = sorted(owners, key=lambda name: name not in stale)[start : start + _PAGE], statuses_of(detail)
     nodes = [diagram.Node(name, name, statuses.get(name), owners[name]["depends_on"]) for name in names]
     shown = [(name, statuses.get(name), stale.get(name)) for name in names]
-    return Overview(kind, shown, start, _PAGE, len(owners), diagram.graph_dot(nodes))
+    links = [link("owner", id=detail.run.id, name=name) for name in names]
+    return Overview(kind, shown, start, _PAGE, len(owners), diagram.graph_dot(nodes), links)
 
 
 def owner(visit: Visit) -> Response:
-    """One owner: what it has made, what was said, and a box to tell it more."""
+    """One owner: what it has made, what was said, what that changed, and a box to tell it more."""
     detail, name = visit.run(), visit.query.get("name", "")
-    kind, owners = _owners(detail)
+    run, (kind, owners) = detail.run, owners_of(detail)
     if name not in owners:
-        raise Refused("UNKNOWN_OWNER", f"Run {detail.run.id} has no owner {name!r:.300}.")
-    conversation = owners[name].get("conversation", [])
+        raise Refused("UNKNOWN_OWNER", f"Run {run.id} has no owner {name!r:.300}.")
+    submits, seq = submits_to(visit.reader, run), visit.number("submit")
+    own = [each for each in submits if each.seq == seq] or [each for each in submits if is_addressed(each, name)]
+    submit = next(reversed(own or submits), None)
+    following = next((each for each in submits if submit and each.seq > submit.seq), None)
+    transition, subject, words = ("recompile", "agent", "reason") if kind == "team" else ("tell", "item", "message")
+    form = key_of(key_for(run), transition)
     return visit.render(
         "owner",
-        run=detail.run,
+        run=run,
         kind=kind,
         name=name,
         owner=owners[name],
-        status=_statuses(detail).get(name),
-        stale=stored_context(detail.run).get("stale", {}).get(name),
+        status=statuses_of(detail).get(name),
+        stale=stored_context(run).get("stale", {}).get(name),
         reads=[each for each in owners[name]["depends_on"] if each in owners],
         readers=[other for other, each in owners.items() if name in each["depends_on"]],
-        said=list(enumerate(conversation))[-_PAGE:],
+        said=list(enumerate(owners[name].get("conversation", [])))[-_PAGE:],
+        submits=submits[-_SUBMITS:][::-1],
+        submit=submit,
+        effect=submit and effect_of(visit.reader, detail, submit, following),
+        is_settled=following is not None or run.status != "running",
+        done=inbox.done(visit),
+        transition=transition,
+        key=anchor(key_for(run), name),
+        keys=(key_of(form, subject), key_of(form, words)),
     )

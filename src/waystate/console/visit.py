@@ -1,6 +1,9 @@
 """One request: who asks, for what, and what they may do."""
 
+import re
+from collections.abc import Callable
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from starlette.requests import Request
@@ -8,8 +11,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from waystate import Run
 from waystate.console.access import DOOR, OPERATOR_ROLE
-from waystate.console.display import TEMPLATES, link
+from waystate.console.display import anchor, link
+from waystate.console.templating import TEMPLATES
 from waystate.definition.actor import Actor, is_name
+from waystate.engine.host import Host
 from waystate.values.errors import Refused, StoreError
 from waystate.views.detail import Detail, Reader
 from waystate.views.inbox import count_waiting
@@ -25,9 +30,8 @@ def redirect(to: str, status: int = 303) -> Response:
 class Visit:
     """What each page is given, and each template as `visit`."""
 
-    def __init__(self, request: Request, reader: Reader) -> None:
-        self.request, self.reader, self.host = request, reader, reader.host
-        self.runtime, self.store = self.host.runtime, self.host.store
+    def __init__(self, request: Request, reader: Reader, other_code: Callable[[str, str], Reader | None]) -> None:
+        self.request, self.reader, self.store, self._other_code = request, reader, reader.host.store, other_code
         path: str = request.path_params["page"]
         self.door = found[0] if (found := DOOR.match(path)) else ""
         self.page = path.removeprefix(self.door)
@@ -35,7 +39,44 @@ class Visit:
         self.form: dict[str, str] = {}
         self.person: Actor | None = None
         self.form_key = ""
+        # Whether the posted form was served to this session. Nothing is done for any other.
+        self.is_own_form = False
         self.may_leave = False
+
+    @property
+    def host(self) -> Host:
+        """That of the console, or of the code that was found for the run in the address."""
+        return self.reader.host
+
+    @property
+    def actor(self) -> Actor:
+        """The person, on a page that only opens for one."""
+        assert self.person is not None
+        return self.person
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether it has the code of no workflow."""
+        try:
+            return not self.host.workflows and not any(starmap(self._other_code, self.store.shapes().items()))
+        except StoreError:
+            return False
+
+    def time(self, name: str) -> float | None:
+        """A time from the address, if it is there."""
+        text = self.query.get(name)
+        if text is not None and not re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]{1,30})?(e[+-][0-9]{1,2})?", text):
+            raise Refused("INVALID_ARGUMENT", f"{name!r} takes a time in seconds.")
+        return None if text is None else float(text)
+
+    @property
+    def typed(self) -> list[str]:
+        """The texts that the person changed in the posted form."""
+        return [
+            text
+            for key, text in self.form.items()
+            if text.strip() and self.form.get(f"{key}~", "").startswith("x") and self.form[f"{key}~"] != anchor(text)
+        ]
 
     def number(self, name: str) -> int | None:
         """A whole number from the form or the address, if it is there."""
@@ -50,11 +91,19 @@ class Visit:
         detail = self.reader.find(id) if is_name(id) else None
         if detail is None:
             raise Refused("UNKNOWN_RUN", f"There is no run {id!r:.300}. It may have been deleted.")
+        if not self.host.workflows and (root := self.reader.find(detail.root)) is not None:
+            self.reader = self._other_code(root.run.workflow, root.definition.digest) or self.reader
+            detail = self.reader.get(id) if self.host.workflows else detail
         return detail if version is None else self.reader.get(id, version)
+
+    def run_then(self) -> Detail:
+        """The same, at the entry or the version that the address names, or else now."""
+        seq, detail = self.number("at"), self.run(self.number("version"))
+        return detail if seq is None else self.reader.at(detail.run.id, seq)
 
     def here(self, **changes: object) -> str:
         """This page's address, with some changes."""
-        return link(f"./{self.page}", **{**self.query, "done": None, **changes})
+        return link(f"./{self.page}", **{**self.query, "done": None, "decision": None, "seen": None, **changes})
 
     @cached_property
     def waiting(self) -> int:

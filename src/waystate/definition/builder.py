@@ -27,6 +27,7 @@ class Transition:
     """A move to `target`, or None to stay put, with who may take it and what happens on the way.
 
     It is a timer if it has `after`, a delay, or `at`, a function of the step that gives an aware datetime or None.
+    `prefill` is a function of a read-only step that gives starting values for the arguments, as a dict or a model.
     """
 
     target: str | None
@@ -39,6 +40,7 @@ class Transition:
     after: float | timedelta | None = None
     interrupts: bool = False
     at: Callable[[Any], datetime | None] | None = None
+    prefill: Callable[[Any], object] | None = None
 
 
 To: TypeAlias = str | Transition | Sequence[str | Transition] | Mapping[str, str | Transition | None] | None
@@ -250,6 +252,9 @@ class Workflow:
             "at is a plain function of the step, which gives a datetime or None": move.at is not None
             and (not callable(move.at) or is_async(move.at)),
             "only a transition that a caller submits has input; give it an actor": by != "caller" and move.input,
+            "only a transition that a caller submits has prefill; give it an actor": by != "caller" and move.prefill,
+            "prefill is a plain function of the step, which gives a dict or a model": move.prefill is not None
+            and (not callable(move.prefill) or is_async(move.prefill)),
             "a guard is a plain function, not an async one": move.guard is not None
             and (not callable(move.guard) or is_async(move.guard)),
         }
@@ -266,6 +271,7 @@ class Workflow:
             guard=move.guard,
             action=None if move.action is None else self._work(move.action, None, {}),
             at=move.at,
+            prefill=move.prefill,
         )
 
 

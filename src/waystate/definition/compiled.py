@@ -79,6 +79,8 @@ class Edge:
     branches: tuple[tuple[Guard, str], ...] = ()
     about: Mapping[str, Json] = field(default_factory=dict)
     at: Callable[[Any], object] | None = None
+    # Gives starting values for its arguments. It decides nothing, so it is no part of the shape.
+    prefill: Callable[[Any], object] | None = None
 
     @property
     def targets(self) -> tuple[str | None, ...]:

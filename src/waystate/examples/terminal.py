@@ -36,6 +36,26 @@ def watch(rt: Runtime, run: Run) -> Run:
     return rested
 
 
+def typed_unless_moved(rt: Runtime, run: Run, prompt: str) -> str | None:
+    """A line from the keyboard, or None as soon as the run has moved, as by a decision in the console.
+
+    On Windows, or without a terminal, it waits for the line. A submit with the run's version is then refused.
+    """
+    if os.name != "posix" or not sys.stdin.isatty():
+        return input(prompt)
+    import select
+    import termios
+
+    print(prompt, end="", flush=True)
+    while not select.select([sys.stdin], [], [], 0.3)[0]:
+        now = rt.get(run.id)
+        if (now.version, now.status) != (run.version, run.status):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Half an answer must not begin the next one.
+            show("\n  [answered elsewhere]")
+            return None
+    return input()
+
+
 def command(store: str) -> str:
     """How to call `waystate` on this store from the user's shell. A URL may hold a password, so it is not shown."""
     words = ["waystate"] if shutil.which("waystate") else [os.path.relpath(sys.executable), "-m", "waystate"]

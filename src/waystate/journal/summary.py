@@ -22,8 +22,9 @@ def summary_of(definition: Definition, run: RunState, before: Summary | None) ->
         else:
             awaiting, card = run.entered, card_in(definition, run)
     ready, time = (is_busy(definition, run), due(definition, run)) if run.parent is None else (False, None)
+    summary: tuple[object, ...]
     summary = (run.revision, run.state, status, awaiting, ready, time, run.error and run.error["code"], roles, card)
-    return before if before is not None and summary == before else Summary(*summary)
+    return before if before is not None and before == summary else Summary._make(summary)
 
 
 def card_in(definition: Definition, run: RunState) -> str:

@@ -1,13 +1,18 @@
 """One run in full: its public view, and what people must also know to act on it."""
 
+from itertools import islice
 from threading import Lock
 from typing import Literal, NamedTuple, get_args
 
 from waystate.definition.compiled import Definition
 from waystate.engine.host import Host, Reading
+from waystate.journal.chain import pages
 from waystate.journal.replay import Journal
+from waystate.journal.summary import card_in
+from waystate.machine.node import ENDED
 from waystate.machine.operators import may_retry, resolvable
 from waystate.machine.run import Run, facts
+from waystate.values.errors import Refused
 from waystate.views.permits import OpenPermit, open_permits
 from waystate.views.timers import Timer, timers_of
 
@@ -15,6 +20,14 @@ Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _KEPT = 64
+_PAST_KEPT = 8
+
+
+class Begun(NamedTuple):
+    """A running attempt. One that is not `repeatable` fails the run if it is cut off."""
+
+    name: str
+    repeatable: bool
 
 
 class Detail(NamedTuple):
@@ -39,6 +52,16 @@ class Detail(NamedTuple):
     resolvable: dict[str, str]
     # The ids of the child runs that it has not gone on without.
     wanted_children: frozenset[str]
+    # The status of each task that has not ended, by its id.
+    open_tasks: dict[str, str]
+    # The attempts that have begun and not ended.
+    begun: list[Begun]
+    # The seq of the claim whose action is under way.
+    claim: int | None
+    is_fork: bool
+    has_spawned: bool
+    # The words that the inbox finds it by, if it waits for a person.
+    card: str
 
 
 class Reader:
@@ -47,6 +70,7 @@ class Reader:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._kept: dict[str, Journal] = {}
+        self._past: dict[tuple[str, bytes], Detail] = {}
         self._lock = Lock()
 
     def get(self, id: str, version: int | None = None) -> Detail:
@@ -56,6 +80,23 @@ class Reader:
         if (found := self.find(id)) is None:
             raise self.host.unknown(id)
         return found
+
+    def at(self, id: str, seq: int) -> Detail:
+        """A run as one of its entries left it."""
+        store = self.host.store
+        if not (found := store.entries(id, seq - 1, 1) if seq else []):
+            raise Refused("UNKNOWN_VERSION", f"Run {id} has no entry {seq}.")
+        key = (id, found[0].hash)
+        if (detail := self._past.get(key)) is None:
+            journal = Journal(store, id).load(found[0].version - 1)
+            for sealed in islice(pages(store, id, journal.run.seq), seq - journal.run.seq):
+                journal.replay(sealed)
+            detail = _detail(self.host.read_journal(journal, check=False), now=False)
+            with self._lock:
+                self._past[key] = detail
+                if len(self._past) > _PAST_KEPT:
+                    del self._past[next(iter(self._past))]
+        return detail
 
     def find(self, id: str) -> Detail | None:
         """A run as it stands, if there is one."""
@@ -90,4 +131,10 @@ def _detail(reading: Reading, *, now: bool) -> Detail:
         retriable=may_retry(state),
         resolvable={task.id: task.name for task in resolvable(state)},
         wanted_children=frozenset(task.child for task in state.graph.tasks.values() if task.child and task.is_wanted),
+        open_tasks={task.id: task.status for task in state.graph.tasks.values() if task.status not in ENDED},
+        begun=[Begun(task.name, task.repeatable or not task.fragile) for task in state.graph.active.values()],
+        claim=state.move.claim["seq"] if state.move else None,
+        is_fork=not state.fingerprint,
+        has_spawned=state.shown_root is not None,
+        card=card_in(definition, state) if any(edge.human for edge in facts(run).edges) else "",
     )

@@ -3,10 +3,15 @@
 from math import inf
 from typing import NamedTuple
 
+from waystate.journal.card import words_of
 from waystate.journal.store import Query, Row, Store
-from waystate.values.errors import StoreError
+from waystate.values.errors import Refused, StoreError
 from waystate.views.detail import Detail, Reader
 from waystate.views.offers import for_people
+
+_WORDS = 20
+# A page ends early once it has read this many runs in vain.
+_PASSED = 500
 
 
 class Inbox(NamedTuple):
@@ -21,18 +26,40 @@ def read_inbox(reader: Reader, wanted: Query, size: int | None) -> Inbox:
     """Up to `size` of those that a query finds. A run that cannot be read hides no other."""
     store = reader.host.store
     since = _resume_at(store, wanted.after) if wanted.since is None else wanted.since
-    rows = store.rows(wanted._replace(since=since, limit=None if size is None else size + 1))
-    page = rows[:size]
-    asks, unreadable = [], []
-    for row in page:
-        try:
-            if (detail := reader.find(row.id)) is not None and _still_asks(detail):
-                asks.append(detail)
-        except StoreError as error:
-            if error.code not in ("JOURNAL_CORRUPT", "STORE_TOO_NEW"):
-                raise
-            unreadable.append(error)
-    return Inbox(asks, unreadable, page[-1] if len(rows) > len(page) else None)
+    wanted = wanted._replace(since=since, limit=None if size is None else size + 1)
+    asks: list[Detail] = []
+    unreadable: list[StoreError] = []
+    last, passed = None, 0
+    while True:
+        rows = store.rows(wanted)
+        for row in rows:
+            if len(asks) + len(unreadable) == size or (size is not None and passed == _PASSED):
+                return Inbox(asks, unreadable, last)
+            last = row
+            try:
+                if (
+                    (detail := reader.find(row.id)) is not None
+                    and _still_asks(detail)
+                    and _is_wanted(detail, row, wanted)
+                ):
+                    asks.append(detail)
+                else:
+                    passed += 1
+            except StoreError as error:
+                if error.code not in ("JOURNAL_CORRUPT", "STORE_TOO_NEW"):
+                    raise
+                unreadable.append(error)
+        if last is None or len(rows) != wanted.limit:
+            return Inbox(asks, unreadable, None)
+        wanted = wanted._replace(after=last.id, since=last.summary.awaiting)
+
+
+def searching(wanted: Query, text: str) -> Query:
+    """The query, for the runs whose cards have every word of a text."""
+    words = words_of(text)
+    if len(words) > _WORDS:
+        raise Refused("INVALID_ARGUMENT", f"A search has at most {_WORDS} words, and this has {len(words)}.")
+    return wanted._replace(words=words)
 
 
 def count_waiting(store: Store, most: int) -> int:
@@ -50,3 +77,12 @@ def _still_asks(detail: Detail) -> bool:
     """It may have been answered since the index was read. One that the loaded code does not fit stays in sight."""
     run = detail.run
     return bool(for_people(run)) or (run.error is not None and run.status in ("waiting", "running"))
+
+
+def _is_wanted(detail: Detail, row: Row, wanted: Query) -> bool:
+    """The index lets through each run that began to wait before it had cards."""
+    if row.summary.card is not None:
+        return True
+    roles = {offer.role for offer in for_people(detail.run).values()}
+    is_open = wanted.roles is None or not roles.isdisjoint({None, *wanted.roles})
+    return is_open and all(word in detail.card for word in wanted.words)

@@ -10,6 +10,7 @@ The picture brings light colours as presentation attributes, which any styleshee
 An outline has `fill="none"`, and should keep it: a line, a hollow head, the outer ring of an end.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from xml.etree import ElementTree
 
@@ -27,20 +28,25 @@ _ATTRIBUTES = {
 }
 
 
-def svg(dot: str) -> str:
-    """An `<svg>` to save or to put in a page: it has no style, script, link or id. `TOO_LARGE` if too tangled."""
-    if (picture := _picture(dot)) is None:
+def svg(dot: str, links: Sequence[str] = ()) -> str:
+    """An `<svg>` to save or to put in a page: it has no style, script or id. `TOO_LARGE` if too tangled.
+
+    Its only links are `links`, one for each node of a `graph_dot`, in their order.
+    """
+    if (picture := _picture(dot, tuple(links))) is None:
         raise WaystateError("TOO_LARGE", "This graph is too large for SVG. Draw it as DOT, and give that to Graphviz.")
     return picture
 
 
 @lru_cache(maxsize=32)
-def _picture(dot: str) -> str | None:
+def _picture(dot: str, links: tuple[str, ...]) -> str | None:
     # Ranks read best, but springs can place almost anything.
     drawn = _render(dot, "dot") or _render(dot.replace("{", "{ overlap=false outputorder=edgesfirst ", 1), "sfdp")
     if drawn is None:
         return None
     root = ElementTree.fromstring(drawn)
+    addresses = {f"n{number}": address for number, address in enumerate(links)}
+    linked = {group: addresses.get(group.findtext("{*}title", "")) for group in root.iterfind("{*}g/{*}g")}
     _clean(root)
     root.attrib |= {"xmlns": "http://www.w3.org/2000/svg", "class": "diagram", "font-family": _FONTS}
     for background in root.iterfind("g/polygon"):
@@ -50,6 +56,9 @@ def _picture(dot: str) -> str | None:
         for part in group:
             if part.tag in _SHAPES:
                 part.set("class", "mark" if arrow and part.tag != "path" else "shape")
+        if (address := linked[group]) is not None:
+            link = ElementTree.Element("a", href=address)
+            link[:], group[:] = group[:], [link]
     return ElementTree.tostring(root, encoding="unicode")
 
 

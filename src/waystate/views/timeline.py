@@ -7,14 +7,13 @@ from waystate.definition.actor import SYSTEM
 from waystate.definition.prover import Move
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Store
-from waystate.machine.entries import KINDS, MOVING, VERSIONED, Entry
+from waystate.machine.entries import MOVING, VERSIONED, Entry
 from waystate.machine.migration import moves
 from waystate.machine.run import Run
 
 BOOKKEEPING = frozenset({"began", "claimed", "emitted", "spent", "reported"})
 """The kinds that record work in progress, whose outcome a later entry tells."""
 
-_SOMETIMES_TOLD = tuple(sorted(frozenset(KINDS) - BOOKKEEPING | {"began", "claimed"}))
 # A page looks no further back than this for the entries that it wants.
 _REACH = 3000
 _LATEST_MOVES = 200
@@ -50,25 +49,10 @@ def latest_denied(store: Store, run: Run, most: int) -> Stretch:
     return latest(store, run.id, run.seq + 1, most, ("denied",))
 
 
-def latest_told(store: Store, id: str, before: int, most: int) -> Stretch:
-    """The same, of the entries that are told."""
-    start, found = max(before - 1 - _REACH, 0), list[Entry]()
-    while len(found) <= most and (page := store.entries(id, start, most + 1, _SOMETIMES_TOLD, before)):
-        found[:0] = filter(is_told, (unseal(id, sealed) for sealed in page))
-        before = page[0].seq
-    return _stretch(found, most, start)
-
-
 def _stretch(found: list[Entry], most: int, start: int) -> Stretch:
     if len(found) > most:
         return Stretch(found[-most:], found[-most].seq)
     return Stretch(found, start + 1 if start else None)
-
-
-def without_landed_claims(entries: Collection[Entry]) -> list[Entry]:
-    """One run's entries, less each claim whose transition is among them, since that says all that the claim did."""
-    landed = {entry.data.get("claim") for entry in entries if entry.kind == "transition"}
-    return [entry for entry in entries if entry.seq not in landed]
 
 
 def entry_after(store: Store, id: str, previous: Run | None) -> Entry:

@@ -12,9 +12,11 @@ function localise(page) {
 }
 
 // A question is never swapped or taken away under its reader, whose next click would answer another one.
-function outdate(card) {
-  card.classList.add("outdated");
-  for (const button of card.querySelectorAll("button")) button.disabled = true;
+// It may come back, if the action of somebody else's decision fails.
+function outdate(card, is = true) {
+  if (card.classList.contains("outdated") === is) return;
+  card.classList.toggle("outdated", is);
+  for (const button of card.querySelectorAll("button:not([hidden])")) button.disabled = is;
 }
 
 // Where a run that worked comes to ask something, a click that was meant for its Stop must not answer that.
@@ -27,8 +29,8 @@ function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   } else if ("held" in old.dataset) {
-    if (old.dataset.held !== fresh.dataset.held) outdate(old);
-  } else if (!old.isEqualNode(fresh)) {
+    outdate(old, old.dataset.held !== fresh.dataset.held);
+  } else if (!("draft" in old.dataset) && !old.isEqualNode(fresh)) {
     for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
       const value = fresh.getAttribute(name);
       if (name === "open" || value === old.getAttribute(name)) continue;
@@ -58,9 +60,8 @@ function morphChildren(old, fresh) {
   }
   let next = old.firstChild;
   for (const [match, node] of pairs) {
-    while (kept.has(next)) next = next.nextSibling;
-    if (old.id === "asks") match || old.append(node); // No card slides under a finger that aims at another.
-    else if (match && match === next) next = next.nextSibling;
+    while (match && kept.has(next)) next = next.nextSibling;
+    if (match && match === next) next = next.nextSibling;
     else old.insertBefore(match ?? node, next);
     if (match) morph(match, node);
   }
@@ -68,10 +69,28 @@ function morphChildren(old, fresh) {
 
 // Space between elements would be matched out of order, and move them.
 function tidy(page) {
-  for (const parent of page.querySelectorAll("main, header, section, article, form, table, tbody, ol, .drawing, .narrow, .columns, .stack")) {
+  for (const parent of page.querySelectorAll("main, header, section, article, form, fieldset, table, tbody, ol, li.work, .field, .item, .preview, .drawing, .reading, .narrow, .columns, .stack")) {
     for (const node of [...parent.childNodes]) if (node.nodeType === Node.TEXT_NODE && !node.data.trim()) node.remove();
   }
   localise(page);
+}
+
+function parse(text) {
+  const page = new DOMParser().parseFromString(text, "text/html");
+  for (const fallback of page.querySelectorAll("noscript")) fallback.remove();
+  tidy(page);
+  return page;
+}
+
+// On loopback a session's cookie only goes to its secret folder, so a link from elsewhere arrives without it.
+// Unlike a cookie, what is stored here is kept from the pages of other ports.
+function findDoor() {
+  const [, base, door, page] = location.pathname.match(/^(.*?\/)(~[0-9a-f]{24}\/)?([^/]*)$/);
+  const key = `waystate door ${base}`;
+  const known = localStorage.getItem(key);
+  if (document.querySelector(".person")) door && localStorage.setItem(key, door);
+  else if (known === door) localStorage.removeItem(key);
+  else if (known && document.querySelector("#enter[data-linked]")) location.replace(base + known + page + location.search);
 }
 
 async function follow() {
@@ -80,12 +99,18 @@ async function follow() {
     await new Promise((wake) => setTimeout(wake, Number(document.body.dataset.live)));
     if (document.hidden || sending) continue;
     try {
-      const answer = await fetch(location.href, { headers: { "If-None-Match": tag }, redirect: "error" });
+      const address = new URL(location.href);
+      const held = document.querySelector("[data-held]");
+      if (held) address.searchParams.set("seen", `${held.dataset.held}-${held.dataset.seq}`);
+      const answer = await fetch(address, { headers: { "If-None-Match": tag }, redirect: "manual" });
+      if (answer.type === "opaqueredirect" && document.querySelector("[data-onward]")) return location.reload();
       if (answer.ok) {
-        const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-        tidy(page);
+        const page = parse(await answer.text());
+        const wasAtEnd = scrollY > 0 && scrollY + innerHeight >= document.documentElement.scrollHeight - 8;
         document.body.dataset.live = page.body.dataset.live;
         for (const part of ["header.top", "main"]) morph(document.querySelector(part), page.querySelector(part));
+        if (wasAtEnd && !held) scrollTo(scrollX, document.documentElement.scrollHeight);
+        dispatchEvent(new Event("morphed"));
         tag = answer.headers.get("ETag") ?? "";
       }
       document.body.classList.toggle("lost", !answer.ok && answer.status !== 304);
@@ -99,6 +124,7 @@ async function follow() {
 let sending = false;
 addEventListener("pageshow", () => (sending = false));
 addEventListener("submit", (event) => {
+  if (event.defaultPrevented) return;
   if (sending) event.preventDefault();
   sending = true;
   setTimeout(() => (sending = false), 10000);
@@ -106,3 +132,4 @@ addEventListener("submit", (event) => {
 
 tidy(document);
 follow();
+findDoor();

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from waystate import Actor, Entry, Limits, Refused, Run, Runtime
 
+from ..terminal import typed_unless_moved
 from .workflow import Shop, chat
 
 workflows = [chat]
@@ -70,19 +71,30 @@ def converse(rt: Runtime, run: Run, talk: bool) -> Run:
         while run.status == "waiting":
             text = None
             if run.state == "approval":
-                answer = read(f"  manager, refund order {plain(run.context.order)}? [y/N] ", None if talk else "y")
-                move = "approve" if answer.lower() in ("y", "yes") else "decline"
-                rt.submit(run.id, move, actor=MANAGER, expected_version=run.version, wait=False)
-            elif text := read("\nyou: ", None if talk else next(tour)):
-                rt.submit(run.id, "say", {"text": text}, actor=CUSTOMER, wait=False)
+                prompt = f"  manager, refund order {plain(run.context.order)}? [y/N] "
+                if (answer := read(rt, run, prompt, None if talk else "y")) is not None:
+                    submit(rt, run, "approve" if answer.lower() in ("y", "yes") else "decline", {}, MANAGER)
+            elif text := read(rt, run, "\nyou: ", None if talk else next(tour)):
+                submit(rt, run, "say", {"text": text}, CUSTOMER)
             run = watch(rt, run, impatient=not talk and text == STOPPED)
     return run
 
 
-def read(prompt: str, scripted: str | None) -> str:
-    """A line from the keyboard, unless the tour has one."""
+def submit(rt: Runtime, run: Run, move: str, arguments: dict[str, str], actor: Actor) -> None:
+    """Take a turn, unless somebody else has moved the run first."""
+    try:
+        rt.submit(run.id, move, arguments, actor, run.version, wait=False)
+    except Refused as refusal:
+        if refusal.code not in ("STALE_WORKFLOW_VERSION", "BUSY", "INVALID_TRANSITION"):
+            raise
+        print("  [answered elsewhere, so this was not taken]")
+
+
+def read(rt: Runtime, run: Run, prompt: str, scripted: str | None) -> str | None:
+    """A line from the keyboard, unless the tour has one. None if the run has moved meanwhile."""
     if scripted is None:
-        return plain(input(prompt)).strip()
+        line = typed_unless_moved(rt, run, prompt)
+        return line and plain(line).strip()
     print(prompt + scripted)
     return scripted
 

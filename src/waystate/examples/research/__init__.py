@@ -9,7 +9,7 @@ import sys
 
 from waystate import Actor, Refused, Run, Runtime
 
-from ..terminal import command, show, watch
+from ..terminal import command, show, typed_unless_moved, watch
 from .report import Brief
 from .workflow import research
 
@@ -66,9 +66,15 @@ def unfinished(rt: Runtime, brief: Brief, anything: bool) -> Run | None:
 
 
 def decide(rt: Runtime, run: Run) -> bool:
-    """Submit the person's decision. False if nobody is there to make one."""
-    while (said := answer("\naccept, shorten, or drop N? ")) is not None:
-        move, _, number = said.partition(" ")
+    """Submit the person's decision, or notice one that is made elsewhere. False if nobody is there to make one."""
+    while sys.stdin and sys.stdin.isatty():
+        try:
+            said = typed_unless_moved(rt, run, "\naccept, shorten, or drop N? ")
+        except EOFError:
+            break
+        if said is None:
+            return True
+        move, _, number = said.strip().lower().partition(" ")
         try:
             arguments = {"source": number.strip("[] ")} if move == "drop" else None
             rt.submit(
@@ -76,7 +82,7 @@ def decide(rt: Runtime, run: Run) -> bool:
             )
         except Refused as refusal:
             show(refusal.message)
-            if refusal.code != "STALE_WORKFLOW_VERSION":  # Else it was answered from elsewhere meanwhile.
+            if rt.get(run.id).transitions and refusal.code != "STALE_WORKFLOW_VERSION":  # Else it has moved meanwhile.
                 continue
         return True
     return False

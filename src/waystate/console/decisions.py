@@ -1,0 +1,179 @@
+"""A run's question on a page of its own, and taking a person's decision on it."""
+
+import secrets
+from collections.abc import Sequence
+from itertools import islice
+
+from starlette.responses import Response
+
+from waystate import Entry
+from waystate.console import inbox
+from waystate.console.asks import Ask, Choice, asked, grounds
+from waystate.console.background import carry_out
+from waystate.console.display import link
+from waystate.console.visit import Visit, redirect
+from waystate.values.errors import Refused, WorkError
+from waystate.values.strict import Json
+from waystate.views.decisions import decision_with, moves_since
+from waystate.views.detail import Detail
+from waystate.views.facts import facts
+from waystate.views.questions import only_edits, questions_below
+
+OTHER_SESSION = "This form is from a session that has ended, so nothing was done. Check it, and send it again."
+_QUESTIONS = 10
+
+
+def ask(visit: Visit) -> Response:
+    """It is also where a person waits for their decision's action, and from where they go on once it is taken."""
+    detail, done = visit.run(), inbox.done(visit)
+    if done is not None and done.decided.id == detail.run.id and done.outcome.stage == "taken":
+        return _onward(visit, detail, done.outcome.entry)
+    return _page(visit, asked(visit, detail), 200, done=done, moved=moves_unseen(visit, detail))
+
+
+def moves_unseen(visit: Visit, detail: Detail) -> list[Entry]:
+    """What has happened since the version and the seq at which a live page was first read."""
+    version, _, seq = visit.query.get("seen", "").partition("-")
+    if not all(each.isascii() and each.isdigit() and len(each) < 10 for each in (version, seq)):
+        return []
+    return moves_since(visit.store, detail, int(version), int(seq))
+
+
+def _onward(visit: Visit, detail: Detail, decision: Entry) -> Response:
+    said = {"done": detail.run.id, "decision": decision.seq, **inbox.filters(visit)}
+    following = inbox.next_after(visit, detail.run.id, visit.time("since"))
+    return redirect(link("inbox", **said) if following is None else link("decide", id=following, **said))
+
+
+def decide(visit: Visit) -> Response:
+    """Take a transition, at the version that the person saw."""
+    detail, version = visit.run(), visit.number("version")
+    name = visit.form.get("anyway", visit.form.get("transition", ""))
+    if (hindrance := visit.hindrance(detail.run, None)) is not None:
+        raise Refused("FORBIDDEN", hindrance)
+    if version is None:
+        raise Refused("INVALID_ARGUMENT", "A decision carries the version that it was made on, and this has none.")
+    now = _posted(visit, detail)
+    choice = now.choice(name)
+    if moved := _moves(visit, detail, version):
+        return _too_late(visit, now, moved)
+    if not visit.is_own_form:
+        return _page(visit, now, 403, problem=OTHER_SESSION)
+    if "redraw" in visit.form:
+        return _page(visit, now, 200, is_unsent=False)
+    if choice is None:
+        return _page(visit, now, 409, problem=f"The run does not offer {name[:255]!r} now.")
+    if (stray := _stray(visit, now)) is not None:
+        return _page(visit, now, 422, problem=f"This run's form has no field {stray[:255]!r}, so nothing was done.")
+    arguments = _arguments(detail, choice)
+    if choice.form.faulty:
+        return _page(visit, now, 422)
+    if "anyway" not in visit.form and (
+        others := [each for each in now.choices if each is not choice and each.form.changed]
+    ):
+        return _page(visit, now, 422, unsent=(choice, others))
+    try:
+        decision = _submit(visit, detail, name, arguments, version)
+    except Refused as refusal:
+        return _refused(visit, name, version, refusal)
+    return _after(visit, detail, decision)
+
+
+def _posted(visit: Visit, detail: Detail) -> Ask:
+    now = asked(visit, detail)
+    for choice in now.choices:
+        choice.form.take(visit.form)
+    return now
+
+
+def _moves(visit: Visit, detail: Detail, version: int) -> list[Entry]:
+    return moves_since(visit.store, detail, version, visit.number("seq") or 0)
+
+
+def _stray(visit: Visit, now: Ask) -> str | None:
+    """A posted field that belongs to none of the run's forms."""
+    known = set().union(*(choice.form.keys() for choice in now.choices))
+    return next((key for key in visit.form if "." in key and key.partition("~")[0] not in known), None)
+
+
+def _arguments(detail: Detail, choice: Choice) -> Json:
+    """If some fields cannot be read, the others are validated all the same, so that all errors come at once."""
+    arguments = only_edits(detail.run, choice.edge.name, choice.form.read())
+    if choice.form.faulty:
+        try:
+            choice.edge.input.receive(arguments)
+        except WorkError as error:
+            choice.form.blame(error.message)
+    return arguments
+
+
+def _submit(visit: Visit, detail: Detail, name: str, arguments: Json, version: int) -> Entry:
+    """The key tells this decision from any other in the journal, even the same person's."""
+    run, key = detail.run, f"console {secrets.token_hex(8)}"
+
+    def stored() -> Entry | None:
+        return decision_with(visit.store, run.id, run.seq, key)
+
+    carry_out(visit, run, lambda: visit.host.runtime.submit(run.id, name, arguments, visit.actor, version, key), stored)
+    decision = stored()
+    assert decision is not None
+    return decision
+
+
+def _after(visit: Visit, detail: Detail, decision: Entry) -> Response:
+    id, back = detail.run.id, visit.form.get("back")
+    said = {"id": id, "done": id, "decision": decision.seq}
+    if back == "owner":
+        return redirect(link("owner", **said, name=visit.form.get("owner")))
+    if back == "run":
+        return redirect(link("run", **said))
+    return redirect(link("decide", **said, since=facts(detail.run).entered, **inbox.filters(visit)))
+
+
+def _refused(visit: Visit, name: str, version: int, refusal: Refused) -> Response:
+    detail = visit.run()
+    now = _posted(visit, detail)
+    if moved := [entry for entry in _moves(visit, detail, version) if entry.kind != "failed"]:
+        return _too_late(visit, now, moved)
+    if (choice := now.choice(name)) is not None and refusal.code == "INPUT_SCHEMA_VIOLATION":
+        choice.form.blame(refusal.message)
+        return _page(visit, now, 422)
+    return _page(visit, now, 409, problem=refusal.message, code=refusal.code)
+
+
+def _too_late(visit: Visit, now: Ask, moved: list[Entry]) -> Response:
+    for choice in now.choices:
+        choice.form.renew()
+    return _page(visit, now, 409, moved=moved)
+
+
+def _page(
+    visit: Visit,
+    now: Ask,
+    status: int,
+    *,
+    done: inbox.Done | None = None,
+    moved: Sequence[Entry] = (),
+    problem: str | None = None,
+    code: str | None = None,
+    unsent: tuple[Choice, list[Choice]] | None = None,
+    is_unsent: bool = True,
+) -> Response:
+    """`unsent` has the choice that was pressed, and the others in whose fields the person typed."""
+    run = now.detail.run
+    held = {each.typed for choice in now.choices for each in choice.form.entries()}
+    return visit.render(
+        "decide",
+        status,
+        ask=now,
+        grounds=grounds(visit, now.detail) if now.first else None,
+        questions=[] if now.first else [each.run for each in islice(questions_below(visit.reader, run), _QUESTIONS)],
+        filters=inbox.filters(visit),
+        done=done,
+        moved=moved,
+        problem=problem,
+        code=code,
+        unsent=unsent,
+        is_unsent=is_unsent and bool(visit.form),
+        typed=[text for text in visit.typed if text not in held],
+    )

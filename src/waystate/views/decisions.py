@@ -1,0 +1,70 @@
+"""What became of a caller's decision, and who else has moved the run. All of it is read from the journal."""
+
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from waystate.journal.replay import history, unseal
+from waystate.journal.store import Store
+from waystate.machine.entries import Entry
+from waystate.views.detail import Detail
+from waystate.views.timeline import latest
+
+_ASKING = ("claimed", "transition")
+
+
+class Outcome(NamedTuple):
+    """`entry` is the transition or its claim. `reason` says why one that `failed` did."""
+
+    entry: Entry
+    stage: Literal["taken", "working", "failed"]
+    reason: str = ""
+
+
+def decision_with(store: Store, id: str, after: int, key: str) -> Entry | None:
+    """The first entry of the submit that had this key."""
+    return next((entry for entry in history(store, id, after, _ASKING) if entry.data.get("key") == key), None)
+
+
+def outcome_of(store: Store, detail: Detail, seq: int) -> Outcome | None:
+    """That of the decision at a seq, if there is one."""
+    run = detail.run
+    found = store.entries(run.id, seq - 1, 1) if 0 < seq <= run.seq else []
+    entry = unseal(run.id, found[0]) if found else None
+    if entry is None or entry.kind not in _ASKING or entry.data["via"] != "caller":
+        return None
+    if entry.kind == "transition":
+        return Outcome(entry, "taken")
+    if detail.claim == seq:
+        return Outcome(entry, "failed", run.error.message) if run.error else Outcome(entry, "working")
+    for later in history(store, run.id, seq, ("transition", "refused", "failed")):
+        if later.data.get("claim") == seq and later.kind == "transition":
+            return Outcome(entry, "taken")
+        if later.data.get("claim") == seq:
+            return Outcome(entry, "failed", later.data.get("error", later.data)["message"])
+    return Outcome(entry, "failed", "The run was cancelled or interrupted before its action had finished.")
+
+
+def last_setback(store: Store, detail: Detail) -> Outcome | None:
+    """The latest decision on the run as it stands, if its action failed."""
+    run = detail.run
+    claims, _ = latest(store, run.id, run.seq + 1, 1, ("claimed",))
+    outcome = outcome_of(store, detail, claims[0].seq) if claims and claims[0].version == run.version else None
+    return outcome if outcome is not None and outcome.stage == "failed" else None
+
+
+def moves_since(store: Store, detail: Detail, version: int, seq: int, most: int = 3) -> list[Entry]:
+    """The first things that took the decision from somebody who saw the run at that version and seq."""
+
+    def counts(entry: Entry) -> bool:
+        if entry.kind == "claimed":
+            return entry.seq == detail.claim and entry.data["via"] == "caller"
+        return entry.version > version if entry.kind == "transition" else detail.run.status == entry.kind
+
+    later = history(store, detail.run.id, seq, (*_ASKING, "cancelled", "failed"))
+    return list(islice(filter(counts, later), most))
+
+
+def last_by_a_person(store: Store, detail: Detail) -> Entry | None:
+    """The latest transition that a person took, unless it is far back."""
+    entries, _ = latest(store, detail.run.id, detail.run.seq + 1, 30, ("transition",))
+    return next((entry for entry in reversed(entries) if entry.actor.kind == "human"), None)

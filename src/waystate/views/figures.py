@@ -1,0 +1,48 @@
+"""How many runs of a workflow stand in each of its states."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from waystate.definition.compiled import Definition
+from waystate.engine.host import Host
+from waystate.journal.store import Query
+
+_OPEN, _ENDED = ("running", "waiting", "failed"), ("completed", "cancelled")
+
+
+@dataclass
+class StateFigures:
+    """`counts` has those that are "asking" a person, otherwise "open", "completed" or "cancelled".
+
+    `renamed` has how many of them are still stored under each earlier name. It is `partial` if counting stopped.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    renamed: Counter[str] = field(default_factory=Counter)
+    partial: set[str] = field(default_factory=set)
+
+
+def state_figures(host: Host, definition: Definition, most: int) -> dict[str, StateFigures]:
+    """By state, and then for each state that only runs of an earlier version are in. Each count stops at `most`."""
+    figures = {name: StateFigures() for name in definition.states}
+    shapes = map(host.stored_shape, host.store.shapes_of(definition.name))
+    for name in dict.fromkeys([*definition.states, *(name for shape in shapes for name in shape.states)]):
+        for statuses in (_OPEN, _ENDED):
+            tallies = host.store.tally(Query(definition.name, name, statuses, limit=most + 1))
+            is_partial = sum(each.number for each in tallies) > most
+            for each in tallies:
+                state = figures.setdefault(_renamed(definition, name, each.revision), StateFigures())
+                column = "asking" if each.asks else "open" if each.status in _OPEN else each.status
+                state.counts[column] += each.number
+                if is_partial:
+                    state.partial.add(column)
+                if state is not figures.get(name):
+                    state.renamed[name] += each.number
+    return figures
+
+
+def _renamed(definition: Definition, state: str, revision: int) -> str:
+    for version, migration in sorted(definition.migrations.items()):
+        if version >= revision:
+            state = migration.states.get(state, state)
+    return state
