@@ -1,10 +1,12 @@
 """Who gets in, and what they may do."""
 
+import time
+
 import pytest
 
 from tests.console.desk import PEOPLE, token
 from waystate import Actor, AsyncRuntime, Refused
-from waystate.console import Console
+from waystate.console import Console, sessions
 from waystate.console.app import _PAGES
 from waystate.console.people import read_people
 
@@ -64,6 +66,41 @@ def test_a_session_outlives_a_restart_but_not_its_token(rt, site, client):
     assert ana.get("runs").status_code == 401
 
 
+def with_cookies_of(person, client):
+    copy = client(None)
+    copy.base_url, copy.cookies = person.base_url, person.cookies
+    return copy
+
+
+def test_signing_out_ends_that_session_for_good_and_no_other(rt, site, client, state_folder):
+    laptop, phone = client(), client()
+    copy = with_cookies_of(laptop, client)
+    assert copy.get("runs").status_code == 200
+    laptop.press("runs", "leave")
+    assert (copy.get("runs").status_code, phone.get("runs").status_code) == (401, 200)
+    site.show(rt)
+    assert (copy.get("runs").status_code, phone.get("runs").status_code) == (401, 200)
+    assert [file.stat().st_size for file in state_folder.rglob("*") if file.is_file()] == [0]
+
+
+def test_a_sign_out_that_cannot_be_stored_holds_in_the_process_and_is_logged(rt, client, state_folder, caplog):
+    state_folder.write_text("A file is in the way.")
+    ana = client()
+    copy = with_cookies_of(ana, client)
+    ana.press("runs", "leave")
+    assert copy.get("runs").status_code == 401
+    assert "A sign-out holds only in this process" in caplog.text
+
+
+def test_a_session_ends_after_thirty_days_and_cannot_be_made_younger(monkeypatch):
+    known = sessions.Sessions({SECRET: PEOPLE["ana"]})
+    session, now = known.open(SECRET), time.time()
+    name, opened, *rest = session.split(".")
+    assert (known.person(session), known.open(SECRET + "x"), known.person("...")) == (PEOPLE["ana"], None, None)
+    monkeypatch.setattr(time, "time", lambda: now + sessions.LIFETIME + 60)
+    assert known.person(session) is known.person(".".join([name, str(int(opened) + 3600), *rest])) is None
+
+
 def test_it_answers_only_to_its_own_names(rt, site, client):
     site.app = Console(rt, identify=lambda request: PEOPLE["ana"], hosts=["Ops.example.com"])
     names = {"localhost:1": 200, "[::1]:1": 200, "ops.example.com": 200, "other.example.com": 400, "[": 400}
@@ -83,6 +120,14 @@ def test_a_form_must_come_from_its_own_page_and_session(rt, site, client):
 
 def test_a_strangers_form_is_not_read_far(rt, site, client):
     assert client(None).post("", data={"token": "x" * 5000}, headers={"origin": site.url[:-1]}).status_code == 413
+
+
+def test_a_strangers_decision_is_read_only_as_far_as_it_can_be_carried_through_a_sign_in(rt, site, client):
+    answers = [
+        client(None).post("decide?id=p", data={"text": "x" * size}, headers={"origin": site.url[:-1]})
+        for size in (100_000, 2**20)
+    ]
+    assert [answer.status_code for answer in answers] == [401, 413]
 
 
 def test_a_form_is_bounded_as_a_whole_even_if_it_does_not_say_its_length(rt, site, client):
@@ -108,7 +153,7 @@ def test_every_answer_has_a_strict_policy(rt, client):
 def test_an_operators_verb_needs_the_role(rt, client, verb):
     run, ben = rt.start("sync", id="s"), client("ben")
     assert "operate?" not in ben.get("run?id=s").text + ben.get("version?id=s").text
-    answer = ben.press("runs", f"operate?id=s&verb={verb}&task={run.error.task_id}", seq=run.seq, **{".output": "1"})
+    answer = ben.press("runs", f"operate?id=s&verb={verb}&task={run.error.task_id}", seq=run.seq)
     assert answer.status_code == 403
     assert [each.seq for each in rt.list()] == [run.seq]
 

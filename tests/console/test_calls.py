@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.conftest import go
+from tests.console.conftest import button, go
 from tests.console.desk import PEOPLE, token
 from tests.views import helpdesk
 from waystate import Actor, Runtime
@@ -18,29 +18,27 @@ def rt(site, tmp_path):
         yield runtime
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def test_a_question_is_answered_through_its_form_by_a_person_with_the_role(rt, visit):
-    rt.start("refund", {"order": "<b>o1</b>"}, id="r")
-    other = visit("inbox")
+    (question,) = rt.start("refund", {"order": "<b>o1</b>"}, id="r").pending
+    other = visit(f"decide?id={question}")
     expect(button(other, "Approve")).to_be_disabled()
     expect(other.get_by_role("article")).to_contain_text("This needs the role 'finance'.")
 
-    page = visit("inbox", "fay")
+    page = visit("decide?id=r", "fay")
+    page.get_by_role("link", name="Decide").click()
     expect(page.get_by_role("heading", name="Refund <b>o1</b>?")).to_be_visible()
-    expect(page.get_by_role("definition")).to_have_text("<b>o1</b>")
+    expect(page.get_by_role("definition").first).to_have_text("<b>o1</b>")
     expect(page.get_by_label("Amount")).to_have_value("40")
     page.get_by_label("Amount").fill("35")
     button(page, "Approve").click()
-    expect(page.locator("p.error")).to_have_text("Refunds come in tens.")
+    expect(page.locator(".remarks .error")).to_have_text("Refunds come in tens.")
     page.get_by_label("Amount").fill("30")
     button(page, "Approve").click()
-    expect(page.locator("main")).to_contain_text("completed in approved")
+    expect(page.locator("main")).to_contain_text("r is now completed in done")
     go(page, "run?id=r")
     expect(page.locator("#standing")).to_contain_text("completed in done")
-    expect(page.locator("#timeline")).to_contain_text("approved ask_human")
+    expect(page.locator(".is-question")).to_contain_text("Refund <b>o1</b>? approved by fay")
+    expect(page.locator(".is-call .is-call")).to_contain_text("look_up")
     assert rt.get("r").context["outcome"] == "paid 30"
 
 
@@ -61,9 +59,10 @@ def test_every_page_of_such_runs_opens(rt, client):
     for id, name in (("checkout", "paid"), ("chat", "say"), ("chat", "note"), ("chat", "reopen")):
         rt.send(id, name, {"text": "hi"})
         rt.resume(id)
-    ana, pages = client(), ["runs", "workflows", "workflow?name=waystate.question"]
+    ana, pages = client(), ["inbox", "runs", "workflows", "workflow?name=waystate.question"]
     for run in rt.list():
         pages += [f"run?id={run.id}&every=1", f"version?id={run.id}&version={run.version}", f"decide?id={run.id}"]
+        pages += [f"run?id={run.id}", f"tasks?id={run.id}", *(f"task?id={run.id}&task={each.id}" for each in run.tasks)]
         pages += [f"value?id={run.id}&of=task&task={task.id}" for task in run.tasks]
     assert [page for page in pages if ana.get(page).status_code != 200] == []
     assert "sent the message" in ana.get("run?id=chat").text

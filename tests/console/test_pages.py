@@ -37,12 +37,16 @@ def listed(response):
     return re.findall(r'<a class="id" href="run\?id=([^"]*)"', response.text)
 
 
+def waiting(response):
+    return re.findall(r'<a href="decide\?id=([^"&]*)', response.text)
+
+
 def test_runs_are_found_by_each_filter(rt, client):
     rt.start("payout", id="pay-1", labels={"team": "a=b"})
     rt.cancel(rt.start("payout", id="pay-2").id)
     (child,) = rt.start("batch", {"customers": ["Maya"]}, id="batch").pending
     ana = client()
-    assert listed(ana.get("runs?q=&workflow=&label=")) == [child, "batch", "pay-2", "pay-1"]
+    assert listed(ana.get("runs?q=&workflow=&label=&order=started")) == [child, "batch", "pay-2", "pay-1"]
     assert listed(ana.get("runs?q=+pay-")) == listed(ana.get("runs?workflow=payout")) == ["pay-2", "pay-1"]
     assert listed(ana.get("runs?status=cancelled")) == ["pay-2"]
     assert listed(ana.get("runs?state=review")) == [child]
@@ -58,7 +62,7 @@ def test_the_list_and_the_inbox_are_paged(rt, client):
     assert len(listed(first)) == 50
     assert listed(first) + listed(follow(ana, first, "Older")) == ids[::-1]
     first = ana.get("inbox")
-    assert listed(first) + listed(follow(ana, first, "Newer")) == ids[:40]
+    assert waiting(first) + waiting(follow(ana, first, "Newer")) == ids[:50]
 
 
 def test_the_inbox_and_its_command_put_the_longest_waiting_first(rt, client, tmp_path, capsys):
@@ -67,14 +71,14 @@ def test_the_inbox_and_its_command_put_the_longest_waiting_first(rt, client, tmp
         return [each["id"] for each in json.loads(capsys.readouterr().out)]
 
     rt.start("refund", {"customer": "Maya"}, id="asked again")
-    ids = [rt.start("payout", id=f"p{number}").id for number in range(21)]
+    ids = [rt.start("payout", id=f"p{number}").id for number in range(26)]
     rt.submit("asked again", "amend")
     ana = client()
     first = ana.get("inbox")
-    assert (listed(first), told()) == (ids[:20], [*ids, "asked again"])
-    rt.cancel(ids[19])
-    assert listed(follow(ana, first, "Newer")) == [ids[20], "asked+again"]
-    assert told("--after", ids[19]) == told("--after", ids[18]) == [ids[20], "asked again"]
+    assert (waiting(first), told()) == (ids[:25], [*ids, "asked again"])
+    rt.cancel(ids[24])
+    assert waiting(follow(ana, first, "Newer")) == [ids[25], "asked+again"]
+    assert told("--after", ids[24]) == told("--after", ids[23]) == [ids[25], "asked again"]
 
 
 def test_a_damaged_run_is_named_in_the_inbox_and_hides_no_other(rt, client, tmp_path):
@@ -83,7 +87,7 @@ def test_a_damaged_run_is_named_in_the_inbox_and_hides_no_other(rt, client, tmp_
     with closing(sqlite3.connect(tmp_path / "runs.db")) as db, db:
         db.execute("""UPDATE entries SET data = replace(data, '"tea"', '"gin"')""")
     page = client().get("inbox")
-    assert (listed(page), "Entry 1 of run tea was changed" in text(page)) == (["jam"], True)
+    assert (waiting(page), "Entry 1 of run tea was changed" in text(page)) == (["jam"], True)
 
 
 def test_a_run_of_a_newer_release_asks_for_an_upgrade_and_hides_no_other(rt, client):
@@ -91,14 +95,16 @@ def test_a_run_of_a_newer_release_asks_for_an_upgrade_and_hides_no_other(rt, cli
         rt.start("payout", id=id)
     add_entry(Host(rt).store, "new")
     inbox, page = client().get("inbox"), client().get("run?id=new")
-    assert (listed(inbox), listed(client().get("runs")), page.status_code) == (["old"], ["old", "new"], 503)
+    assert (waiting(inbox), listed(client().get("runs")), page.status_code) == (["old"], ["old", "new"], 503)
     assert "Upgrade waystate" in text(inbox) and "Upgrade waystate" in text(page)
 
 
 def test_counting_stops_at_a_bound(rt, client, monkeypatch):
     monkeypatch.setattr(lists, "_COUNTED", 2)
     ids = [rt.start("payout").id for _ in range(3)]
-    assert "sign needs a person 2+" in text(client().get("workflow?name=payout"))
+    assert "2+ in the inbox State Need a person Other open Completed Cancelled sign 3+" in text(
+        client().get("workflow?name=payout")
+    )
     rt.cancel(ids[0])
     assert "payout 2 states 0 2 0 0 1" in text(client().get("workflows"))
 
@@ -123,6 +129,15 @@ def test_counting_stops_at_a_bound(rt, client, monkeypatch):
         ("runs?q=%00", 400, "one line of text"),
         ("runs?after=gone", 400, "no run 'gone'"),
         ("inbox?since=noon", 400, "in seconds"),
+        ("inbox?q=" + "+".join(map(str, range(21))), 400, "at most 20 words"),
+        ("runs?moved=ever", 400, "15m, 1h"),
+        ("runs?order=size", 400, "moved or started"),
+        ("runs?until=nan", 400, "in seconds"),
+        ("runs?error=%00", 400, "one line of text"),
+        ("task?id=p&task=9", 404, "shows no task '9'"),
+        ("tasks?id=p&at=9", 404, "has no entry 9"),
+        ("value?id=p&at=0", 404, "has no entry 0"),
+        ("version?id=p&version=0&since=0", 400, "a version before 0"),
         ("elsewhere", 404, "No such page"),
         ("runs/p/deeper", 404, "No such page"),
     ],
@@ -139,8 +154,9 @@ def test_a_huge_context_is_folded_and_all_of_it_can_be_reached(rt, client):
     rt.start("payout", {"messages": messages, "essay": "y" * 120_000 + "the end", "tree": tree, "n": 10**5000}, id="p")
     ana = client()
     page = ana.get("run?id=p")
-    assert len(page.text) < 60_000
-    assert len(ana.get("inbox").text) < 40_000
+    assert len(page.text) < 80_000
+    assert len(ana.get("decide?id=p").text) < 50_000
+    assert len(ana.get("inbox").text) < 5_000
     more = follow(ana, page, "1,990 more items")
     assert "message 10 " in text(more)
     assert "message 1999 " in text(follow(ana, more, "Last"))
@@ -150,8 +166,8 @@ def test_a_huge_context_is_folded_and_all_of_it_can_be_reached(rt, client):
 
 def test_a_bulky_field_does_not_fold_away_those_after_it(rt, client):
     sources = [{f"field {number}": "x" * 500 for number in range(8)}] * 10
-    rt.start("payout", {"sources": sources, "doubts": ["Two disagree."], "report": "word " * 200 + "the end"})
-    assert all(said in text(client().get("inbox")) for said in ("Two disagree.", "the end"))
+    rt.start("payout", {"sources": sources, "doubts": ["Two disagree."], "report": "word " * 200 + "the end"}, id="p")
+    assert all(said in text(client().get("decide?id=p")) for said in ("Two disagree.", "the end"))
 
 
 def test_a_long_history_is_paged_without_a_gap(rt, client, monkeypatch):
@@ -161,8 +177,8 @@ def test_a_long_history_is_paged_without_a_gap(rt, client, monkeypatch):
     pages = [ana.get("run?id=l")]
     while ">Earlier<" in pages[-1].text:
         pages.append(follow(ana, pages[-1], "Earlier"))
-    told = [int(seq) for page in pages for seq in re.findall(r'id="entry-(\d+)"', page.text)]
-    assert told == [entry.seq for entry in reversed(rt.history(run.id)) if entry.kind != "began"]
+    told = [int(seq) for page in pages[::-1] for seq in re.findall(r'<li id="x[0-9a-f]+-(\d+)"', page.text)]
+    assert told == [entry.seq for entry in rt.history(run.id) if entry.kind != "began"]
     assert len(pages) == 3
     assert "Only the latest moves" not in text(follow(ana, pages[0], "Mark them all"))
 
@@ -212,7 +228,7 @@ def test_a_question_says_what_happens_if_nobody_decides_as_the_command_does(site
         site.show(rt)
         rt.start("timed", id="t")
         rt.start("refund", {"customer": "Maya"}, id="r")
-        page = text(client().get("inbox"))
+        page = text(client().get("decide?id=t")) + text(client().get("decide?id=r"))
     assert "If nobody decides, the deadline moves it to end" in page
     assert "If nobody decides, the timer lapse moves it to declined" in page
     for id, name in (("t", "the deadline"), ("r", "lapse")):
@@ -220,14 +236,14 @@ def test_a_question_says_what_happens_if_nobody_decides_as_the_command_does(site
         assert [timer["name"] for timer in json.loads(capsys.readouterr().out)["timers"]] == [name]
 
 
-def test_the_timeline_and_the_history_tell_the_same_entries(rt, client, tmp_path, capsys):
-    rt.start("batch", {"customers": [f"customer {number}" for number in range(60)]}, id="b")
+def test_the_journal_is_paged_with_every_entry(rt, client):
+    run = rt.start("batch", {"customers": [f"customer {number}" for number in range(20)]}, id="b")
     ana = client()
-    first = ana.get("run?id=b")
-    shown = re.findall(r'id="entry-(\d+)"', first.text + follow(ana, first, "Earlier").text)
-    main(["history", "b", "--store", str(tmp_path / "runs.db")])
-    assert shown[::-1] == re.findall(r"^ *(\d+) \d\d:", capsys.readouterr().out, re.MULTILINE)
-    assert len(shown) == 62
+    pages = [ana.get("run?id=b&every=1")]
+    while ">Earlier<" in pages[-1].text:
+        pages.append(follow(ana, pages[-1], "Earlier"))
+    shown = [int(seq) for page in pages for seq in re.findall(r'id="entry-(\d+)"', page.text)]
+    assert (shown, len(pages) > 1) == (list(range(run.seq, 0, -1)), True)
 
 
 def test_text_that_would_hide_or_reorder_is_spelled_out(rt, client):
@@ -244,7 +260,7 @@ def test_an_amount_of_money_is_a_line_and_keeps_every_digit(site, client):
     with Runtime(":memory:", [pay]) as rt:
         site.show(rt)
         rt.start(pay, id="p")
-        assert "<textarea" not in client().get("inbox").text
+        assert "<textarea" not in client().get("decide?id=p").text
         typed = {".net": "12345678901234567.10", ".tip": "a bit"}
         assert client().press("decide?id=p", transition="send", version=0, **typed).status_code == 422
         client().press("decide?id=p", transition="send", version=0, **typed | {".tip": ""})
@@ -298,7 +314,7 @@ def test_a_step_is_resolved_by_choosing_its_transition(rt, client):
     ana = client()
     page = follow(ana, ana.get("run?id=l"), "Resolve turn")
     assert ana.press(str(page.url)).status_code == 422
-    ana.press(str(page.url), **{".output": "done", ".context": '{"turns": 9}'})
+    ana.press(str(page.url), **{".output": "done", ".rest": '{"turns": 9}'})
     assert (rt.resume("l").state, rt.get("l").context["turns"]) == ("done", 9)
 
 
@@ -360,8 +376,8 @@ def test_without_the_code_it_only_reads(rt, site, client, tmp_path):
     with Runtime(tmp_path / "runs.db") as reader:
         site.show(reader)
         ana = client()
-        assert "Amount At most 500." in text(ana.get("inbox"))
-        assert "start it with --app" in text(ana.get("inbox"))
+        assert "Amount At most 500." in text(ana.get("decide?id=r"))
+        assert "start it with --app" in text(ana.get("decide?id=r"))
         assert "proved" in text(ana.get("workflow?name=refund"))
         assert ana.press("decide?id=r", transition="amend", version=run.version).status_code == 403
         assert ana.press("inbox", "operate?id=r&verb=cancel").status_code == 403
@@ -375,7 +391,7 @@ def test_a_run_that_no_longer_fits_its_code_is_still_shown(rt, site, client, tmp
     changed.state("end", terminal=True)
     with Runtime(tmp_path / "runs.db", [changed]) as newer:
         site.show(newer)
-        for address in ("run?id=p", "inbox"):
+        for address in ("run?id=p", "inbox", "decide?id=p"):
             assert "DEFINITION_CHANGED" in text(client().get(address))
         assert "sign" in text(client().get("version?id=p"))
 

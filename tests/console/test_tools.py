@@ -3,9 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.conftest import go
+from tests.console.conftest import button, go
 from tests.console.desk import PEOPLE, token
-from tests.console.test_calls import button
 from tests.views import governed
 from waystate import Actor, Runtime
 from waystate.console import Console
@@ -22,19 +21,22 @@ def rt(site, tmp_path):
 def test_a_steps_call_is_shown_with_its_grounds_and_a_cleared_field_is_an_edit(rt, visit):
     rt.start("clerk", {"order": "<b>o1</b>"}, id="k")
     page = visit("inbox", "fay")
+    page.get_by_role("link", name="Allow this call of refund?").click()
     for shown in ("Allow this call of refund?", "<b>o1</b>", "refund when arguments.amount > 100", "lookup", "total"):
         expect(page.get_by_role("article")).to_contain_text(shown)
     page.get_by_label("Amount").fill("")
     button(page, "Approve").click()
-    expect(page.locator("p.error")).to_have_text("This is required.")
+    expect(page.locator(".remarks .error")).to_have_text("This is required.")
     page.get_by_label("Amount").fill("120")
     page.get_by_label("Note").fill("")
     button(page, "Approve").click()
-    expect(page.locator("main")).to_contain_text("completed in approved")
+    expect(page.locator("main")).to_contain_text("k is now completed in done")
     go(page, "run?id=k")
     expect(page.locator("#standing")).to_contain_text("completed in done")
-    expect(page.locator("#task-2")).to_contain_text("Look the order up first. (Rule: refund after lookup, same order.)")
-    expect(page.locator("#task-2 .status")).to_have_text("refused")
+    expect(page.locator(".tone-refused")).to_contain_text(
+        "Look the order up first. (Rule: refund after lookup, same order.)"
+    )
+    expect(page.locator(".is-tool", has_text="ran with")).to_contain_text("approved by fay")
     assert rt.get("k").context["said"] == "paid 120, "
 
 
@@ -44,11 +46,11 @@ def test_a_permit_is_decided_from_its_run_and_an_untouched_argument_keeps_every_
     rt.permit("c", "refund", asked, "odd")
     page = visit("run?id=c", "fay")
     expect(page.locator("#permits")).to_contain_text("It was allowed, and its outcome is not recorded yet.")
-    expect(page.locator("li.denied")).to_contain_text("Look the order up first.")
+    expect(page.locator(".tone-refused")).to_contain_text("Look the order up first.")
     page.locator("#permits p", has_text="odd").get_by_role("link", name="Decide").click()
     page.get_by_label("Amount").fill("110")
     button(page, "Approve").click()
-    expect(page.locator("#standing")).to_contain_text("completed in approved")
+    expect(page.locator("#done")).to_contain_text("Your decision was taken")
     assert rt.permit("c", "refund", asked, "odd").arguments == asked | {"amount": 110}
 
 
@@ -58,8 +60,9 @@ def test_every_page_opens_and_a_workflow_lists_its_tool_rules_as_enforced(rt, cl
     rt.start("courier", id="s")
     ana, pages = client(), ["inbox"]
     for run in rt.list():
+        pages += [f"run?id={run.id}"]
         pages += [f"run?id={run.id}&every=1", f"version?id={run.id}&version={run.version}", f"decide?id={run.id}"]
     assert [page for page in pages if ana.get(page).status_code != 200] == []
-    assert "Changes to the context" not in ana.get("operate?id=s&verb=resolve&task=2").text
+    assert "The context" not in ana.get("operate?id=s&verb=resolve&task=2").text
     rules = ana.get("workflow?name=clerk").text
     assert "enforced</span> refund after lookup, same order" in rules and "It has none" not in rules

@@ -57,7 +57,7 @@ class Ask(NamedTuple):
 
 
 class Grounds(NamedTuple):
-    """What a decision rests on. `earlier` is the last one that a person made, and `timers` say if each is overdue."""
+    """What a decision rests on. `earlier` is the last one made in this state, and `timers` say if each is overdue."""
 
     subject: Subject | None
     earlier: Entry | None
@@ -89,7 +89,7 @@ def asked(visit: Visit, detail: Detail) -> Ask:
 def grounds(visit: Visit, detail: Detail) -> Grounds:
     """Those of a run that offers something."""
     timers = [(each, is_overdue(each, time.time())) for each in detail.timers if each.threat and not detail.parked]
-    return Grounds(subject_of(visit.reader, detail), last_by_a_person(visit.store, detail), timers)
+    return Grounds(subject_of(visit.reader, detail), last_by_a_person(visit.store, detail, detail.run.state), timers)
 
 
 def label_of(edge: Edge) -> str:

@@ -14,7 +14,7 @@ from waystate.console.display import link
 from waystate.console.visit import Visit, redirect
 from waystate.values.errors import Refused, WorkError
 from waystate.values.strict import Json
-from waystate.views.decisions import decision_with, moves_since
+from waystate.views.decisions import decision_with, last_by_a_person, moves_since
 from waystate.views.detail import Detail
 from waystate.views.facts import facts
 from waystate.views.questions import only_edits, questions_below
@@ -168,6 +168,7 @@ def _page(
         ask=now,
         grounds=grounds(visit, now.detail) if now.first else None,
         questions=[] if now.first else [each.run for each in islice(questions_below(visit.reader, run), _QUESTIONS)],
+        last=None if now.first or moved else last_by_a_person(visit.store, now.detail),
         filters=inbox.filters(visit),
         done=done,
         moved=moved,

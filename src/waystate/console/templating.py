@@ -16,6 +16,7 @@ from waystate.views.refusals import reason_of, status_of
 from waystate.views.sentences import count, fault, sentence, span
 
 _SHORT = 160
+_PARTS = 16
 _RENDERED = 50_000
 
 
@@ -28,12 +29,12 @@ def _changed_words(old: str, new: str) -> Markup:
 
 
 def _is_brief(value: Json) -> bool:
-    """Whether it fits on a line as JSON."""
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    if len(parts) > 8 or any(
-        isinstance(each, dict | list) or (isinstance(each, str) and len(each) > _SHORT) for each in parts
-    ):
-        return False
+    """Whether it fits on a line as JSON. A large value is never spelled out to find that it does not."""
+    parts = [value]
+    for part in parts:
+        if len(parts) > _PARTS or (isinstance(part, str | dict | list) and len(part) > _SHORT):
+            return False
+        parts += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
     return len(dumps(value)) <= _SHORT
 
 

@@ -13,7 +13,7 @@ _ASKING = ("claimed", "transition")
 
 
 class Outcome(NamedTuple):
-    """`entry` is the transition or its claim. `reason` says why one that `failed` did."""
+    """`entry` is the transition if it was taken, and else its claim. `reason` says why one that `failed` did."""
 
     entry: Entry
     stage: Literal["taken", "working", "failed"]
@@ -38,7 +38,7 @@ def outcome_of(store: Store, detail: Detail, seq: int) -> Outcome | None:
         return Outcome(entry, "failed", run.error.message) if run.error else Outcome(entry, "working")
     for later in history(store, run.id, seq, ("transition", "refused", "failed")):
         if later.data.get("claim") == seq and later.kind == "transition":
-            return Outcome(entry, "taken")
+            return Outcome(later, "taken")
         if later.data.get("claim") == seq:
             return Outcome(entry, "failed", later.data.get("error", later.data)["message"])
     return Outcome(entry, "failed", "The run was cancelled or interrupted before its action had finished.")
@@ -64,7 +64,8 @@ def moves_since(store: Store, detail: Detail, version: int, seq: int, most: int 
     return list(islice(filter(counts, later), most))
 
 
-def last_by_a_person(store: Store, detail: Detail) -> Entry | None:
-    """The latest transition that a person took, unless it is far back."""
+def last_by_a_person(store: Store, detail: Detail, state: str | None = None) -> Entry | None:
+    """The latest transition that a person took, or took from that state, unless it is far back."""
     entries, _ = latest(store, detail.run.id, detail.run.seq + 1, 30, ("transition",))
-    return next((entry for entry in reversed(entries) if entry.actor.kind == "human"), None)
+    theirs = (entry for entry in reversed(entries) if entry.actor.kind == "human")
+    return next((entry for entry in theirs if state in (None, entry.data["from"])), None)

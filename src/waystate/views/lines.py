@@ -61,6 +61,8 @@ class Line:
     name: str = ""
     status: str = "running"
     task: str | None = None
+    # Whether it is a spawned task that is still in `run.tasks`.
+    is_shown: bool = False
     child: str | None = None
     arguments: Part | None = None
     # The arguments that a tool ran with, if a person changed them.

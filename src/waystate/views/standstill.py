@@ -33,8 +33,11 @@ def standstill(reader: Reader, detail: Detail, now: float) -> Standstill | None:
     if root.summary.ready and (run.status == "running" or run.parent is None):
         begun = [each for member in _running(reader, detail) for each in member.begun]
         return Standstill("died" if begun else "untaken", begun)
-    late = next((timer for timer in detail.timers if is_overdue(timer, now)), None)
-    return Standstill("overdue", [], late) if late is not None and root.summary.due is not None else None
+    if root.summary.due is None:
+        return None
+    below = [Timer(root.summary.due, "a child run's timer", "wait")] if run.parent is None else []
+    late = next((timer for timer in (*detail.timers, *below) if is_overdue(timer, now)), None)
+    return late and Standstill("overdue", [], late)
 
 
 def is_overdue(timer: Timer, now: float) -> bool:

@@ -5,11 +5,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from waystate.machine.run import Run, facts, stored_context, stored_memory
-from waystate.values.strict import Json
+from waystate.values.strict import Json, dumps
 from waystate.views.conversations import Said, conversations_in, said_in
 from waystate.views.detail import Detail, Reader
 from waystate.views.lines import flattened
 from waystate.views.questions import approval_of, question_of
+from waystate.views.sentences import count
 from waystate.views.transcript import transcript
 
 _NEWEST = 4
@@ -84,6 +85,8 @@ def _plain(name: str, value: Json, depth: int = 0) -> Iterator[tuple[str, Json]]
     elif isinstance(value, list):
         if value and not any(isinstance(each, dict | list) for each in value[:5]):
             yield name, value[:5] + ["…"] * (len(value) > 5)
+        elif value:
+            yield name, count(len(value), "item")
     elif value is not None and value != "":
         yield name, value
 
@@ -109,7 +112,7 @@ def _newest(talk: Shown) -> Messages:
 
 
 def _said_lately(reader: Reader, detail: Detail) -> list[Said]:
-    """The models' replies and the messages that were sent, since a conversation in the context last took them in."""
+    """The models' replies, tools' results and messages since a conversation in the context last took them in."""
     said: list[Said] = []
     has_conversation = any(_conversations(detail.run))
     for line in flattened(transcript(reader.host.store, detail, _LINES).lines):
@@ -118,6 +121,11 @@ def _said_lately(reader: Reader, detail: Detail) -> list[Said]:
             said = []
         elif line.kind == "model" and line.text.strip():
             said.append(Said(line.usage.model or "model", line.text, {}))
+        elif line.kind == "tool" and line.status == "completed" and line.result is not None:
+            given = "" if line.arguments is None else dumps((line.edited or line.arguments).value)
+            result = line.result.value
+            text, rest = ("", result) if isinstance(result, dict) else (result, {})
+            said.append(Said(f"{line.name} {given}", text if isinstance(text, str) else dumps(text), rest))
         elif entry.kind == "sent":
             said.append(Said(entry.actor.name, entry.data["name"], entry.data["arguments"]))
     return said[-_NEWEST:]

@@ -7,8 +7,9 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-# A word keeps the space after it, or every space would match every other.
-_WORD = re.compile(r"\w+ ?|\s+|. ?", re.DOTALL)
+# A number is one word, and so is each character of Chinese or Japanese. A word keeps the space after it, or every
+# space would match every other.
+_WORD = re.compile(r"\s+|(?:\d+(?:[.,]\d+)+|[^\W\u3040-\u9fff]+|.) ?", re.DOTALL)
 # Matching takes time with the number of equal pairs. Past this many, a stretch is shown as replaced whole.
 _EFFORT = 300_000
 _AROUND = 80

@@ -8,6 +8,7 @@ from waystate.definition.actor import SYSTEM
 from waystate.journal.replay import unseal
 from waystate.journal.store import Sealed, Store
 from waystate.machine.entries import Entry
+from waystate.machine.run import facts
 from waystate.machine.tool_history import permit_id
 from waystate.values.strict import Json, dumps
 from waystate.views.conversations import reply_in, said_in
@@ -35,7 +36,10 @@ class Transcript(NamedTuple):
 
 def transcript(store: Store, detail: Detail, most: int, before: int | None = None) -> Transcript:
     """About the last `most` lines before a seq, at a cost that does not grow with the journal."""
-    run, writer = detail.run, _Writer()
+    run, writer = (
+        detail.run,
+        _Writer({node.id for node in facts(detail.run).nodes if node.call is None and not node.internal}),
+    )
     end = min(before or run.seq + 1, run.seq + 1)
     stretch = _stretch(store, run.id, end, most)
     for sealed in stretch:
@@ -68,7 +72,8 @@ def _part(entry: Entry, *path: str | int) -> Part | None:
 class _Writer:
     """Takes entries in order. A step has no line of its own, so its calls stand at the top."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: set[str]) -> None:
+        self._shown = shown
         self.lines: list[Line] = []
         self.usage = Usage()
         # By the id of its task, or of its permit.
@@ -164,8 +169,12 @@ class _Writer:
             return self._work[task]
         if task in self._spawns:
             spawner, index = self._spawns.pop(task)
-            line = Line("task", entry, name, task=task, arguments=_part(spawner, "spawns", index, "args"))
+            line = Line("task", entry, name, task=task, is_shown=task in self._shown)
+            if "refs" not in spawner.data["spawns"][index]:  # Or else the outputs of other tasks are missing there.
+                line.arguments = _part(spawner, "spawns", index, "args")
             return self._add(line, spawner.data["task"])
+        if task in self._shown:
+            return self._add(Line("task", entry, name, task=task, is_shown=True), None)
         if entry.kind == "returned" or "child" in entry.data:
             kind = "child" if "child" in entry.data else "model" if name == _MODEL else "call"
             return self._add(Line(kind, entry, name, task=task, child=entry.data.get("child")), None)

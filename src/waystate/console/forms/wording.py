@@ -17,7 +17,7 @@ _NUMBERS = {
 }
 _REWORDED = {
     r"Field required|Input should be a valid (dictionary|object).*": REQUIRED,
-    r"String should match pattern '(.*)'|the value does not match \"(.*)\"": "This must match the pattern {}.",
+    r"String should match pattern '(.*)'|the value does not match \"(.*)\"": "This is not in the right form.",
     r"Input should have timezone info": "Choose a time zone.",
     r"Input should not have timezone info": "Choose no time zone.",
     r"(?:Input|String|List|Value|Date|the value) (should|is|has) (.*)": "This {} {}.",
@@ -25,7 +25,9 @@ _REWORDED = {
 
 
 def bounds_hint(schema: dict[str, Json]) -> str:
-    """Those of a number, as a sentence."""
+    """Those of a number or a text's pattern, as a sentence."""
+    if schema.get("type") == "string" and isinstance(pattern := schema.get("pattern"), str):
+        return f"It must match {pattern}"
     said = ", ".join(
         f"{words} {limit:,}" for word, (words, _) in _NUMBERS.items() if (limit := bound(schema, word)) is not None
     )
