@@ -102,7 +102,7 @@ def test_a_released_worker_finishes_its_run_and_leaves_alone_those_that_it_canno
     (theirs := ledger.folder / "new").mkdir()
     with Runtime(store, WORKFLOWS, mine := Ledger(theirs)) as rt:
         rt.start("story", {"text": LINE}, id="story")
-        assert layout(store) == 3
+        assert layout(store) == 2
         assert kinds(rt, "story", "transition")[0].data["patch"][0][0] == "text"
         rt.submit("story", "more", wait=False)
 
@@ -197,10 +197,10 @@ def test_new_code_cancels_the_run_that_a_released_worker_holds(store, old_worker
 def test_a_released_worker_that_must_open_the_file_again_is_refused_and_damages_nothing(store, old_worker, ledger):
     worker = old_worker("plain")
     with Runtime(store, WORKFLOWS, ledger) as rt:
-        assert layout(store) == 3
+        assert layout(store) == 2
         ledger.release("fork")
         ledger.release("first")
-        soon(lambda: "has layout 3" in log(ledger))
+        soon(lambda: "has layout 2" in log(ledger))
         worker.kill()
         assert (rt.resume("held").status, ledger.count("last held")) == ("completed", 1)
         assert heads(rt)
@@ -234,7 +234,7 @@ def test_an_upgraded_store_equals_a_fresh_one(store, released, ledger):
     assert (released("create", store).wait(), layout(store)) == (0, 1), log(ledger)
     fresh = f"{store}?schema=fresh" if "://" in store else f"{store}.fresh"
     assert described(store, "waystate") == described(fresh, "fresh")
-    assert layout(store) == 3
+    assert layout(store) == 2
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this needs fork and users")

@@ -104,7 +104,7 @@ def _codes(visit: Visit, wanted: Query) -> Counter[str | None]:
 
 
 def _code(visit: Visit, row: Row) -> str | None:
-    """The index lacks it for a run that failed before layout 3."""
+    """The index lacks it for a run that failed under layout 1."""
     if row.summary.status != "failed" or row.summary.error is not None:
         return row.summary.error if row.summary.status == "failed" else None
     found, _ = latest(visit.store, row.id, row.seq + 1, 1, ("failed",))

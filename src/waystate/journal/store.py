@@ -43,7 +43,7 @@ class Summary(NamedTuple):
     `awaiting` is the time since which it has offered a human transition, if it offers one.
     `ready` (there is work to do now) and `due` (the next stored time) are set on roots alone, for the whole family.
     `error` is the code that it has failed with. While it is `awaiting`, `roles` has the `role_mark` of each such
-    transition, and `card` the words that it is found by. These three are None in a summary from before layout 3.
+    transition, and `card` the words that it is found by. These three are None in a summary of layout 1.
     """
 
     revision: int

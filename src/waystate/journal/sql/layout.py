@@ -37,13 +37,11 @@ UPGRADES: list[str] = [
     );
     CREATE INDEX shapes_stored ON @shapes (workflow, stored)
     """,
-    # A claim need not step over the runs that are being worked on. The version also stands for new kinds of entry.
+    # A claim need not step over the runs that are being worked on, and people can search and order runs.
+    # The version also stands for new kinds of entry.
     """
     CREATE INDEX runs_queue ON @runs (queued) WHERE ready AND holder IS NULL;
-    DROP INDEX IF EXISTS @runs_ready
-    """,
-    # What people search and order runs by.
-    """
+    DROP INDEX IF EXISTS @runs_ready;
     ALTER TABLE @runs ADD error WORD;
     ALTER TABLE @runs ADD source WORD;
     ALTER TABLE @runs ADD roles WORD;
