@@ -26,7 +26,8 @@ DAY = 86400
 @pytest.fixture
 def clock():
     """It starts ten days ago."""
-    return Clock(time.time() - 10 * DAY)
+    (made := Clock()).advance(time.time() - 10 * DAY - made.now())
+    return made
 
 
 @pytest.fixture

@@ -1,12 +1,17 @@
 """Rules about tools, permits and approvals in the console, in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
+from tests.adapters import flows, frameworks
+from tests.adapters.model import call, plan, serving
 from tests.console.conftest import button, go
 from tests.console.desk import PEOPLE, token
 from tests.views import governed
-from waystate import Actor, Runtime
+from waystate import Actor, Runtime, ToolRule
+from waystate.cli import main
 from waystate.console import Console
 
 
@@ -66,3 +71,27 @@ def test_every_page_opens_and_a_workflow_lists_its_tool_rules_as_enforced(rt, cl
     assert "The context" not in ana.get("operate?id=s&verb=resolve&task=2").text
     rules = ana.get("workflow?name=clerk").text
     assert "enforced</span> refund after lookup, same order" in rules and "It has none" not in rules
+
+
+@pytest.mark.parametrize("name", frameworks.NAMES)
+def test_every_view_shows_a_tools_own_result_and_not_its_adapters_envelope(site, client, tmp_path, capsys, name):
+    """An edit puts a note for the model into the envelope."""
+    framework, store = frameworks.load(name), tmp_path / "other.db"
+    with serving() as model:
+        agent = framework.agent(model.url, flows.Shop().tools)
+        prompt = plan(call("refund", order="A1", amount=120), answer="Done.")
+        flow = flows.asking(framework, agent, prompt, ToolRule("refund", by="human", edit="amount"))
+        with Runtime(store, [flow]) as rt:
+            run = flows.answer(rt, rt.start(flow, id="f"), "approve", {"amount": 80}, PEOPLE["ana"])
+            (tool,) = (task for task in run.tasks if task.kind == "tool")
+            assert tool.output != "Refunded 80."
+            site.show(rt)
+            for address in (
+                "run?id=f",
+                f"task?id=f&task={tool.id}",
+                f'value?id=f&of=task&task={tool.id}&path=["output"]',
+            ):
+                assert re.search(r">\s*Refunded 80\.\s*<", client().get(address).text), address
+    for words, shown in ((["history"], 'refund returned "Refunded 80."'), (["show", "--full"], '-> "Refunded 80."')):
+        assert main([*words, "f", "--store", str(store)]) == 0
+        assert shown in capsys.readouterr().out

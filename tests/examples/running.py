@@ -24,18 +24,24 @@ def killed(folder, script):
     return done.stdout
 
 
-def on_terminal(folder, *words, typed):
-    """The exit code and the screen of a command on a pty, where `typed` waits to be read."""
+def on_terminal(folder, *words, typed, cues=()):
+    """The exit code and the screen of a command on a pty, where `typed` waits to be read.
+
+    Each of `cues` is a text to wait for and a function to call then, which may give more to type.
+    """
     import pty
 
     ours, theirs = pty.openpty()
     with subprocess.Popen(words, cwd=folder, env=ENV, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         os.write(ours, typed.encode())
-        screen = b""
+        screen, cues, seen = b"", list(cues), 0
         try:
             while chunk := os.read(ours, 4096):
                 screen += chunk
+                if cues and cues[0][0].encode() in screen[seen:]:
+                    seen = len(screen)
+                    os.write(ours, (cues.pop(0)[1]() or "").encode())
         except OSError:  # Linux's way to say that the other end has closed.
             pass
         finally:

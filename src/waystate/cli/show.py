@@ -21,6 +21,7 @@ from waystate.views.detail import Reader
 from waystate.views.facts import stored_context, stored_memory, stored_values
 from waystate.views.questions import question_of
 from waystate.views.refusals import reason_of, status_of
+from waystate.views.results import results_of
 from waystate.views.sentences import span
 from waystate.views.waits import message_name, prospect
 
@@ -62,7 +63,7 @@ def show(
         if values:
             cli.say(f"\n{heading}", "bold")
             fields(cli, values, full)
-    _tasks(cli, view.tasks, full)
+    _tasks(cli, view, full)
     permits(cli, detail, full)
     _messages(cli, view, full)
     if timers:
@@ -75,8 +76,8 @@ def show(
         next_steps(cli, view)
 
 
-def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
-    if not tasks:
+def _tasks(cli: Invocation, run: Run, full: bool) -> None:
+    if not (tasks := run.tasks):
         return
     tally = ", ".join(f"{number:,} {status}" for status, number in Counter(map(status_of, tasks)).items())
     cli.say(f"\nTasks: {tally}", "bold")
@@ -91,6 +92,7 @@ def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
     for task in tasks:
         if task.id in kept:
             below[task.parent].append(task)
+    results = results_of(cli.host.store, run, (task for task in tasks if task.id in kept))
     stack, digits = [(task, 0) for task in reversed(below[None])], len(tasks[-1].id)
     while stack:
         task, depth = stack.pop()
@@ -98,7 +100,7 @@ def _tasks(cli: Invocation, tasks: list[Task], full: bool) -> None:
         status = status_of(task)
         lead = f"  {task.id:>{digits}}  {status:<9} {_took(task):>7}  {'  ' * min(depth, 8)}"
         room = None if full else cli.width - columns(lead)
-        about = _about(task, None if room is None else min(max(room // 2 - 8, 16), _VALUE))
+        about = _about(task, results[task.id], None if room is None else min(max(room // 2 - 8, 16), _VALUE))
         cli.say(lead + line(about, room), "yellow" if status == "refused" else STATUS_STYLES.get(status))
         if task.error and task.status != "completed" and not any(_same(task, each) for each in below[task.id]):
             most, style = (400, "yellow") if status == "refused" else (200, "red")
@@ -121,18 +123,18 @@ def _took(task: Task) -> str:
     return span((task.ended.timestamp() if task.ended else time.time()) - task.began.timestamp())
 
 
-def _about(task: Task, most: int | None) -> str:
+def _about(task: Task, output: Json, most: int | None) -> str:
     """What it is, with no value longer than `most`."""
     notes = [f"run {task.child}"] * bool(task.child) + [f"{task.attempts} attempts"] * (task.attempts > 1)
     notes += ["optional"] * task.optional
     if task.after:
         notes.append(f"after {', '.join(task.after)}" if len(task.after) <= 4 else f"after {len(task.after):,} tasks")
-    what = task.name if task.kind in ("task", "child") else _call(task, most)
+    what = task.name if task.kind in ("task", "child") else _call(task, output, most)
     return what + (f" ({'; '.join(notes)})" if notes else "") + (f": {task.description}" * bool(task.description))
 
 
-def _call(task: Task, most: int | None) -> str:
-    inputs, output = stored_values(task)
+def _call(task: Task, output: Json, most: int | None) -> str:
+    inputs = stored_values(task)[0]
     ending = until(task) if task.status == "waiting" else ""
     match task.kind:
         case "sleep":

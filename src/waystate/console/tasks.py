@@ -14,6 +14,7 @@ from waystate.values.errors import Refused
 from waystate.views import diagram
 from waystate.views.detail import Detail
 from waystate.views.remedies import Remedies, remedies
+from waystate.views.results import results_of
 from waystate.views.task_graph import Box, boxes_of, rounds_of, spawned
 from waystate.views.task_times import Span, spans_of
 
@@ -123,6 +124,7 @@ def task(visit: Visit) -> Response:
         "task",
         run=run,
         at=at,
+        output=results_of(visit.store, run, [known[id]])[id],
         row=_rows(visit, run, [known[id]], at)[0],
         related={
             "Waits for": [known[other] for other in known[id].after if other in known],

@@ -8,8 +8,8 @@ from waystate.console.visit import Visit
 from waystate.journal.replay import unseal
 from waystate.values.errors import Refused
 from waystate.values.strict import Json, dumps, loads, spell
-from waystate.views.as_json import values_json
-from waystate.views.facts import facts, stored_context, stored_memory
+from waystate.views.facts import facts, stored_context, stored_memory, stored_values
+from waystate.views.results import results_of
 
 _PAGE = 50
 _TEXT_PAGE = 50_000
@@ -41,5 +41,6 @@ def _source(visit: Visit, run: Run, source: str) -> Json:
         case "entry":
             return unseal(run.id, visit.store.entries(run.id, (visit.number("seq") or 1) - 1, 1)[0]).data
         case "task":
-            return values_json({each.id: each for each in run.tasks}[visit.query["task"]])
+            task = {each.id: each for each in run.tasks}[visit.query["task"]]
+            return {"inputs": stored_values(task)[0], "output": results_of(visit.store, run, [task])[task.id]}
     return {"context": stored_context(run), "memory": stored_memory(run), "input": facts(run).input}[source]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from waystate.journal.store import Row, Store
-from waystate.machine.run import Offer, Run, Task, facts
-from waystate.machine.task_view import moment, stored_values
+from waystate.machine.run import Offer, Run, facts
+from waystate.machine.task_view import moment
 from waystate.values.strict import Json
 from waystate.views.detail import Detail
 from waystate.views.offers import for_people
@@ -42,12 +42,6 @@ def row_json(store: Store, row: Row) -> dict[str, Json]:
         "created": _moment(row.created),
         "moved": _moment(row.updated),
     }
-
-
-def values_json(task: Task) -> dict[str, Json]:
-    """What a task was given, and what it returned."""
-    inputs, output = stored_values(task)
-    return {"inputs": inputs, "output": output}
 
 
 def _offers_json(offers: Mapping[str, Offer]) -> dict[str, Json]:

@@ -10,6 +10,7 @@ from waystate.machine.entries import Entry
 from waystate.machine.tool_history import permit_id
 from waystate.values.strict import Json
 from waystate.views.refusals import is_refusal, refusing_rule, with_rule
+from waystate.views.results import result_in
 
 Part = tuple[str, Json]
 """A role and a value: "person" has an `Actor`, "value" any JSON, and the others text.
@@ -197,7 +198,7 @@ def _recorded(data: Json) -> tuple[str, Json]:
 
 def _returned(data: Json) -> tuple[str, Json]:
     """The entry does not say what kind of call it ends, so a function of a wait's name must fit these words too."""
-    output = data.get("result", data.get("output"))
+    output = result_in(data)
     if "resolved" in data:
         return "{who} resolved {name:task} as {output:value}", {"output": output}
     if "sent" in data:

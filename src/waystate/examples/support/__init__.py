@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import waystate.pydantic_ai  # noqa: F401  (Before pydantic-ai itself, so that a missing extra is named.)
 from waystate import Actor, Entry, Refused, Run, Runtime
 
-from ..terminal import command, show
+from ..terminal import command, show, typed_unless_moved
 from .models import Fatal, model_named
 from .shop import Shop
 from .workflow import support
@@ -78,9 +78,12 @@ def decide(rt: Runtime, question: Run) -> bool:
     prompt, fair = f"The teapot cost ${BASKET['teapot']}. Type an amount, or no: ", str(BASKET["teapot"])
     while True:
         try:
-            said = input(prompt).strip().removeprefix("$") if typing else fair
+            said = typed_unless_moved(rt, question, prompt) if typing else fair
         except (EOFError, KeyboardInterrupt):
             return False
+        if said is None:
+            return True
+        said = said.strip().removeprefix("$")
         try:
             if said.lower() in ("n", "no"):
                 rt.submit(question.id, "reject", actor=manager, wait=False)
