@@ -36,12 +36,14 @@ def measure() -> Iterator[Figure]:
     with scratch() as one, scratch() as other, Runtime(one, workflows) as few, Runtime(other, workflows) as many:
         for rt, runs in ((few, 100), (many, 100_000)):
             with ThreadPoolExecutor(16) as threads:
-                for _ in threads.map(lambda n, rt=rt: rt.start(review, labels={"team": str(n % 2)}).id, range(runs)):
+                for _ in threads.map(lambda n, rt=rt: start(rt, n), range(runs)):
                     pass
         for name, address, proof in (
             ("list", "runs", "for a person"),
             ("filtered list", "runs?workflow=review&status=waiting&label=team=1", "for a person"),
-            ("inbox", "inbox", "Approve"),
+            ("inbox", "inbox", "@example.com"),
+            ("search for a word that most runs have", "inbox?q=kettle&mine=1", "@example.com"),
+            ("search for a word that one run has", "inbox?q=customer99@", "customer99@example.com"),
         ):
             found = ratio(*(partial(timed, rt, address, proof) for rt in (many, few)), rounds=21)
             yield Figure(f"The console's {name} at 100,000 runs, against 100", found.value, "×", 3, detail=found.detail)
@@ -56,6 +58,13 @@ def measure() -> Iterator[Figure]:
             found = ratio(*(partial(timed, rt, "run?id=growing", "completed", looks) for rt in (many, few)), rounds=7)
             name = f"The {name} look at a run whose context grew with each of 20,000 entries, against 100"
             yield Figure(name, found.value, "×", bound, detail=found.detail)
+
+
+def start(rt: Runtime, number: int) -> None:
+    """A run that waits for a person."""
+    complaint = "The kettle that I ordered last week leaks from its base, and I would like my money back."
+    context = {"customer": f"customer{number}@example.com", "amount": number % 900, "complaint": complaint}
+    rt.start(review, context, labels={"team": str(number % 2)})
 
 
 def timed(rt: Runtime, address: str, proof: str, looks: int = 1) -> float:

@@ -91,4 +91,4 @@ class Firefox(Server):
         self.read(f"document.querySelector({json.dumps(selector)}).focus()")
         keys = [{"type": kind, "value": key} for key in text for kind in ("keyDown", "keyUp")]
         self.send("input.performActions", context=self.tab, actions=[{"type": "key", "id": "keys", "actions": keys}])
-        assert text in self.value(selector)
+        wait_until(lambda: text in self.value(selector), "the text to be typed")

@@ -24,10 +24,12 @@ DAY = 86400
 
 
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
     """It starts ten days ago."""
-    (made := Clock()).advance(time.time() - 10 * DAY - made.now())
-    return made
+    then = time.time() - 10 * DAY
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: then)
+        return Clock()
 
 
 @pytest.fixture
@@ -230,7 +232,7 @@ def test_a_large_graph_is_a_few_boxes_that_open_and_earlier_states_keep_their_ta
     rt.start("pipeline", {"pages": 100, "broken": 70}, id="p")
     page = screen("run?id=p")
     boxes = page.locator("#tasks .node")
-    expect(boxes).to_contain_text(["fetch: 1 of 100 tasksfailed", "parse: 1 of 100 tasksskipped", "index"])
+    expect(boxes).to_contain_text(["fetch: 1 of 100 tasks failed", "parse: 1 of 100 tasks skipped", "index"])
     assert boxes.first.locator("text").first.bounding_box()["height"] >= 12
     boxes.first.click()
     expect(page.locator("#tasks")).to_contain_text("1 to 50 of 100 tasks")

@@ -24,14 +24,13 @@ def test_what_is_typed_stays_with_its_run_through_reload_and_back(rt, site, fire
     firefox.resize(SCREENS[size])
     firefox.goto(f"{site.url}inbox?token={token('ana')}")
     firefox.click("#asks a")
-    firefox.shows("Should this customer get a refund?")
+    firefox.shows("Link to this question")
     firefox.type(REASON, "Maya broke it")
     firefox.reload()
     wait_until(lambda: firefox.value(REASON) == "Maya broke it", "the draft")
     firefox.click("button[value=reject]")
     firefox.shows("Your decision was taken")
     firefox.shows("Noor")
-    noors = firefox.read("location.href")
     assert firefox.value(REASON) == ""
     firefox.type(AMOUNT, "17")
 
@@ -39,8 +38,8 @@ def test_what_is_typed_stays_with_its_run_through_reload_and_back(rt, site, fire
     firefox.shows("took reject")
     assert firefox.read("document.querySelectorAll('button[name=transition]:not(:disabled)').length") == 0
     firefox.back()
-    firefox.shows("Inbox")
-    firefox.goto(noors)
+    firefox.shows("1 waiting")
+    firefox.click("#asks a")
     wait_until(lambda: firefox.value(AMOUNT) == "17", "the draft")
     assert firefox.value(REASON) == ""
     assert firefox.read("document.documentElement.scrollWidth") <= SCREENS[size]["width"]
