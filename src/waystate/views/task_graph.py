@@ -74,15 +74,18 @@ def boxes_of(run: Run, tasks: Sequence[Task]) -> list[Box]:
         if len(groups) <= _BOXES:
             break
     first = {task.id: group[0].id for group in groups.values() for task in group}
-    return [Box(_node(group, works[group[0].id], first), group) for group in groups.values()]
+    is_grouped = len(groups) < len(tasks)
+    return [Box(_node(group, works[group[0].id], first, is_grouped=is_grouped), group) for group in groups.values()]
 
 
-def _node(group: list[Task], work: str, first: dict[str, str]) -> diagram.Node:
+def _node(group: list[Task], work: str, first: dict[str, str], *, is_grouped: bool) -> diagram.Node:
     own = group[0].id
     after = sorted({first[other] for task in group for other in task.after if other in first} - {own})
     parent = next((first[task.parent] for task in group if task.parent in first and first[task.parent] != own), None)
     if len(group) == 1:
-        return diagram.task_node(group[0])._replace(after=after, parent=parent)
+        node = diagram.task_node(group[0])._replace(after=after, parent=parent)
+        # Beside boxes that count their tasks, an id before the name would read as a count.
+        return node._replace(label=group[0].name) if is_grouped else node
     counts = Counter(task.status for task in group)
     worst = next(status for status in _WORST_FIRST if status in counts)
     some = f"{counts[worst]:,} of " if len(counts) > 1 else ""
