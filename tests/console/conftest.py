@@ -16,7 +16,7 @@ from tests.services import CHROMIUM_ARGS
 from waystate import Runtime
 from waystate.console import Console
 
-expect.set_options(timeout=int(__import__("os").environ.get("T", 60_000)))
+expect.set_options(timeout=60_000)
 
 
 class Site:
@@ -160,7 +160,7 @@ def visit(browser, site, rt):
     def open_page(address, name="ana", **options):
         contexts.append(browser.new_context(base_url=site.url, **options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(int(__import__("os").environ.get("T", 60_000)))
+        page.set_default_timeout(60_000)
         page.on("console", heard)
         page.on("request", lambda request: request.is_navigation_request() and opened.add(request.url))
         page.on("pageerror", lambda error: complaints.append(str(error)))
