@@ -92,6 +92,6 @@ def test_every_view_shows_a_tools_own_result_and_not_its_adapters_envelope(site,
                 f'value?id=f&of=task&task={tool.id}&path=["output"]',
             ):
                 assert re.search(r">\s*Refunded 80\.\s*<", client().get(address).text), address
-    for words, shown in ((["history"], 'refund returned "Refunded 80."'), (["show", "--full"], '-> "Refunded 80."')):
+    for words, shown in ((["history"], ') returned "Refunded 80."'), (["show", "--full"], '-> "Refunded 80."')):
         assert main([*words, "f", "--store", str(store)]) == 0
         assert shown in capsys.readouterr().out

@@ -208,7 +208,7 @@ def _returned(data: Json) -> tuple[str, Json]:
         return _answered(data["name"], output)
     if output is None:
         return "{name:task} " + {"sleep": "ended", "receive": "ended with nothing"}.get(data["name"], "returned"), {}
-    return "{name:task} returned {output:value}", {}
+    return "{name:task} returned {output:value}", {"output": output}
 
 
 def _answered(name: str, answer: Json) -> tuple[str, Json]:
