@@ -34,7 +34,7 @@ BUILT = {
 }
 # Private, but pydantic stores no field whose name starts with an underscore, and a named tuple can have none.
 BOOKKEEPING = {"ledger", "dependents", "past", "time", "model_config"}
-VARIABLES = {"IDEMPOTENCY_KEY", "NO_COLOR", "TEMPORAL_API_KEY", "WAYSTATE_APP", "WAYSTATE_STORE"}
+VARIABLES = {"IDEMPOTENCY_KEY", "NO_COLOR", "TEMPORAL_API_KEY", "WAYSTATE_APP", "WAYSTATE_STORE", "XDG_STATE_HOME"}
 NOT_CODES = {"FIRST_COMPLETED", "LOCKING_R", "O_BINARY", "SQL_ASCII"}
 
 
