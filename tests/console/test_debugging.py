@@ -164,7 +164,10 @@ def test_each_unknown_outcome_is_resolved_by_its_inputs_with_a_form(rt, screen):
 
 
 def test_a_run_whose_process_died_says_that_its_work_may_have_had_its_effect(site, screen, tmp_path):
-    start = "import sys, waystate, tests.console.oncall as o; waystate.Runtime(sys.argv[1], [o.crash]).start('crash', id='c')"
+    start = (
+        "import sys, waystate, tests.console.oncall as o\n"
+        "waystate.Runtime(sys.argv[1], [o.crash]).start('crash', id='c')"
+    )
     assert subprocess.run([sys.executable, "-c", start, tmp_path / "other.db"], cwd=ROOT).returncode == 9
     with shown(site, tmp_path, oncall.crash):
         page = screen("run?id=c")
@@ -183,9 +186,11 @@ def test_those_that_need_a_person_are_counted_under_their_new_name_and_without_t
         return made
 
     with shown(site, tmp_path, flow("check")) as rt:
-        rt.cancel([rt.start("flow").id for _ in range(3)][0])
+        started = [rt.start("flow") for _ in range(3)]
+        rt.cancel(started[0].id)
     with shown(site, tmp_path, flow("review", version=2, migrations={1: Migration(states={"check": "review"})})) as rt:
-        rt.cancel([rt.start("flow").id for _ in range(2)][0])
+        started = [rt.start("flow") for _ in range(2)]
+        rt.cancel(started[0].id)
         page = screen("workflow?name=flow")
         expect(page.locator("#states tbody tr").first.locator("td")).to_have_text(
             ["review 3 still stored as check", "3", "0", "0", "2"]
@@ -250,6 +255,7 @@ def test_a_large_graph_is_a_few_boxes_that_open_and_earlier_states_keep_their_ta
     link(page, "1. crawl 201 tasks").click()
     boxes.last.click()
     expect(page.locator("#output")).to_contain_text("100")
+    page.locator("#inputs").get_by_text("100 items").click()
     link(page, "90 more items").click()
     expect(page.locator("#value")).to_contain_text("page 10")
 
