@@ -1,9 +1,10 @@
 """Long text for reading: as Markdown, and as the words that changed.
 
-A person approves what they read, so nothing in a text is hidden, fetched or followed. Its HTML stays text, an image
-is a link, and a link is its words with its address beside them.
+Markdown drops signs such as `*` and `+`, so it is only ever a preview of the exact text. Nothing in it is fetched or
+followed: its HTML stays text, an image is a link, and a link is its words with its address beside them.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from waystate.views.text_changes import Piece, text_changes
 _LONG = 280
 _PIECES = 400
 _CHARACTERS = 40_000
+_LINE_ENDS = {"\r\n": "CRLF", "\n": "LF", "\r": "CR"}
+_LINE_END = re.compile("|".join(_LINE_ENDS))
 
 
 class _Renderer(RendererHTML):
@@ -68,14 +71,22 @@ def _letters(text: str) -> int:
 
 
 def changed_words(old: str, new: str) -> Markup:
-    """The changes, with a few words around each."""
-    pieces, shown, left = text_changes(old, new), Markup(), _CHARACTERS
+    """The changes, with a few words around each. Another kind of line end is told once, or it would bury them."""
+    shown, was, now = Markup(), _line_ends(old), _line_ends(new)
+    if was and now and was != now:
+        shown = Markup('<p class="quiet">The line ends changed from {} to {}.</p>').format(was, now)
+        old, new = _LINE_END.sub("\n", old), _LINE_END.sub("\n", new)
+    pieces, left = text_changes(old, new), _CHARACTERS
     for piece in pieces[:_PIECES]:
         shown += _piece(piece, max(left, 200))
         left -= len(piece.text) * (piece.kind != "skipped")
     if rest := sum(piece.kind in ("added", "removed") for piece in pieces[_PIECES:]):
         shown += Markup('<span class="skipped">and {}</span>').format(count(rest, "more change"))
     return Markup('<div class="words text">{}</div>').format(shown)
+
+
+def _line_ends(text: str) -> str:
+    return " and ".join(sorted(_LINE_ENDS[each] for each in set(_LINE_END.findall(text))))
 
 
 def _piece(piece: Piece, most: int) -> Markup:
