@@ -59,6 +59,13 @@ def test_a_permit_is_decided_from_its_run_and_an_untouched_argument_keeps_every_
     assert rt.permit("c", "refund", asked, "odd").arguments == asked | {"amount": 110}
 
 
+def test_a_question_is_found_by_what_its_card_says_of_the_run_that_asks(rt, client):
+    rt.start("clerk", {"order": "o1", "customer": "Maya Okafor"}, labels={"team": "eu"})
+    ana, searches = client(), ["clerk", "okafor refund", "team=eu", "finance", "team=us", "courier"]
+    found = [each for each in searches if "Allow this call" in ana.get("inbox", params={"q": each}).text]
+    assert found == searches[:4]
+
+
 def test_every_page_opens_and_a_workflow_lists_its_tool_rules_as_enforced(rt, client):
     governed.ask_permit(rt)
     rt.start("clerk", {"order": "o1"})

@@ -87,7 +87,7 @@ class OpenRun:
     def append(self, member: Member, stored_shapes: set[str]) -> Append:
         """A run's new entries, with all that is stored beside them."""
         run, journal, definition = member.run, self.journal, member.definition
-        summary = summary_of(definition, run, self.summary)
+        summary = summary_of(definition, run, self.summary, member.parent.run if member.parent else None)
         changed = None if summary is self.summary and self.is_hidden else summary
         self.summary, self.is_hidden = summary, True
         keys, shapes = [], []
