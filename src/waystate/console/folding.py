@@ -16,7 +16,7 @@ _TEXT = 2000
 class Fold:
     """Shows a JSON value within a budget. `address` gives the page that has more of the part at a path.
 
-    The first `prose` characters of its long texts are shown for reading, as Markdown.
+    The first `prose` characters of its long texts are shown at full width, exactly, with a preview as Markdown.
     """
 
     def __init__(self, address: Callable[[str], str], budget: int = 150, prose: int = 0) -> None:
@@ -62,8 +62,9 @@ class Fold:
         shown = text[: self._prose]
         self._prose -= len(shown)
         more = self._more(path, len(text) - len(shown), "more character") if shown != text else ""
-        source = Markup('<a class="more" href="{}">Plain text</a>').format(self._address(dumps(list(path))))
-        return Markup('<div class="prose">{}<p>{}{}</p></div>').format(markdown(str(legible(shown))), source, more)
+        exact = str(legible(shown))
+        preview = Markup("<details><summary>Preview as Markdown</summary>{}</details>").format(markdown(exact))
+        return Markup('<div class="prose">{}<div class="text">{}</div>{}</div>').format(preview, exact, more)
 
     def _more(self, path: Sequence[str | int], number: int, noun: str, start: int = 0) -> Markup:
         address = self._address(dumps(list(path))) + (f"&start={start}" if start else "")
