@@ -80,8 +80,10 @@ class Client(httpx2.Client):
         names = re.findall(r' name="(x[0-9a-f]+\.[^"]*)"', shown)
         for end in [name for name in fields if name.startswith(".")]:
             fields[next(name for name in names if name.endswith(end))] = fields.pop(end)
-        origin = {"origin": f"http://{self.base_url.netloc.decode()}"}
-        return self.post(address or page, data=dict(hidden) | fields, headers=origin)
+        return self.send_form(address or page, dict(hidden) | fields)
+
+    def send_form(self, address, fields):
+        return self.post(address, data=fields, headers={"origin": f"http://{self.base_url.netloc.decode()}"})
 
 
 @pytest.fixture

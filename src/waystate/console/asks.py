@@ -7,7 +7,9 @@ from typing import NamedTuple
 from waystate import Entry, Run
 from waystate.config.expressions.mappings import prefill
 from waystate.console.display import anchor
+from waystate.console.forms.flat import FlatForm
 from waystate.console.forms.form import Form, key_of
+from waystate.console.forms.models import given_schema
 from waystate.console.visit import Visit
 from waystate.definition.codec import is_model
 from waystate.definition.compiled import Edge
@@ -17,7 +19,7 @@ from waystate.views.decisions import Outcome, last_by_a_person, last_setback
 from waystate.views.detail import Detail
 from waystate.views.facts import facts, stored_context
 from waystate.views.prefill import Prefill, prefills
-from waystate.views.questions import approval_of, starting_values
+from waystate.views.questions import approval_of, question_of, starting_values
 from waystate.views.standstill import is_overdue
 from waystate.views.subject import Subject, subject_of
 from waystate.views.timers import Timer
@@ -55,6 +57,17 @@ class Ask(NamedTuple):
         """The one of that name."""
         return next((each for each in self.choices if each.edge.name == name), None)
 
+    def with_flat_form(self, name: str) -> "Ask":
+        """The same, for a program that posts the flat form of the choice of that name."""
+
+        def changed(choices: list[Choice]) -> list[Choice]:
+            return [
+                each._replace(form=FlatForm(each.form.key, each.edge.input.schema)) if each.edge.name == name else each
+                for each in choices
+            ]
+
+        return self._replace(first=changed(self.first), others=changed(self.others))
+
 
 class Grounds(NamedTuple):
     """What a decision rests on. `earlier` is the last one made in this state, and `timers` say if each is overdue."""
@@ -78,7 +91,7 @@ def asked(visit: Visit, detail: Detail) -> Ask:
     choices = []
     for edge in edges:
         values, problem = made.get(edge.name) or _declared_prefill(run, edge)
-        form = Form(key_of(key, edge.name), edge.input.schema, values, edits=approval_of(run) is not None)
+        form = _form(key_of(key, edge.name), run, edge, values)
         if setback and not visit.form and (setback.entry.actor, setback.entry.data["name"]) == (visit.actor, edge.name):
             form.hold(_as_given(edge, setback.entry.data.get("arguments", {})))
         choices.append(Choice(edge, label_of(edge), form, visit.hindrance(run, edge.role), problem))
@@ -96,6 +109,14 @@ def label_of(edge: Edge) -> str:
     """The words on its button."""
     words = str(edge.about.get("title") or edge.name.replace("_", " "))
     return words[:1].upper() + words[1:]
+
+
+def _form(key: str, run: Run, edge: Edge, values: dict[str, Json]) -> Form:
+    """A model's own schema lacks the defaults that factories make, and only the model can tell them."""
+    model = getattr(edge.input, "model", None)
+    schema = (model and given_schema(model)) or edge.input.schema
+    is_answer = question_of(run) is not None and edge.name == "approve"
+    return Form(key, schema, values, edits=approval_of(run) is not None, hides_defaults=is_answer or model is not None)
 
 
 def _declared_prefill(run: Run, edge: Edge) -> Prefill:

@@ -11,13 +11,16 @@ from waystate.console import inbox
 from waystate.console.asks import Ask, Choice, asked, grounds
 from waystate.console.background import carry_out
 from waystate.console.display import link
+from waystate.console.forms.exact import as_posted
+from waystate.console.forms.flat import has_flat_names
+from waystate.console.forms.form import misfit
 from waystate.console.visit import Visit, redirect
 from waystate.values.errors import Refused, WorkError
 from waystate.values.strict import Json
 from waystate.views.decisions import decision_with, last_by_a_person, moves_since
 from waystate.views.detail import Detail
 from waystate.views.facts import facts
-from waystate.views.questions import only_edits, questions_below
+from waystate.views.questions import only_edits, question_of, questions_below
 
 OTHER_SESSION = "This form is from a session that has ended, so nothing was done. Check it, and send it again."
 _QUESTIONS = 10
@@ -26,8 +29,11 @@ _QUESTIONS = 10
 def ask(visit: Visit) -> Response:
     """It is also where a person waits for their decision's action, and from where they go on once it is taken."""
     detail, done = visit.run(), inbox.done(visit)
-    if done is not None and done.decided.id == detail.run.id and done.outcome.stage == "taken":
-        return _onward(visit, detail, done.outcome.entry)
+    if done is not None and done.decided.id == detail.run.id:
+        if done.outcome.stage == "taken":
+            return _onward(visit, detail, done.outcome.entry)
+        if done.outcome.again is not None:
+            return redirect(visit.here(id=done.outcome.again, done=detail.run.id, decision=done.outcome.entry.seq))
     return _page(visit, asked(visit, detail), 200, done=done, moved=moves_unseen(visit, detail))
 
 
@@ -63,8 +69,8 @@ def decide(visit: Visit) -> Response:
         return _page(visit, now, 200, is_unsent=False)
     if choice is None:
         return _page(visit, now, 409, problem=f"The run does not offer {name[:255]!r} now.")
-    if (stray := _stray(visit, now)) is not None:
-        return _page(visit, now, 422, problem=f"This run's form has no field {stray[:255]!r}, so nothing was done.")
+    if (problem := misfit([each.form for each in now.choices], visit.form)) is not None:
+        return _page(visit, now, 422, problem=problem)
     arguments = _arguments(detail, choice)
     if choice.form.faulty:
         return _page(visit, now, 422)
@@ -81,6 +87,10 @@ def decide(visit: Visit) -> Response:
 
 def _posted(visit: Visit, detail: Detail) -> Ask:
     now = asked(visit, detail)
+    # A flat form may have no field at all, and is then known by its lack of a seq. Questions never had one.
+    is_flat = has_flat_names(visit.form) or not any(name == "seq" or "." in name for name in visit.form)
+    if is_flat and question_of(detail.run) is None:
+        now = now.with_flat_form(visit.form.get("transition", ""))
     for choice in now.choices:
         choice.form.take(visit.form)
     return now
@@ -88,12 +98,6 @@ def _posted(visit: Visit, detail: Detail) -> Ask:
 
 def _moves(visit: Visit, detail: Detail, version: int) -> list[Entry]:
     return moves_since(visit.store, detail, version, visit.number("seq") or 0)
-
-
-def _stray(visit: Visit, now: Ask) -> str | None:
-    """A posted field that belongs to none of the run's forms."""
-    known = set().union(*(choice.form.keys() for choice in now.choices))
-    return next((key for key in visit.form if "." in key and key.partition("~")[0] not in known), None)
 
 
 def _arguments(detail: Detail, choice: Choice) -> Json:
@@ -161,7 +165,7 @@ def _page(
 ) -> Response:
     """`unsent` has the choice that was pressed, and the others in whose fields the person typed."""
     run = now.detail.run
-    held = {each.typed for choice in now.choices for each in choice.form.entries()}
+    held = {as_posted(each.typed) for choice in now.choices for each in choice.form.entries()}
     return visit.render(
         "decide",
         status,
@@ -176,5 +180,5 @@ def _page(
         code=code,
         unsent=unsent,
         is_unsent=is_unsent and bool(visit.form),
-        typed=[text for text in visit.typed if text not in held],
+        typed=[text for text in visit.typed if as_posted(text) not in held],
     )

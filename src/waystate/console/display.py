@@ -16,7 +16,7 @@ from waystate.views.sentences import span
 from waystate.views.svg import svg
 
 # Controls, lone surrogates, and the marks that reorder text: each could make a page say what the data does not.
-_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _HERE = Path(__file__).parent
 _TYPES = {
     "console.css": "text/css",
@@ -44,7 +44,12 @@ def link(page: str, /, **query: object) -> str:
 
 def legible(value: object) -> object:
     """Text with what cannot be seen spelled out."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], value) if type(value) is str else value
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], value) if type(value) is str else value
+
+
+def legible_json(text: str) -> str:
+    """The same for JSON, which stays the JSON of the same value."""
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def clip(text: str, most: int = 200) -> str:

@@ -11,7 +11,8 @@ from waystate.console.asks import key_for
 from waystate.console.background import carry_out
 from waystate.console.decisions import OTHER_SESSION
 from waystate.console.display import anchor, link
-from waystate.console.forms.form import Form
+from waystate.console.forms.flat import FlatForm, has_flat_names
+from waystate.console.forms.form import Form, misfit
 from waystate.console.resolving import Resolution, resolution
 from waystate.console.visit import Visit, redirect
 from waystate.definition.policy import Limits
@@ -53,8 +54,11 @@ def _prepared(visit: Visit) -> Operation:
     if verb == "retry" and met_its_limits(detail.run):
         for name, limit in asdict(detail.run.limits).items():
             limits[name] = {"type": ["number" if name == "cost" else "integer", "null"], "default": limit}
-    resolving = resolution(key, detail, task) if verb == "resolve" else None
-    return Operation(detail, verb, key, Form(f"{key}.limits", {"properties": limits}), resolving)
+    is_flat = has_flat_names(visit.form)
+    form = (FlatForm if is_flat else Form)(f"{key}.limits", {"properties": limits})
+    return Operation(
+        detail, verb, key, form, resolution(key, detail, task, is_flat=is_flat) if verb == "resolve" else None
+    )
 
 
 def confirm(visit: Visit) -> Response:
@@ -88,6 +92,9 @@ def operate(visit: Visit) -> Response:
     if operation.verb in ("retry", "resolve") and visit.number("seq") != run.seq:
         form.error = "The run has changed since you opened this page, so nothing was done. Look at it again."
         return _confirmation(visit, operation, 409)
+    if (problem := misfit(operation.forms, visit.form)) is not None:
+        form.error = problem
+        return _confirmation(visit, operation, 422)
     call = _call(visit, operation)
     if any(each.faulty for each in operation.forms):
         return _confirmation(visit, operation, 422)

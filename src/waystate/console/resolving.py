@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from waystate import Task
 from waystate.console.forms.fields import ABSENT
+from waystate.console.forms.flat import FlatForm
 from waystate.console.forms.form import Form
-from waystate.console.forms.schemas import schema_of
+from waystate.console.forms.models import stored_schema
 from waystate.values.strict import Json, dumps
 from waystate.views.detail import Detail
 from waystate.views.facts import facts, stored_context
@@ -51,18 +52,19 @@ class Resolution(NamedTuple):
         return is_about_output
 
 
-def resolution(key: str, detail: Detail, id: str) -> Resolution:
-    """That of one task."""
+def resolution(key: str, detail: Detail, id: str, *, is_flat: bool) -> Resolution:
+    """That of one task. In a flat form, the output of anything but a step is JSON, whatever its type."""
     task = next((each for each in detail.run.tasks if each.id == id), None)
     has_context = task is None or not is_call(task)
     about = 'Keys that the context lacks, or that are not shown above, such as {"receipt": 7}.'
     rest = {"rest": {"title": "Other keys", "description": about, "type": "object"}} if has_context else {}
     context = _context(detail) if has_context and "kind" not in detail.definition.about else (None, {})
+    output = {"properties": {"output": {}}} if is_flat and id != detail.step else _output(detail, id, task)
     return Resolution(
         id,
         detail.resolvable.get(id),
         task,
-        Form(f"{key}.output", _output(detail, id, task)),
+        (FlatForm if is_flat else Form)(f"{key}.output", output),
         Form(f"{key}.context", *context, edits=True),
         Form(f"{key}.rest", {"properties": rest}),
     )
@@ -77,7 +79,7 @@ def _output(detail: Detail, id: str, task: Task | None) -> Json:
         return None
     node = next(each for each in facts(detail.run).nodes if each.id == id)
     work = detail.definition.tasks.get(node.work or "")
-    schema = {} if work is None else schema_of(work.output.annotation)
+    schema = {} if work is None else stored_schema(work.output.annotation)
     if schema.get("type") == "null":
         return None
     about = "What the call would have returned." if is_call(task) else "What the task would have returned."
@@ -89,7 +91,7 @@ def _output(detail: Detail, id: str, task: Task | None) -> Json:
 def _context(detail: Detail) -> tuple[Json, dict[str, Json]]:
     """A schema and the present values. A large value would make a field that nobody can edit."""
     model, context = detail.definition.context.model, stored_context(detail.run)
-    declared = {} if model is None else schema_of(model)
+    declared = {} if model is None else stored_schema(model)
     small = {name: value for name, value in islice(context.items(), _KEYS) if len(dumps(value)) <= _SMALL}
     properties = {name: declared.get("properties", {}).get(name, {}) for name in small}
     return {"properties": properties, "$defs": declared.get("$defs", {})}, small

@@ -72,11 +72,12 @@ class Visit:
     @property
     def typed(self) -> list[str]:
         """The texts that the person changed in the posted form."""
-        return [
-            text
-            for key, text in self.form.items()
-            if text.strip() and self.form.get(f"{key}~", "").startswith("x") and self.form[f"{key}~"] != anchor(text)
-        ]
+
+        def is_changed(key: str, text: str) -> bool:
+            seen = self.form.get(f"{key}~", "")
+            return key.startswith(".") or (seen.startswith("x") and seen != anchor(text))
+
+        return [text for key, text in self.form.items() if text.strip() and is_changed(key, text)]
 
     def number(self, name: str) -> int | None:
         """A whole number from the form or the address, if it is there."""

@@ -58,10 +58,17 @@ class _Form:
     def __init__(self, schema: Json, model: str | None) -> None:
         self.schema, self._model = schema, model
 
+    @property
+    def model(self) -> "type[BaseModel] | None":
+        codec = self._codec()
+        return None if codec is None else codec.model
+
+    def _codec(self) -> Codec | None:
+        return next((codec for codec in map(Codec, _models_named(self._model)) if codec.schema == self.schema), None)
+
     def receive(self, given: Any) -> tuple[Json, Json]:
-        for model in _models_named(self._model):
-            if (codec := Codec(model)).schema == self.schema:
-                return codec.receive(given)
+        if (codec := self._codec()) is not None:
+            return codec.receive(given)
         value = OBJECT.accept(given)
         check_fit(self._validator, value)
         return value, [] if self._model is None else UNCHECKED

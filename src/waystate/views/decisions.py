@@ -3,9 +3,11 @@
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from waystate.definition.question import UNCHECKED
 from waystate.journal.replay import history, unseal
 from waystate.journal.store import Store
 from waystate.machine.entries import Entry
+from waystate.views.answers import Check, check_of
 from waystate.views.detail import Detail
 from waystate.views.timeline import latest
 
@@ -13,11 +15,15 @@ _ASKING = ("claimed", "transition")
 
 
 class Outcome(NamedTuple):
-    """`entry` is the transition if it was taken, and else its claim. `reason` says why one that `failed` did."""
+    """`entry` is the transition if it was taken, and else its claim. `reason` says why one that `failed` did.
+
+    An answer to a question is taken only once its model has passed it. If that refuses, the question is put `again`.
+    """
 
     entry: Entry
     stage: Literal["taken", "working", "failed"]
     reason: str = ""
+    again: str | None = None
 
 
 def decision_with(store: Store, id: str, after: int, key: str) -> Entry | None:
@@ -32,6 +38,8 @@ def outcome_of(store: Store, detail: Detail, seq: int) -> Outcome | None:
     entry = unseal(run.id, found[0]) if found else None
     if entry is None or entry.kind not in _ASKING or entry.data["via"] != "caller":
         return None
+    if entry.kind == "transition" and entry.data.get("unset") == UNCHECKED and run.parent is not None:
+        return _unchecked(store, run.parent, entry)
     if entry.kind == "transition":
         return Outcome(entry, "taken")
     if detail.claim == seq:
@@ -42,6 +50,21 @@ def outcome_of(store: Store, detail: Detail, seq: int) -> Outcome | None:
         if later.data.get("claim") == seq:
             return Outcome(entry, "failed", later.data.get("error", later.data)["message"])
     return Outcome(entry, "failed", "The run was cancelled or interrupted before its action had finished.")
+
+
+def _unchecked(store: Store, asker: str, answer: Entry) -> Outcome:
+    row = store.row(asker)  # First, so that a run that is seen to have ended has all its entries.
+    goes_on = row is not None and row.summary.status in ("running", "waiting")
+    match check_of(store, asker, answer.run_id):
+        case Check(problem=None):
+            return Outcome(answer, "taken")
+        case Check(again=str(again)):
+            return Outcome(answer, "failed", "The answer did not fit, so the question is asked again.", again)
+        case Check(problem) if not goes_on:
+            return Outcome(answer, "failed", f"The answer did not fit: {problem}")
+        case None if not goes_on:
+            return Outcome(answer, "failed", "The run that asked stopped before it had checked the answer.")
+    return Outcome(answer, "working")
 
 
 def last_setback(store: Store, detail: Detail) -> Outcome | None:

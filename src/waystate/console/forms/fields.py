@@ -3,14 +3,16 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from waystate.console.display import anchor, legible
+from waystate.console.display import UNSAFE, anchor, legible_json
+from waystate.console.forms.exact import as_posted, restored
 from waystate.console.forms.inputs import Input
 from waystate.console.forms.schemas import bound, unknown_keys
 from waystate.console.forms.wording import REQUIRED, out_of_bounds
-from waystate.values.strict import Json, Path
+from waystate.values.strict import Json, Path, dumps, loads
 
 ABSENT: Json = object()
 """In place of a value, where a field has none."""
@@ -93,7 +95,11 @@ class Field(ABC):
 
 @dataclass(eq=False, kw_only=True)
 class Entry(Field):
-    """One input. `shown` is the text of its starting value, and `seen` the mark of the text that the person got."""
+    """One input. `shown` is the text of its starting value, and `seen` the mark of the text that the person got.
+
+    A date with a time has `zone` even while it is empty. With `follows_reader`, nobody has chosen that, and the script
+    puts in the reader's own.
+    """
 
     shape = "entry"
     input: Input
@@ -101,9 +107,11 @@ class Entry(Field):
     shown: str = ""
     typed: str = ""
     seen: str = ""
+    zone: str = "+00:00"
+    follows_reader: bool = False
 
     def __post_init__(self) -> None:
-        self.typed, self.seen = self.shown, anchor(_as_posted(self.shown))
+        self.typed, self.seen, self.follows_reader = self.shown, anchor(as_posted(self.shown)), not self.shown
 
     def take(self, posted: Mapping[str, str]) -> None:
         if self.key not in posted and f"{self.key}~" not in posted:
@@ -112,8 +120,23 @@ class Entry(Field):
         if self.input.kind == "checks":
             ticked = (caption for index, caption in enumerate(self.input.choices) if f"{self.key}~{index}" in posted)
             self.typed = "\n".join(ticked)
-        elif self.input.kind == "date-time" and self.typed:
-            self.typed += posted.get(f"{self.key}~zone", "")
+        elif self.input.kind == "date-time":
+            self.zone = posted.get(f"{self.key}~zone", self.zone)
+            self.follows_reader = bool(posted.get(f"{self.key}~local", not self.typed))
+            self.typed += posted.get(f"{self.key}~zone", "") if self.typed else ""
+        elif exact := posted.get(f"{self.key}~exact"):
+            with suppress(ValueError, RecursionError):
+                self.typed = restored(self.typed, str(loads(exact)))
+
+    @property
+    def exact(self) -> str:
+        """Its text as JSON, if a browser would alter it. The form carries this, so that what is not edited is kept."""
+        return "" if as_posted(self.typed) == self.typed else legible_json(dumps(self.typed))
+
+    @property
+    def has_unseen(self) -> bool:
+        """Whether its text has characters that are spelled out."""
+        return UNSAFE.search(self.typed) is not None
 
     def posted(self) -> dict[str, str]:
         chosen = self.typed.split("\n") if self.input.kind == "checks" else []
@@ -122,12 +145,12 @@ class Entry(Field):
 
     @property
     def is_changed(self) -> bool:
-        return anchor(_as_posted(self.typed)) != self.seen
+        return anchor(as_posted(self.typed)) != self.seen
 
     @property
     def is_untouched(self) -> bool:
         """Whether it has the text of its starting value, which may differ from the one that the person got."""
-        return _as_posted(self.typed) == _as_posted(self.shown)
+        return as_posted(self.typed) == as_posted(self.shown)
 
     @property
     def is_long(self) -> bool:
@@ -147,7 +170,7 @@ class Entry(Field):
     def clock(self) -> tuple[str, str, list[str]]:
         """Of a date with a time: the local part, the offset from UTC, and the offsets to choose from."""
         local, *found = re.split(r"(?<=:\d\d)(?=[+-])", self.typed, maxsplit=1)
-        zone = found[0] if found else "" if local else "+00:00"
+        zone = found[0] if found else "" if local else self.zone
         return local, zone, _OFFSETS + [zone] * (zone not in ("", *_OFFSETS))
 
     def read(self) -> Json:
@@ -173,34 +196,50 @@ class Entry(Field):
         return value
 
 
-def _as_posted(text: str) -> str:
-    """A text as a page shows it and a browser sends it back."""
-    return re.sub(r"\r\n?", "\n", str(legible(text)))
-
-
 @dataclass(eq=False, kw_only=True)
 class Group(Field):
-    """An object."""
+    """An object. If it may be left out, a box says whether it `is_present`, and `seen` how that box began."""
 
     shape = "group"
     fields: dict[str, Field]
+    is_present: bool = True
+    seen: str = ""
+
+    def __post_init__(self) -> None:
+        self.is_present = not self.may_be_absent or isinstance(self.starting, dict)
+        self.seen = self._presence
+
+    @property
+    def may_be_absent(self) -> bool:
+        """Whether it can be null, or be left out without keeping its starting value."""
+        return self.nullable or not (self.required or (self.kept and self.starting is not ABSENT))
+
+    @property
+    def _presence(self) -> str:
+        return "present" if self.is_present else "absent"
 
     def parts(self) -> Iterator[tuple[str | int, Field]]:
         return iter(self.fields.items())
 
+    def posted(self) -> dict[str, str]:
+        return {self.key: "on" if self.is_present else ""}
+
     def take(self, posted: Mapping[str, str]) -> None:
         for part in self.fields.values():
             part.take(posted)
+        if self.key in posted or f"{self.key}~" in posted:
+            self.is_present = bool(posted.get(self.key)) or not self.may_be_absent
+            self.seen = posted.get(f"{self.key}~", self.seen)
+        elif any(part.is_changed for part in self.fields.values()):
+            self.is_present = True
 
     @property
     def is_changed(self) -> bool:
-        return any(part.is_changed for part in self.fields.values())
+        is_edited = self.is_present and any(part.is_changed for part in self.fields.values())
+        return is_edited or self._presence != self.seen
 
     def read(self) -> Json:
-        if self.is_optional and not self.is_changed:
-            return None if self.required or self.starting is None else ABSENT
-        is_blank = not any(each.typed.strip() for _, each in self.walk() if isinstance(each, Entry))
-        if is_blank and self.is_changed and (self.nullable or not (self.required or self.kept)):
+        if not self.is_present:
             return self._emptied()
         return {name: value for name, part in self.fields.items() if (value := part.read()) is not ABSENT}
 

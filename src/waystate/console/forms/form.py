@@ -1,17 +1,19 @@
 """A form for a schema. It says what it can of a value by itself, and the engine has the last word."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from waystate.console.display import anchor
 from waystate.console.forms.fields import ABSENT, MOST_ITEMS, Entry, Field, Group, Items
 from waystate.console.forms.inputs import Input, inputs_for
-from waystate.console.forms.schemas import is_open, like, plain, properties_of, required_of
+from waystate.console.forms.schemas import is_open, like, plain, properties_of, required_of, takes_null
 from waystate.console.forms.wording import bounds_hint, reworded
 from waystate.values.strict import Json, Path, spell
 
 _DEEPEST = 4
+_MADE_LATER = " If it is left out, the workflow may give it a default."
 
 
 def key_of(outer: str, name: str) -> str:
@@ -22,11 +24,21 @@ def key_of(outer: str, name: str) -> str:
 class Form:
     """The fields of a schema, which hold `starting` at first and whose keys all begin with `key`.
 
-    With `edits`, a field that is left out keeps its starting value. `error` is what is wrong and belongs to no field,
-    and `strays` has the starting values that no field takes.
+    With `edits`, a field that is left out keeps its starting value. With `hides_defaults`, it may get a default that
+    the schema does not have. `error` is what is wrong and belongs to no field, and `strays` has the starting values
+    that no field takes.
     """
 
-    def __init__(self, key: str, schema: Json, starting: Mapping[str, Json] = {}, *, edits: bool = False) -> None:
+    def __init__(
+        self,
+        key: str,
+        schema: Json,
+        starting: Mapping[str, Json] = {},
+        *,
+        edits: bool = False,
+        hides_defaults: bool = False,
+    ) -> None:
+        self._hides_defaults = hides_defaults
         self.key, self.error, self._root, self._starting, self._edits = key, "", schema, starting, edits
         top = plain(schema, schema).schema
         properties = properties_of(top)
@@ -71,8 +83,15 @@ class Form:
             yield from each.walk(() if self._whole else (name,))
 
     def keys(self) -> set[str]:
-        """Those of all its fields. A posted form may also have each with a `~` and more after it."""
-        return {each.key for _, each in self.walk()}
+        """Its own and those of all its fields. A posted form may also have each with a `~` and more after it."""
+        return {self.key, *(each.key for _, each in self.walk())}
+
+    @property
+    def layout(self) -> str:
+        """The mark of its fields and their kinds, which the starting values have a say in."""
+        return anchor(
+            *((each.key, each.input.kind if isinstance(each, Entry) else each.shape) for _, each in self.walk())
+        )
 
     def entries(self) -> list[Entry]:
         """All its inputs."""
@@ -123,6 +142,8 @@ class Form:
         """`above` has the references that lead to it. With None, or in a circle of them, it takes JSON."""
         schema, nullable, followed = plain(given, self._root)
         default = schema.get("default")
+        if starting is None and not (nullable or takes_null(schema) or self._edits):
+            starting = ABSENT  # A prefill found nothing for it.
         starting = default if starting is ABSENT and default is not None else starting
         schema |= like(starting) if is_open(schema) else {}
         label = str(schema.get("title") or name).replace("_", " ")
@@ -137,6 +158,8 @@ class Form:
             "kept": self._edits or default is not None,
             "starting": starting,
         }
+        if self._hides_defaults and name and not required and "default" not in schema and starting is ABSENT:
+            common["help"] += _MADE_LATER
         is_empty = starting is ABSENT or starting is None
         for input in inputs_for(schema, self._root):
             if (shown := "" if is_empty else input.text(starting)) is not None:
@@ -170,6 +193,15 @@ class Form:
             return made
 
         return Items(**common, item=item)
+
+
+def misfit(forms: Sequence[Form], posted: Mapping[str, str]) -> str | None:
+    """Why what was posted is not for these forms, which have taken it: they would drop a part, or add one unseen."""
+    if any(posted.get(f"{form.key}~", form.layout) != form.layout for form in forms):
+        return "This form's fields have changed since you opened it, so nothing was done. Check it, and send it again."
+    known = set().union(*(form.keys() for form in forms))
+    stray = next((key for key in posted if "." in key and known.isdisjoint((key, key.partition("~")[0]))), None)
+    return stray and f"This run's form has no field {stray[:255]!r}, so nothing was done."
 
 
 def _is_within(place: str, name: str) -> bool:

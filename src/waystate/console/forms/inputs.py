@@ -4,13 +4,27 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from waystate.console.display import legible_json
 from waystate.console.forms.schemas import bound, plain
 from waystate.values.strict import Json, dumps, loads
 
 Kind = Literal[
-    "line", "text", "integer", "number", "decimal", "date", "time", "date-time", "choice", "checks", "lines", "json"
+    "line",
+    "text",
+    "integer",
+    "number",
+    "decimal",
+    "number-or-text",
+    "date",
+    "time",
+    "date-time",
+    "choice",
+    "checks",
+    "lines",
+    "json",
 ]
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -29,7 +43,7 @@ class Input(NamedTuple):
         """How a value stands in it, or None if it cannot."""
         match self.kind:
             case "json":
-                return _indented(value)
+                return legible_json(_indented(value))
             case "choice":
                 return next((caption for caption, each in self.choices.items() if dumps(each) == dumps(value)), None)
             case "checks" if isinstance(value, list):
@@ -37,10 +51,12 @@ class Input(NamedTuple):
                 return None if None in chosen else "\n".join(each for each in self.choices if each in chosen)
             case "lines" if isinstance(value, list) and all(map(_is_line, value)):
                 return "\n".join(value)
-            case "integer" | "number" | "decimal" if type(value) in (int, float):
+            case "integer" | "number" | "decimal" | "number-or-text" if type(value) in (int, float):
                 return dumps(value).removesuffix(".0")
             case "date" | "time" | "date-time" if isinstance(value, str):
                 return _clock_text(self.kind, value)
+            case "number-or-text" if isinstance(value, str) and _is_line(value) and not _NUMBER.fullmatch(value):
+                return value
             case "text" if isinstance(value, str):
                 return value
             case "line" | "decimal" if isinstance(value, str) and not re.search("[\r\n]", value):
@@ -53,6 +69,8 @@ class Input(NamedTuple):
         match self.kind:
             case "line" | "text":
                 return typed
+            case "number-or-text":
+                return _number(text) if _is_exact_number(text) else typed
             case "lines":
                 return [line.strip() for line in text.split("\n") if line.strip()]
             case "choice" | "checks":
@@ -89,11 +107,10 @@ def inputs_for(schema: dict[str, Json], root: Json) -> list[Input]:
     if kind in ("integer", "number"):
         return [Input(kind)]
     options = schema.get("anyOf")
-    if isinstance(options, list) and [isinstance(each, dict) and each.get("type") for each in options] == [
-        "number",
-        "string",
-    ]:
-        return [Input("decimal")]
+    kinds = [isinstance(each, dict) and each.get("type") for each in options] if isinstance(options, list) else []
+    if kinds in (["number", "string"], ["string", "number"]):
+        # Only its model tells a Decimal from this union. Without that, what began as a number in text stays text.
+        return [Input("decimal")] if schema.get("format") == "decimal" else [Input("number-or-text"), Input("line")]
     if kind == "array" and "enum" in items and 0 < len(checks := _choices(items) or {}) <= _MOST_CHECKS:
         return [Input("checks", checks)]
     if kind == "array" and items.get("type") == "string" and not items.keys() & {"format", "enum"}:
@@ -128,6 +145,14 @@ def _number(text: str) -> float:
     if not math.isfinite(float(text)):
         raise ValueError("Enter a smaller number.")
     return float(text)
+
+
+def _is_exact_number(text: str) -> bool:
+    """Whether it is a number of which JSON would lose no digit."""
+    try:
+        return Decimal(repr(_number(text))) == Decimal(text)
+    except (ValueError, ArithmeticError):
+        return False
 
 
 def _clock_text(kind: str, value: str) -> str | None:

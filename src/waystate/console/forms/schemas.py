@@ -1,8 +1,7 @@
 """Reading a JSON Schema, which may be of any shape, for what a form needs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from waystate.values.strict import Json, Path, spell
 from waystate.values.suggestions import suggest
@@ -76,13 +75,12 @@ def like(value: Json) -> dict[str, Json]:
     return {"type": _TYPES[type(value)]} if type(value) in _TYPES else {}
 
 
-def schema_of(annotation: Any) -> dict[str, Json]:
-    """That of a type's stored form, which is open if pydantic can make none."""
-    from pydantic import TypeAdapter
-
-    with suppress(Exception):
-        return TypeAdapter(annotation).json_schema(by_alias=False)
-    return {}
+def takes_null(schema: dict[str, Json]) -> bool:
+    """Whether a plain schema, whose usual null is gone, allows one in some other way."""
+    kinds, options = schema.get("type"), schema.get("enum", [schema["const"]] if "const" in schema else None)
+    if isinstance(options, list):
+        return None in options
+    return is_open(schema) or "null" in (kinds if isinstance(kinds, list) else [kinds])
 
 
 def unknown_keys(value: Json, schema: Json, root: Json, path: Path = ()) -> Iterator[str]:
