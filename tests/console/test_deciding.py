@@ -123,6 +123,8 @@ def test_a_second_click_does_not_decide_the_next_item(rt, visit):
 def test_one_corrected_sentence_leaves_the_rest_of_a_long_draft(rt, screen):
     rt.start("article", {"draft": DRAFT}, id="a")
     page = screen("decide?id=a")
+    expect(page.locator(".ground").get_by_text("**wrapped in kelp**")).to_be_visible()
+    page.get_by_text("Preview as Markdown").click()
     expect(page.locator(".ground").get_by_role("heading", name="Why otters hold hands")).to_be_visible()
     expect(page.locator(".ground strong")).to_have_text("wrapped in kelp")
     text, card = field(page, "Text"), page.get_by_role("article")
@@ -197,6 +199,39 @@ def test_objects_lists_dates_and_numbers_have_fields_and_all_their_errors_come_a
         "courier": 7,
         "reference": "R-7",
     }
+
+
+def test_a_time_keeps_its_zone_through_a_reload_and_a_correction(rt, visit):
+    rt.start("order", {"items": []}, id="o")
+    page = visit("decide?id=o", timezone_id="Asia/Kolkata")
+    time, zone = field(page, "Collect At optional"), field(page, "Time zone")
+    time.fill("2030-07-01T09:00")
+    page.reload()
+    expect(zone).to_have_value("+05:30")
+    time.fill("")
+    zone.select_option("-05:00")
+    with page.expect_navigation():
+        button(page, "Ship").click()
+    time.fill("2030-07-01T09:30")
+    page.reload()
+    time.fill("2030-07-01T10:00")
+    expect(zone).to_have_value("-05:00")
+
+
+def test_text_typed_for_an_earlier_version_stays_until_it_is_discarded(rt, visit):
+    rt.start("article", {"draft": DRAFT}, id="a")
+    page = visit("decide?id=a")
+    field(page, "Text").fill("My edit.")
+    rt.submit("a", "send_back", {"reason": "Too vague"}, actor=PEOPLE["ben"])
+    rt.submit("a", "write", {"text": "Another draft."})
+    page.reload()
+    field(page, "Reason").fill("h")
+    page.reload()
+    expect(page.locator("#unsent pre")).to_have_text(["My edit."])
+    button(page, "Discard").click()
+    page.reload()
+    expect(field(page, "Reason")).to_have_value("h")
+    expect(page.locator("#unsent")).to_be_hidden()
 
 
 def test_a_list_grows_without_the_script(rt, visit):

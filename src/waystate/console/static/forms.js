@@ -6,13 +6,28 @@ const draftKey = (id) => `waystate draft ${document.querySelector(".person")?.te
 const draftOf = (id) => JSON.parse(sessionStorage.getItem(draftKey(id)));
 const isField = (name) => name.includes(".");
 
+const valuesOf = (form) => [...new FormData(form)].filter(([name]) => isField(name));
+
+// `earlier` has the texts that no form holds any longer. They stay until they are discarded, or a decision is taken.
+function keep(id, draft, lost = []) {
+  const earlier = [...new Set([...(draftOf(id)?.earlier ?? []), ...lost])];
+  sessionStorage.setItem(draftKey(id), JSON.stringify({ ...draft, earlier }));
+}
+
+// What was typed for another version of this form, and is not in it now.
+function stranded(form) {
+  const draft = draftOf(form.id);
+  if (!draft || draft.stand === form.dataset.stand) return [];
+  const held = valuesOf(form).map(([, value]) => value);
+  return draft.typed.filter((text) => !held.includes(text));
+}
+
 function save(form) {
-  const values = [...new FormData(form)].filter(([name]) => isField(name));
   const texts = [...form.querySelectorAll("textarea, input:not([type=hidden], [type=checkbox])")];
   const typed = texts.filter((each) => each.value.trim() && (each.dataset.typed || each.value !== each.defaultValue));
   for (const each of typed) each.dataset.typed = "yes";
-  const draft = { stand: form.dataset.stand, seq: Number(form.elements.seq.value), values, typed: typed.map((each) => each.value) };
-  sessionStorage.setItem(draftKey(form.id), JSON.stringify(draft));
+  const draft = { stand: form.dataset.stand, seq: Number(form.elements.seq.value), values: valuesOf(form) };
+  keep(form.id, { ...draft, typed: typed.map((each) => each.value) }, stranded(form));
 }
 
 // The server draws the form for these values. Only what differs is changed, so typing goes on undisturbed.
@@ -28,14 +43,18 @@ async function restore(form, draft) {
   const lists = [...form.querySelectorAll("[data-numbers]")];
   if (lists.some((each) => values.has(each.name) && values.get(each.name) !== each.value)) {
     const fresh = await redraw(form, "restore", draft.values);
-    if (!fresh) return showUnsent(form.id, draft);
+    if (!fresh) {
+      keep(form.id, draftOf(form.id) ?? draft, draft.typed);
+      return showUnsent(form.id);
+    }
     morph(form, fresh);
   }
   for (const each of form.elements) {
     if (!isField(each.name) || each.matches(":disabled")) continue;
     if (each.type === "checkbox") each.checked = values.has(each.name);
     else if (values.has(each.name) && each.value !== values.get(each.name)) {
-      each.value = values.get(each.name);
+      if (isZone(each)) setZone(each, values.get(each.name));
+      else each.value = values.get(each.name);
       for (let outer = each; (outer = outer.parentElement.closest("details")); ) outer.open = true;
     }
   }
@@ -43,13 +62,18 @@ async function restore(form, draft) {
 }
 
 // It was typed for a version that is gone, so it is only shown, and never put in the form of another.
-function showUnsent(id, draft) {
-  const card = document.querySelector(`[data-draft="${id}"]`);
-  if (!card || !draft.typed.length) return;
-  for (const text of draft.typed) card.append(Object.assign(document.createElement("pre"), { textContent: text }));
-  card.hidden = false;
+function showUnsent(id) {
+  const [card, draft] = [document.querySelector(`[data-draft="${id}"]`), draftOf(id)];
+  if (!card || !draft) return;
+  const isStale = draft.stand !== document.getElementById(id)?.dataset.stand;
+  const texts = new Set([...(draft.earlier ?? []), ...(isStale ? draft.typed : [])]);
+  for (const old of card.querySelectorAll("pre")) old.remove();
+  for (const text of texts) card.append(Object.assign(document.createElement("pre"), { textContent: text }));
+  card.hidden = !texts.size;
   card.querySelector("button").onclick = () => {
-    if (draftOf(id)?.stand === draft.stand) sessionStorage.removeItem(draftKey(id));
+    const now = draftOf(id);
+    if (isStale && now?.stand === draft.stand) sessionStorage.removeItem(draftKey(id));
+    else if (now) sessionStorage.setItem(draftKey(id), JSON.stringify({ ...now, earlier: [] }));
     card.hidden = true;
   };
 }
@@ -78,28 +102,33 @@ function takeUp() {
     const draft = draftOf(form.id);
     if ("posted" in form.dataset) {
       history.replaceState(null, "", location.href); // So that a reload or Back reads the page, and does not post again.
-      if (draft) sessionStorage.setItem(draftKey(form.id), JSON.stringify({ ...draft, ...postedDraft(form) }));
+      if (draft) keep(form.id, { ...draft, stand: form.dataset.stand, values: valuesOf(form) }, stranded(form));
     } else if (draft?.stand === form.dataset.stand) restore(form, draft);
   }
 }
 
-const postedDraft = (form) => ({ stand: form.dataset.stand, values: [...new FormData(form)].filter(([name]) => isField(name)) });
+const isZone = (field) => field.name.endsWith("~zone");
+// Whether nobody has chosen the zone is a field of the form, so that it lasts as long as the time itself.
+const followsReader = (field) => field.parentElement.querySelector("[name$='~local']");
+
+function setZone(zone, offset) {
+  if (![...zone.options].some((each) => each.value === offset)) zone.add(new Option(`UTC${offset}`, offset), zone.length - 1);
+  zone.value = offset;
+}
 
 // A time that is typed anew is in the reader's own zone, as that is on the chosen day.
 function chooseZone(input) {
-  const zone = input.parentElement.querySelector("select[data-local]");
-  if (!zone || !input.value) return;
+  if (!followsReader(input).value || !input.value) return;
   const ahead = -new Date(input.value).getTimezoneOffset();
   const two = (number) => String(Math.floor(number)).padStart(2, "0");
   const offset = `${ahead < 0 ? "-" : "+"}${two(Math.abs(ahead) / 60)}:${two(Math.abs(ahead) % 60)}`;
-  if (![...zone.options].some((each) => each.value === offset)) zone.add(new Option(`UTC${offset}`, offset));
-  zone.value = offset;
+  setZone(input.parentElement.querySelector("select"), offset);
 }
 
 addEventListener("input", ({ target }) => {
   if (!target.form?.dataset.stand) return;
   if (target.type === "datetime-local") chooseZone(target);
-  delete target.dataset.local;
+  if (isZone(target)) followsReader(target).value = "";
   if ("previewed" in target.dataset) preview(target.form);
   save(target.form);
 });
@@ -117,7 +146,7 @@ document.addEventListener("submit", async (event) => {
   if (button.name !== "redraw") {
     // A date that is half typed would be sent as empty.
     const fields = (button.closest(".choice") ?? form).querySelectorAll("input");
-    const broken = [...fields].find((each) => each.validity.badInput);
+    const broken = [...fields].find((each) => each.validity.badInput && each.offsetParent);
     if (broken && !broken.reportValidity()) event.preventDefault();
     return;
   }
@@ -134,8 +163,7 @@ addEventListener("morphed", takeUp);
 takeUp();
 
 const unsent = document.querySelector("[data-draft]")?.dataset.draft;
-const left = unsent && draftOf(unsent);
-if (left && left.stand !== document.getElementById(unsent)?.dataset.stand) showUnsent(unsent, left);
+if (unsent) showUnsent(unsent);
 
 // The next item appears where the last one was, and a second click must not decide it unread.
 if (document.querySelector("[data-taken]")) {
