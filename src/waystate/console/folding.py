@@ -6,7 +6,7 @@ from itertools import islice
 from markupsafe import Markup
 
 from waystate.console.display import clip, legible, link
-from waystate.console.prose import is_long, markdown
+from waystate.console.prose import is_formatted, is_long, markdown
 from waystate.values.strict import Json, dumps
 from waystate.views.sentences import count
 
@@ -63,7 +63,9 @@ class Fold:
         self._prose -= len(shown)
         more = self._more(path, len(text) - len(shown), "more character") if shown != text else ""
         exact = str(legible(shown))
-        preview = Markup("<details><summary>Preview as Markdown</summary>{}</details>").format(markdown(exact))
+        rendered, preview = markdown(exact), Markup()
+        if is_formatted(rendered):
+            preview = Markup("<details><summary>Preview as Markdown</summary>{}</details>").format(rendered)
         return Markup('<div class="prose">{}<div class="text">{}</div>{}</div>').format(preview, exact, more)
 
     def _more(self, path: Sequence[str | int], number: int, noun: str, start: int = 0) -> Markup:

@@ -66,6 +66,11 @@ def markdown(text: str) -> Markup:
     )
 
 
+def is_formatted(rendered: Markup) -> bool:
+    """Whether what `markdown` gave has more than paragraphs and line breaks."""
+    return re.search(r"<(?!/|div|p>|br)", rendered) is not None
+
+
 def _letters(text: str) -> int:
     return sum(map(str.isalnum, text))
 
