@@ -37,10 +37,17 @@ UPGRADES: list[str] = [
     );
     CREATE INDEX shapes_stored ON @shapes (workflow, stored)
     """,
-    # A claim need not step over the runs that are being worked on. The version also stands for new kinds of entry.
+    # A claim need not step over the runs that are being worked on, and people can search and order runs.
+    # The version also stands for new kinds of entry.
     """
     CREATE INDEX runs_queue ON @runs (queued) WHERE ready AND holder IS NULL;
-    DROP INDEX IF EXISTS @runs_ready
+    DROP INDEX IF EXISTS @runs_ready;
+    ALTER TABLE @runs ADD error WORD;
+    ALTER TABLE @runs ADD source WORD;
+    ALTER TABLE @runs ADD roles WORD;
+    ALTER TABLE @runs ADD card WORD;
+    CREATE INDEX runs_moved ON @runs (updated, n);
+    CREATE INDEX runs_source ON @runs (source, n) WHERE source IS NOT NULL
     """,
 ]
 
