@@ -310,6 +310,25 @@ def test_an_owners_page_says_what_a_message_changed_and_what_it_left_alone(site,
         expect(page.get_by_label("Tell its owner something")).to_have_value("")
         page.get_by_role("link", name="add robots.txt").click()
         expect(page.locator("#changed")).to_have_text("Changed: robots.txt")
+        rt.submit("site", "rename", {"item": "robots.txt", "to": "humans.txt"})
+        go(page, "owner?id=site&name=humans.txt")
+        expect(page.locator("#changed, #renamed")).to_have_text(
+            ["Changed: humans.txt", "Renamed: robots.txt to humans.txt"]
+        )
+        expect(page.locator(".change")).to_have_count(0)
+
+
+def test_the_page_of_an_agent_with_items_names_the_one_that_changed(site, screen, tmp_path):
+    team = Team("planning")
+
+    @team.agent(each="input.tickets")
+    def estimate(step: Step, item: str) -> int:
+        return len(item)
+
+    with shown(site, tmp_path, team) as rt:
+        rt.start(team, {"tickets": {"a": "Fix", "b": "Add"}}, id="t")
+        rt.submit("t", "update", {"input": {"tickets": {"a": "Fix", "b": "Add more"}}})
+        expect(screen("owner?id=t&name=estimate").locator(".change")).to_have_text("estimate.b 3 8")
 
 
 def test_an_agents_page_says_what_a_recompile_changed(site, screen, tmp_path):

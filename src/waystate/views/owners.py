@@ -28,7 +28,10 @@ class Change(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """Each owner is in one of the lists. Those that are `unchanged` ran, and those `left_alone` did not."""
+    """Each owner is in one of the lists. Those that are `unchanged` ran, and those `left_alone` did not.
+
+    One that was `renamed`, as `{new: old}`, is listed by its new name.
+    """
 
     before: Run
     after: Run
@@ -36,6 +39,7 @@ class Effect(NamedTuple):
     unchanged: list[str]
     stale: list[str]
     left_alone: list[str]
+    renamed: dict[str, str]
 
 
 def owners_of(detail: Detail) -> tuple[str, dict[str, Json]]:
@@ -62,7 +66,7 @@ def submits_to(reader: Reader, run: Run) -> list[Entry]:
 def is_addressed(submit: Entry, name: str) -> bool:
     """Whether it names that owner."""
     arguments = submit.data.get("arguments", {})
-    return name in (arguments.get("item"), arguments.get("agent"))
+    return name in (arguments.get("item"), arguments.get("to"), arguments.get("agent"))
 
 
 def effect_of(reader: Reader, detail: Detail, submit: Entry, following: Entry | None) -> Effect:
@@ -70,11 +74,13 @@ def effect_of(reader: Reader, detail: Detail, submit: Entry, following: Entry | 
     before = reader.at(submit.run_id, submit.seq - 1)
     after = detail if following is None else reader.at(submit.run_id, following.seq - 1)
     (kind, old), (_, new) = owners_of(before), owners_of(after)
-    effect = Effect(before.run, after.run, [], [], [], [])
-    for name in {**new, **old}:
-        path = (name,) if kind == "team" else ("items", name, "content")
-        was, now = (_at(stored_context(each.run), path) for each in (before, after))
-        if was != now:
+    renamed = dict(zip(new.keys() - old.keys(), old.keys() - new.keys(), strict=False))
+    effect = Effect(before.run, after.run, [], [], [], [], renamed if submit.data["name"] == "rename" else {})
+    for name in (each for each in {**new, **old} if each not in effect.renamed.values()):
+        former = effect.renamed.get(name, name)
+        was = _at(stored_context(before.run), _place(kind, former))
+        now = _at(stored_context(after.run), path := _place(kind, name))
+        if was != now or former != name:
             effect.changed.append(Change(name, path, was, now))
         elif name in stored_context(after.run).get("stale", ()):
             effect.stale.append(name)
@@ -83,6 +89,10 @@ def effect_of(reader: Reader, detail: Detail, submit: Entry, following: Entry | 
         else:
             effect.left_alone.append(name)
     return effect
+
+
+def _place(kind: str, name: str) -> tuple[str, ...]:
+    return (name,) if kind == "team" else ("items", name, "content")
 
 
 def _at(value: Json, path: tuple[str, ...]) -> Json:
