@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from waystate.engine.services import Services
 from waystate.values.arguments import wrong
-from waystate.values.errors import WaystateError
+from waystate.values.errors import WaystateError, install_advice
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -24,7 +24,7 @@ def instrument(tracer_provider: "TracerProvider | None" = None, content: bool = 
     try:
         from waystate.engine.tracing import Spans
     except ImportError as error:
-        raise WaystateError("MISSING_EXTRA", 'Tracing needs the otel extra: pip install "waystate[otel]".') from error
+        raise WaystateError("MISSING_EXTRA", f"Tracing needs OpenTelemetry. {install_advice('otel')}") from error
     Services.tracer = Spans(tracer_provider, content)
 
 

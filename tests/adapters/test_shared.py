@@ -39,7 +39,7 @@ def test_an_adapter_names_its_extra_and_the_versions_that_it_brings(monkeypatch,
     with pytest.raises(ImportError, match=f"{words} .* extra '{EXTRAS[name]}'") as raised:
         import_module(f"waystate.{name}")
     assert isinstance(raised.value, WaystateError) and raised.value.code == "MISSING_EXTRA"
-    named = raised.value.message.rpartition(" ")[2].removesuffix(".")
+    named = raised.value.message.partition(" needs ")[2].partition(". ")[0]
     brought = [re.sub(r"\[.*\]", "", each) for each in PROJECT["optional-dependencies"][EXTRAS[name]]]
     assert named.removesuffix(".0") in [each.removesuffix(".0") for each in brought]
 

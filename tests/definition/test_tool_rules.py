@@ -215,4 +215,4 @@ for test in (lambda call: True, "true"):
 
 def test_only_conditions_in_cel_need_the_extra():
     taken, missing = subprocess.check_output([sys.executable, "-c", WITHOUT_CEL], text=True).splitlines()
-    assert taken == "taken" and missing.startswith("MISSING_EXTRA") and "waystate[cel]" in missing
+    assert taken == "taken" and missing.startswith("MISSING_EXTRA") and "its extra 'cel'" in missing

@@ -352,4 +352,4 @@ def test_a_missing_extra_says_what_to_install(path, monkeypatch):
     monkeypatch.delitem(sys.modules, "waystate.engine.temporal.dispatch")
     monkeypatch.setitem(sys.modules, "temporalio.client", None)
     error = refusal(path, f"temporal://127.0.0.1:{free_port()}/q")
-    assert (error.code, "waystate[temporal]" in error.message) == ("MISSING_EXTRA", True)
+    assert (error.code, "its extra 'temporal'" in error.message) == ("MISSING_EXTRA", True)

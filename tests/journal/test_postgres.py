@@ -80,7 +80,7 @@ def test_a_missing_driver_says_what_to_install(monkeypatch, postgres_server, mod
     monkeypatch.delitem(sys.modules, "waystate.journal.postgres.store")
     with refused("MISSING_EXTRA") as caught:
         open_store(postgres_server.url())
-    assert "waystate[postgres]" in caught.value.message
+    assert "its extra 'postgres'" in caught.value.message
 
 
 def test_schemas_are_separate_stores_and_another_programs_tables_are_left_alone(postgres_url, opened):

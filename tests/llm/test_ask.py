@@ -278,7 +278,7 @@ workflow.state("done", terminal=True)
 print(Runtime(":memory:", [workflow]).start(workflow).error)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert "MISSING_EXTRA" in printed and "waystate[llm]" in printed
+    assert "MISSING_EXTRA" in printed and "its extra 'llm'" in printed
 
 
 @pytest.mark.parametrize("awaited", [False, True])

@@ -228,4 +228,4 @@ except WaystateError as error:
     print(error)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.startswith("completed") and "waystate[otel]" in printed
+    assert printed.startswith("completed") and "its extra 'otel'" in printed

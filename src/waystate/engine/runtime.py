@@ -35,7 +35,7 @@ from waystate.machine.commands import AskPermit, Record, Resolve, Revive, Send
 from waystate.machine.entries import Entry
 from waystate.machine.run import Run
 from waystate.values.arguments import wrong
-from waystate.values.errors import WaystateError
+from waystate.values.errors import WaystateError, install_advice
 from waystate.values.patch import differences
 from waystate.values.strict import clone
 
@@ -296,6 +296,6 @@ def _dispatch(engine: Engine, url: str) -> None:
     try:
         from waystate.engine.temporal.dispatch import Dispatch
     except ImportError as error:
-        advice = "Dispatch needs temporalio. Install it with: pip install 'waystate[temporal]'"
+        advice = f"Dispatch to Temporal needs temporalio. {install_advice('temporal')}"
         raise WaystateError("MISSING_EXTRA", advice) from error
     engine.dispatch = Dispatch(engine, url)

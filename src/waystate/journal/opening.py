@@ -4,7 +4,7 @@ import os
 import re
 
 from waystate.journal.store import Store
-from waystate.values.errors import Refused, StoreError
+from waystate.values.errors import Refused, StoreError, install_advice
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
@@ -16,7 +16,7 @@ def open_store(location: str | os.PathLike[str]) -> Store:
         try:
             from waystate.journal.postgres.store import PostgresStore
         except ImportError as error:
-            advice = "A postgresql:// store needs psycopg. Install it with: pip install 'waystate[postgres]'"
+            advice = f"A postgresql:// store needs psycopg. {install_advice('postgres')}"
             raise StoreError("MISSING_EXTRA", advice) from error
         return PostgresStore(text)
     # A mistyped URL must not become a file, or a message, with the password in it.

@@ -17,6 +17,11 @@ class WaystateError(Exception):
         return Exception.__new__, (type(self), *self.args), vars(self)
 
 
+def install_advice(extra: str) -> str:
+    """The sentence that ends a `MISSING_EXTRA` message. waystate is installed from a clone or a git URL."""
+    return f'Install waystate with its extra {extra!r}: pip install "PATH[{extra}]", where PATH is your clone.'
+
+
 class DefinitionError(WaystateError):
     """A workflow is wrong. `problems` has everything that was found."""
 

@@ -10,7 +10,7 @@ from waystate.agents.llm.charges import Prices, check_prices, owed, paid
 from waystate.agents.llm.errors import ModelError
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step
-from waystate.values.errors import WorkError
+from waystate.values.errors import WorkError, install_advice
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ async def call_type() -> "type[Call]":
         module = await asyncio.to_thread(import_module, "waystate.agents.llm.call")
     except ImportError as error:
         raise ModelError(
-            "MISSING_EXTRA", f'Models need the llm extra: pip install "waystate[llm]" ({error}).'
+            "MISSING_EXTRA", f"Calling a model needs pydantic-ai ({error}). {install_advice('llm')}"
         ) from None
     found: type[Call] = module.Call
     return found

@@ -10,7 +10,7 @@ from typing import Any
 from waystate.definition.cel.functions import duration, size, under
 from waystate.definition.cel.scan import MACROS, Mention, Unreadable, mentions, tokens_of, wide_numbers
 from waystate.definition.cel.values import Intake, Undecided, Wanted
-from waystate.values.errors import WaystateError
+from waystate.values.errors import WaystateError, install_advice
 from waystate.values.suggestions import suggest
 
 MAX_ROUNDS = 100_000
@@ -178,7 +178,7 @@ def _cel() -> ModuleType:
     try:
         import cel
     except ImportError as error:
-        advice = 'Conditions in CEL need the cel extra: pip install "waystate[cel]".'
+        advice = f"A condition written in CEL needs a CEL interpreter. {install_advice('cel')}"
         raise WaystateError("MISSING_EXTRA", advice) from error
     # It logs each error of a Python function, which would reach stderr though the refusal already says it.
     logging.getLogger("cel").addHandler(logging.NullHandler())
