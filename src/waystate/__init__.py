@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from waystate.definition.tools.rule import ToolRule as ToolRule
     from waystate.engine.async_runtime import AsyncRuntime as AsyncRuntime
     from waystate.engine.runtime import Runtime as Runtime
+    from waystate.engine.step.async_step import AsyncStep as AsyncStep
     from waystate.engine.step.spawning import Handle as Handle
-    from waystate.engine.step.step import AsyncStep as AsyncStep
     from waystate.engine.step.step import Step as Step
     from waystate.engine.step.step import current_step as current_step
     from waystate.machine.answers import Answer as Answer
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from waystate.machine.run import Failure as Failure
     from waystate.machine.run import Offer as Offer
     from waystate.machine.run import Run as Run
+    from waystate.machine.run import RunStatus as RunStatus
     from waystate.machine.run import Task as Task
     from waystate.machine.run import WaitingMessage as WaitingMessage
     from waystate.values.errors import CallFailed as CallFailed
@@ -56,7 +57,7 @@ _HOMES = {
     "Answer": "machine.answers",
     "AsJson": "definition.codec",
     "AsyncRuntime": "engine.async_runtime",
-    "AsyncStep": "engine.step.step",
+    "AsyncStep": "engine.step.async_step",
     "CallFailed": "values.errors",
     "Change": "agents.workspace.state",
     "DefinitionError": "values.errors",
@@ -78,6 +79,7 @@ _HOMES = {
     "Retry": "definition.policy",
     "Rule": "definition.compiled",
     "Run": "machine.run",
+    "RunStatus": "machine.run",
     "Runtime": "engine.runtime",
     "StateBag": "bag.state_bag",
     "Step": "engine.step.step",

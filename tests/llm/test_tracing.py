@@ -6,6 +6,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
 from opentelemetry.trace import StatusCode
 from pydantic_ai.models.test import TestModel
 
@@ -183,18 +184,50 @@ def test_calls_waits_refusals_and_messages_each_have_one_span(traces, awaited, t
     assert [(span.name, span.attributes.get("waystate.wait.outcome")) for span in spans] == [
         ("call len", None),
         ("question", "rejected"),
-        ("tool pay", None),
+        ("execute_tool pay", None),
         ("approval", "approved"),
-        ("tool pay", None),
+        ("execute_tool pay", None),
         ("sleep", None),
         ("receive go", "received"),
     ]
     assert spans[4].attributes["error.type"] == "TOOL_REFUSED"
+    conventional = {"operation.name": "execute_tool", "tool.name": "pay", "tool.type": "function"}
+    conventional |= {"workflow.name": "desk", "conversation.id": "r"}
+    for tool in (spans[2], spans[4]):
+        found = {key.removeprefix("gen_ai."): value for key, value in tool.attributes.items() if "gen_ai" in key}
+        assert found == conventional
     assert spans[5].end_time - spans[5].start_time == 3600 * 10**9
     assert all(traces.above(span)[-2] == "step work" for span in spans)
     (sent,) = [span.attributes for span in traces.named() if "waystate.message.name" in span.attributes]
     assert (sent["waystate.message.name"], sent["waystate.run.messages"]) == ("go", 1)
     assert "rivate" not in traces.text()
+
+
+def test_a_sampler_sees_the_workflow_and_a_failed_run_has_its_error_type():
+    seen = []
+
+    class Sampler(StaticSampler):
+        def should_sample(self, parent_context, trace_id, name, kind=None, attributes=None, *rest, **more):
+            seen.append((name, attributes["gen_ai.workflow.name"], attributes["gen_ai.conversation.id"]))
+            return super().should_sample(parent_context, trace_id, name, kind, attributes, *rest, **more)
+
+    desk = Workflow("desk")
+    desk.state("open", to="work")
+    desk.step(name="work", to="done")(lambda step: step.tool(lambda amount: 1 / amount, {"amount": 0}, name="pay"))
+    desk.state("done", terminal=True)
+    traces = Traces()
+    traces.provider.sampler = Sampler(Decision.RECORD_AND_SAMPLE)
+    otel.instrument(traces.provider, content=True)
+    try:
+        with Runtime(":memory:", [desk]) as rt:
+            rt.submit(rt.start(desk, id="a").id, "work")
+            rt.send("b", "work", workflow=desk)
+    finally:
+        otel.uninstrument()
+    invoked = [each for each in seen if each[0].startswith("invoke")]
+    assert invoked == [("invoke_workflow desk", "desk", id) for id in "aab"]
+    assert [span.attributes.get("error.type") for span in traces.named("invoke")] == [None, "STEP_FAILED", None]
+    assert traces.named("execute_tool")[0].attributes["gen_ai.tool.call.arguments"] == '{"amount":0}'
 
 
 def test_a_walk_is_in_its_runs_trace(traces):

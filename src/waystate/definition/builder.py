@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
 from inspect import currentframe
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 from waystate.definition.actor import is_name
 from waystate.definition.checks import problems
@@ -15,15 +15,30 @@ from waystate.definition.tools.patterns import listed
 from waystate.definition.tools.rule import ToolRule, clauses
 from waystate.definition.work import ONCE, Work, is_async, policy_problems
 from waystate.values.errors import DefinitionError
+from waystate.values.generics import Generic, TypeVar
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from waystate.definition.decorators import (
+        AsyncStep,
+        Output,
+        Parameters,
+        Step,
+        StepDecorator,
+        TaskDecorator,
+        TaskFunction,
+    )
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Context = TypeVar("Context", bound="BaseModel", default=Any, covariant=True)
+Memory = TypeVar("Memory", bound="BaseModel", default=Any)
+# The context that the functions of a transition expect.
+Expected = TypeVar("Expected", default=Any, contravariant=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Transition:
+class Transition(Generic[Expected]):
     """A move to `target`, or None to stay put, with who may take it and what happens on the way.
 
     It is a timer if it has `after`, a delay, or `at`, a function of the step that gives an aware datetime or None.
@@ -35,15 +50,16 @@ class Transition:
     actor: Literal["agent", "human"] | None = None
     role: str | None = None
     input: "type[BaseModel] | None" = None
-    guard: Callable[[Any], object] | None = None
-    action: Callable[[Any], object] | None = None
+    guard: "Callable[[Step[Expected]], object] | None" = None
+    action: "Callable[[Step[Expected]], object] | Callable[[AsyncStep[Expected]], object] | None" = None
     after: float | timedelta | None = None
     interrupts: bool = False
-    at: Callable[[Any], datetime | None] | None = None
-    prefill: Callable[[Any], object] | None = None
+    at: "Callable[[Step[Expected]], datetime | None] | None" = None
+    prefill: "Callable[[Step[Expected]], object] | None" = None
 
 
-To: TypeAlias = str | Transition | Sequence[str | Transition] | Mapping[str, str | Transition | None] | None
+_Target: TypeAlias = str | Transition[Expected]
+To: TypeAlias = _Target[Expected] | Sequence[_Target[Expected]] | Mapping[str, _Target[Expected] | None] | None
 
 
 class Policy(TypedDict, total=False):
@@ -56,7 +72,7 @@ class Policy(TypedDict, total=False):
     repeatable: bool
 
 
-class Workflow:
+class Workflow(Generic[Context]):
     """A state machine. The first state declared is the initial one; a `Runtime` checks it when it takes it.
 
     `input` is what a caller may give to `start`. Without it, a caller can set every field of the context.
@@ -66,7 +82,7 @@ class Workflow:
     def __init__(
         self,
         name: str,
-        context: "type[BaseModel] | None" = None,
+        context: type[Context] | None = None,
         rules: Iterable[Rule | ToolRule] = (),
         limits: Limits = Limits(),  # noqa: B008
         version: int = 1,
@@ -97,7 +113,7 @@ class Workflow:
     def state(
         self,
         name: str,
-        to: To = None,
+        to: To[Context] = None,
         terminal: bool = False,
         goal: str | None = None,
         *,
@@ -109,19 +125,19 @@ class Workflow:
 
     def step(
         self,
-        to: To = None,
+        to: To[Context] = None,
         name: str | None = None,
         on_error: str | None = None,
-        memory: "type[BaseModel] | None" = None,
+        memory: type[Memory] | None = None,
         *,
         tools: str | Sequence[str] = (),
         **policy: Unpack[Policy],
-    ) -> Callable[[Function], Function]:
+    ) -> "StepDecorator[Context, Memory]":
         """Declare a state, named after the decorated function, which runs on each entry."""
         if callable(to):
             raise DefinitionError(["Write @workflow.step(to=...), with the parentheses."], f"Workflow {self.name!r}")
 
-        def declare(function: Function) -> Function:
+        def declare(function: Any) -> Any:
             work = self._work(function, name, policy)
             kept = self._model(memory, f"The memory of {work.name!r}")
             edges = self._edges(work.name, to, has_step=True)
@@ -132,12 +148,12 @@ class Workflow:
         return declare
 
     @overload
-    def task(self, function: Callable[..., Any], /) -> Work: ...
+    def task(self, function: "TaskFunction[Context, Parameters, Output]", /) -> "Work[Parameters, Output]": ...
     @overload
-    def task(self, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Callable[[Callable[..., Any]], Work]: ...
+    def task(self, /, *, name: str | None = None, **policy: Unpack[Policy]) -> "TaskDecorator[Context]": ...
     def task(
         self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **policy: Unpack[Policy]
-    ) -> Work | Callable[[Callable[..., Any]], Work]:
+    ) -> Any:
         """Declare a function that steps and tasks can spawn, or that serves as an action or a fallback."""
         names = caller_names()
 

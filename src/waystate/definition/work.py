@@ -6,16 +6,20 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from waystate.definition.codec import ANY, Codec
 from waystate.definition.policy import Retry, seconds
+from waystate.values.generics import Generic, ParamSpec, TypeVar
 
 ONCE = Retry()
 
+Parameters = ParamSpec("Parameters", default=...)
+Output = TypeVar("Output", default=Any, covariant=True)
+
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Work(Generic[Parameters, Output]):
     """What `@wf.task` returns. Spawn it, or call it like the function that it wraps."""
 
     name: str
@@ -28,12 +32,18 @@ class Work:
     # The local names where it was declared, which its annotations may use.
     names: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    if TYPE_CHECKING:
+
+        def __call__(self, step: Any, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Output: ...
+
+    else:  # The function's first parameter may have any name.
+
+        def __call__(self, *args, **kwargs):
+            return self.function(*args, **kwargs)
 
     def stand_in(self, fallbacks: int) -> "Work":
         """The work that runs after that many have given up."""
-        work = self
+        work: Work = self
         for _ in range(fallbacks):
             work = work.fallback or work
         return work

@@ -60,7 +60,9 @@ def start(
     _check_open_to_callers(code)
     name = id or new_id(engine)
     row = engine.store.row(name) if id else None
-    with Call(shell, engine.runner(row.root if row else name), name) as call:
+    with Call(
+        shell, engine.runner(row.root if row else name), name, workflow=row.workflow if row else code.name
+    ) as call:
         command = Start(name, code, given, actor, engine.system.token(12), labels, limits, call.trace, is_new=not id)
         yield from call.turn(partial(call.decide, command), drive=wait)
         return (yield from call.finish())
@@ -76,8 +78,8 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
     engine, id = shell.engine, command.run
     if code is not None:
         _check_open_to_callers(code)
-    is_new = code is not None and engine.store.row(id) is None
-    with Call(shell, engine.runner(id), id) if is_new else call_on(shell, id) as call:
+    new = code.name if code is not None and engine.store.row(id) is None else None
+    with Call(shell, engine.runner(id), id, workflow=new) if new else call_on(shell, id) as call:
         if code is not None:
             opening = Start(id, code, given, command.actor, engine.system.token(12), {}, None, call.trace)
             command = command._replace(start=opening)

@@ -46,13 +46,15 @@ class Call:
     One that is not `patient` is a worker's: it leaves a back-off or another holder to itself.
     """
 
-    def __init__(self, shell: Shell, runner: Runner, id: str, patient: bool = True) -> None:
+    def __init__(
+        self, shell: Shell, runner: Runner, id: str, patient: bool = True, workflow: str | None = None
+    ) -> None:
         self.engine, self.runner, self.id = shell.engine, runner, id
         self._shell, self._patient, self._inside = shell, patient, INSIDE.get()
         if self._inside is not None and self._inside.task is None:
             raise Refused("GUARD_REJECTED", "A guard only reads, so it cannot act on a run.")
         tracer = self.engine.tracer
-        self._span = None if tracer is None else tracer.drive(self.engine.store, runner.root, id)
+        self._span = None if tracer is None else tracer.invocation(self.engine.store, runner.root, id, workflow)
         # What a new run stores, so that the spans of later calls can link to this one.
         self.trace = None if self._span is None else self._span.__enter__()
         self.caller = Caller(id, lends_thread=shell.blocks)

@@ -71,7 +71,7 @@ def revive(shell: Shell, command: Revive | Resolve, wait: bool = True) -> Waitin
         return (yield from call.finish())
 
 
-def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
+def fork(shell: Shell, source: str, workflow: str, version: int, actor: Actor) -> Waiting[Run]:
     """Copy a run's past as far as that version. Nothing drives the copy, so a warning comes in time."""
     engine = shell.engine
     id, plan = new_id(engine), plan_fork(engine.store, source, version)
@@ -81,7 +81,7 @@ def fork(shell: Shell, source: str, version: int, actor: Actor) -> Waiting[Run]:
         past = fork_past(plan, (unseal(id, sealed) for sealed in verified(engine.store, source)))
         call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats, uses))
 
-    with Call(shell, engine.runner(id), id) as call:
+    with Call(shell, engine.runner(id), id, workflow=workflow) as call:
         yield from call.turn(request, drive=False)
         if plan.warning:
             log().warning("Run %s is a fork of version %d of %s. %s", id, version, source, plan.warning)

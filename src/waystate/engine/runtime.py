@@ -10,7 +10,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 
 from waystate.definition.actor import AGENT, OPERATOR, Actor
-from waystate.definition.builder import Workflow, compiled
+from waystate.definition.builder import Context, Workflow, compiled
 from waystate.definition.policy import Limits, seconds
 from waystate.engine import acting, reading, system
 from waystate.engine.arguments import (
@@ -33,7 +33,7 @@ from waystate.journal.opening import open_store
 from waystate.machine.answers import Explanation, Migrated, Permit
 from waystate.machine.commands import AskPermit, Record, Resolve, Revive, Send
 from waystate.machine.entries import Entry
-from waystate.machine.run import Run
+from waystate.machine.run import Run, RunStatus
 from waystate.values.arguments import wrong
 from waystate.values.errors import WaystateError, install_advice
 from waystate.values.patch import differences
@@ -86,14 +86,14 @@ class Runtime:
 
     def start(
         self,
-        wf: Workflow | str,
+        wf: Workflow[Context] | str,
         input: Any = None,
         id: str | None = None,
         actor: Actor = AGENT,
         labels: Mapping[str, str] | None = None,
         limits: Limits | None = None,
         wait: bool = True,
-    ) -> Run:
+    ) -> Run[Context]:
         """Start a run and drive it until it waits or ends. The same `id` and input again give the same run."""
         definition, name = self._engine.catalog.definition(wf), None if id is None else checked_name("id", id)
         marks, bounds = query(labels=labels).labels, checked_limits(limits)
@@ -121,9 +121,9 @@ class Runtime:
         arguments: Any = None,
         actor: Actor = AGENT,
         key: str | None = None,
-        workflow: Workflow | str | None = None,
+        workflow: Workflow[Context] | str | None = None,
         input: Any = None,
-    ) -> Run:
+    ) -> Run[Context]:
         """Store a message and return. A worker or the next `resume` has the run take it, when the run can.
 
         A repeat of a `key` stores nothing. With `workflow`, a run that does not exist is started first, on `input`.
@@ -175,7 +175,7 @@ class Runtime:
         self,
         workflow: Workflow | str | None = None,
         state: str | None = None,
-        status: str | None = None,
+        status: RunStatus | None = None,
         labels: Mapping[str, str] | None = None,
         parent: str | None = None,
         awaiting: Literal["human"] | None = None,
@@ -210,7 +210,9 @@ class Runtime:
         from waystate.engine import operating
 
         source = reading.journal_of(self._engine, id, version).run
-        return self._wait(operating.fork(self._shell, source.id, source.version, checked_actor(actor, OPERATOR)))
+        return self._wait(
+            operating.fork(self._shell, source.id, source.workflow, source.version, checked_actor(actor, OPERATOR))
+        )
 
     def cancel(self, id: str, *, actor: Actor = OPERATOR) -> Run:
         """End a run and all its descendants."""

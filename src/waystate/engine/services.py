@@ -39,7 +39,9 @@ class Clock(Protocol):
 class Tracer(Protocol):
     """Wraps each call and each attempt, on the thread or in the coroutine that runs it."""
 
-    def drive(self, store: Store, root: str, id: str) -> AbstractContextManager[str | None]: ...
+    def invocation(
+        self, store: Store, root: str, id: str, workflow: str | None
+    ) -> AbstractContextManager[str | None]: ...
 
     def attempt(self, attempt: Any) -> AbstractContextManager[object]: ...
 

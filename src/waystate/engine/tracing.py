@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for drives and attempts. Nothing imports this until tracing is turned on."""
+"""OpenTelemetry spans, by the GenAI conventions. Nothing imports this until tracing is turned on."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,13 +16,13 @@ from waystate.journal.store import Row, Store
 from waystate.machine.members import Family
 from waystate.machine.node import Node
 from waystate.values.errors import StoreError, WaystateError
-from waystate.values.strict import printable
+from waystate.values.strict import dumps, printable
 
 _CARRIER = TraceContextTextMapPropagator()
 
 
 class Spans:
-    """A run's first drive stores its place in a trace, and every later one, in any process, goes under it."""
+    """A run stores the id of its first span, and every later span, in any process, goes under that one."""
 
     def __init__(self, provider: TracerProvider | None, content: bool) -> None:
         self.provider, self.content = provider, content
@@ -30,24 +30,24 @@ class Spans:
         self._spawners: WeakKeyDictionary[Family, dict[tuple[str, str], SpanContext]] = WeakKeyDictionary()
 
     @contextmanager
-    def drive(self, store: Store, root: str, id: str) -> Iterator[str | None]:
-        """Yields what a new run is to store."""
-        attributes = {"gen_ai.operation.name": "invoke_workflow", "waystate.run.id": id}
-        with self._joined("invoke_workflow", attributes, store, root) as span:
+    def invocation(self, store: Store, root: str, id: str, workflow: str | None) -> Iterator[str | None]:
+        """Around a method of the runtime that acts on a run. Yields the `traceparent` for a new run to store."""
+        attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.conversation.id": root, "waystate.run.id": id}
+        # A sampler sees only what a span has when it starts.
+        if name := workflow or ((row := _row(store, id)) and row.workflow):
+            attributes["gen_ai.workflow.name"] = name
+        with self._joined(f"invoke_workflow {name}" if name else "invoke_workflow", attributes, store, root) as span:
             carrier: dict[str, str] = {}
             _CARRIER.inject(carrier)
             try:
                 yield carrier.get("traceparent")
             finally:
-                with suppress(StoreError):
-                    row = store.row(id) if span.is_recording() else None
-                    if row is not None:
-                        span.update_name(f"invoke_workflow {row.workflow}")
-                        span.set_attribute("gen_ai.workflow.name", row.workflow)
-                        span.set_attribute("waystate.run.state", row.summary.state)
-                        span.set_attribute("waystate.run.status", row.summary.status)
-                        if row.summary.status == "failed":
-                            span.set_status(StatusCode.ERROR)
+                if span.is_recording() and (row := _row(store, id)):
+                    span.set_attribute("waystate.run.state", row.summary.state)
+                    span.set_attribute("waystate.run.status", row.summary.status)
+                    if row.summary.status == "failed":
+                        span.set_attribute("error.type", row.summary.error or "_OTHER")
+                        span.set_status(StatusCode.ERROR)
 
     @contextmanager
     def walk(self, store: Store, row: Row, model: str) -> Iterator[None]:
@@ -61,10 +61,10 @@ class Spans:
         """Linked to the attempt that spawned it or its run, if that ran in this process."""
         run, task = attempt.run, attempt.working("span")
         kind = (task.kind or "call") if task.call else "task" if task.parent else "action" if task.moving else "step"
-        attributes = _whereabouts(attempt, task) | {"waystate.task.attempt": attempt.number}
+        attributes = self._attributes(attempt, task) | {"waystate.task.attempt": attempt.number}
         spawners = self._spawners.setdefault(attempt.mailbox.family, {})
         spawner = spawners.get((run.id, task.parent or "")) or spawners.get(_origin(attempt))
-        with self._span(f"{kind} {attempt.work.name}", attributes, None, spawner) as span:
+        with self._span(_name(kind, attempt.work.name), attributes, None, spawner) as span:
             yield
             if attempt.spawned is not None:
                 spawners[run.id, task.id] = span.get_span_context()
@@ -78,7 +78,7 @@ class Spans:
                 self._past(attempt, each, each.ended)
 
     def _past(self, attempt: Attempt, call: Node, ended: float) -> None:
-        kind, attributes = call.kind or "child", _whereabouts(attempt, call)
+        kind, attributes = call.kind or "child", self._attributes(attempt, call)
         subject = {"receive": call.args and call.args[0], "child": call.workflow, "tool": call.name}.get(kind)
         if call.child is not None:
             attributes["waystate.run.child"] = call.child
@@ -88,11 +88,30 @@ class Spans:
             attributes["waystate.wait.outcome"] = call.output["outcome"]
         elif kind == "receive":
             attributes["waystate.wait.outcome"] = "timed_out" if call.output is None else "received"
-        name, began = f"{kind} {subject}" if subject else kind, call.began or ended
-        span = self._tracer.start_span(name, attributes=attributes, start_time=int(began * 1e9))
+        began = int((call.began or ended) * 1e9)
+        span = self._tracer.start_span(_name(kind, subject), attributes=attributes, start_time=began)
         if call.error is not None:
             span.set_status(StatusCode.ERROR, call.error["message"] if self.content else None)
         span.end(int(ended * 1e9))
+
+    def _attributes(self, attempt: Attempt, task: Node) -> dict[str, Any]:
+        run = attempt.run
+        attributes = {
+            "gen_ai.workflow.name": run.workflow,
+            "gen_ai.conversation.id": run.root,
+            "waystate.run.id": run.id,
+            "waystate.run.state": attempt.state.name,
+            "waystate.task.id": task.id,
+        }
+        if run.parent is not None:
+            attributes["waystate.run.parent"] = run.parent
+        if task.kind == "tool":
+            attributes["gen_ai.operation.name"] = "execute_tool"
+            attributes["gen_ai.tool.name"] = task.name
+            attributes["gen_ai.tool.type"] = "function"
+            if self.content and task.args[0] is not None:
+                attributes["gen_ai.tool.call.arguments"] = dumps(task.args[0])
+        return attributes
 
     def sent(self, name: str, waiting: int) -> None:
         """Mark the span of a `send`."""
@@ -128,15 +147,15 @@ class Spans:
                 raise
 
 
-def _whereabouts(attempt: Attempt, task: Node) -> dict[str, Any]:
-    run = attempt.run
-    attributes = {
-        "gen_ai.workflow.name": run.workflow,
-        "waystate.run.id": run.id,
-        "waystate.run.state": attempt.state.name,
-        "waystate.task.id": task.id,
-    }
-    return attributes if run.parent is None else attributes | {"waystate.run.parent": run.parent}
+def _name(kind: str, subject: object) -> str:
+    operation = "execute_tool" if kind == "tool" else kind
+    return f"{operation} {subject}" if subject else operation
+
+
+def _row(store: Store, id: str) -> Row | None:
+    with suppress(StoreError):
+        return store.row(id)
+    return None
 
 
 def _home(store: Store, root: str) -> Context | None:

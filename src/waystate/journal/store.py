@@ -7,6 +7,8 @@ root's row. Leases go by the store's own clock; every other time is given by the
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from waystate.machine.state import RunStatus
+
 
 class Conflict(Exception):
     """Another writer got there first. Nothing of the commit was written."""
@@ -48,7 +50,7 @@ class Summary(NamedTuple):
 
     revision: int
     state: str
-    status: str
+    status: RunStatus
     awaiting: float | None
     ready: bool
     due: float | None

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from waystate.definition.actor import Actor
+from waystate.values.generics import Generic, TypeVar
+
+Value = TypeVar("Value", default=Any, covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +27,15 @@ class Migrated:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Generic[Value]):
     """What a person said. `value` comes with an approval, and `reason` may come with a rejection.
 
     It is true only if it is `approved`.
     """
 
     approved: bool
-    value: Any = None
+    # With `| None`, a checker would object to `answer.value.amount` even after `if answer:`.
+    value: Value | Any = None
     reason: str | None = None
     actor: Actor | None = None
     timed_out: bool = False

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from waystate.machine.failures import is_fatal, replaces_shared, without_fatal
-from waystate.machine.node import ENDED, Node
+from waystate.machine.node import ENDED, Node, TaskStatus
 from waystate.values.patch import patched
 from waystate.values.strict import Json
 
@@ -226,7 +226,7 @@ class Graph:
         if report["due"] is not None:
             heappush(self._dues, (report["due"], task.id))
 
-    def end(self, task: Node, status: str, time: float) -> None:
+    def end(self, task: Node, status: TaskStatus, time: float) -> None:
         """End it, with all that follows for its spawns, its dependents and its spawner."""
         stack = [(task, status)]
         while stack:
@@ -314,7 +314,7 @@ class Graph:
     def rebuild(self, time: float) -> None:
         """Derive the indexes afresh."""
         self._reset()
-        endings = []
+        endings: list[tuple[Node, TaskStatus]] = []
         if self.dormant is not None:
             self._dues = [(time, id) for id, time in self.dormant.resting.items() if time is not None]
             heapify(self._dues)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from waystate.machine.failures import is_fatal
 from waystate.values.strict import Json
 
+TaskStatus: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "skipped", "cancelled"]
 ENDED = frozenset({"completed", "failed", "skipped", "cancelled"})
 
 
@@ -15,7 +17,7 @@ class Node:
 
     id: str
     name: str = ""
-    status: str = "pending"
+    status: TaskStatus = "pending"
     description: str | None = None
     work: str | None = None
     workflow: str | None = None

@@ -13,11 +13,15 @@ from waystate.definition.policy import Limits
 from waystate.definition.question import QUESTION
 from waystate.machine.node import Node
 from waystate.machine.state import RunState
+from waystate.machine.state import RunStatus as RunStatus
 from waystate.machine.task_view import Failure as Failure
 from waystate.machine.task_view import Task as Task
 from waystate.machine.task_view import failure, lazy, moment, read, task_json, task_views
 from waystate.machine.transitions import offered
+from waystate.values.generics import Generic, TypeVar
 from waystate.values.strict import Json, clone, loads
+
+Context = TypeVar("Context", default=Any, covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +106,7 @@ def _messages(run: "Run") -> list[WaitingMessage]:
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[Context]):
     """One run at one moment.
 
     `context` is the workflow's model, or a dict if there is none, the code is not loaded, or it no longer fits.
@@ -114,7 +118,7 @@ class Run:
     id: str
     workflow: str
     state: str
-    status: str
+    status: RunStatus
     version: int
     seq: int
     error: Failure | None
@@ -126,7 +130,7 @@ class Run:
     goal: str | None = field(repr=False)
     created: datetime = field(repr=False)
     updated: datetime = field(repr=False)
-    context: Any = field(default=lazy(_context), init=False, repr=False)
+    context: Context = field(default=lazy(_context), init=False, repr=False)
     memory: dict[str, Any] = field(default=lazy(_memory), init=False, repr=False)
     input: Any = field(default=lazy(_input), init=False, repr=False)
     transitions: dict[str, Offer] = field(default=lazy(_transitions), init=False, repr=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 from waystate.definition.actor import SYSTEM, Actor
 from waystate.definition.policy import Limits
@@ -12,6 +13,8 @@ from waystate.machine.tool_history import History
 from waystate.values.merge import Writes
 from waystate.values.patch import Document
 from waystate.values.strict import Json, fingerprint
+
+RunStatus: TypeAlias = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
@@ -114,7 +117,7 @@ class RunState:
         return self.cancelled or (self.terminal and self.work is None and self.error is None)
 
     @property
-    def status(self) -> str:
+    def status(self) -> RunStatus:
         """As `Run.status`."""
         if self.cancelled:
             return "cancelled"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from waystate.definition.codec import ANY, Codec
 from waystate.definition.compiled import Definition
 from waystate.definition.fitting import intact
-from waystate.machine.node import Node
+from waystate.machine.node import Node, TaskStatus
 from waystate.values.errors import WorkError
 from waystate.values.patch import patched
 from waystate.values.strict import Json, clone
@@ -86,7 +86,7 @@ class Task:
     id: str
     name: str
     description: str | None
-    status: str
+    status: TaskStatus
     after: list[str]
     error: Failure | None
     attempts: int

@@ -29,7 +29,7 @@ _GOAL = "Update the input or recompile an agent to run what that affects, or fin
 _STRICT = ConfigDict(extra="forbid", protected_namespaces=())
 
 
-class Team(Workflow):
+class Team(Workflow[MultiAgentState]):
     """Agents that each fill one typed field. After a change, only those that it reaches run again."""
 
     def __init__(

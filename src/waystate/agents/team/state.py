@@ -1,6 +1,6 @@
 """A team's context, as users read it."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
@@ -39,6 +39,10 @@ class MultiAgentState(BaseModel):
     recompile_count: int = 0
     recompile_history: list[Recompile] = Field(default=[], repr=False)
     stale: dict[str, str] = {}
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, agent: str) -> Any: ...
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property

@@ -85,7 +85,7 @@ _VERBS: dict[type[BaseModel], Callable[..., None]] = {
 _TRANSITIONS = [*(model.__name__.lower() for model in _VERBS), "finish"]
 
 
-class Workspace(Workflow):
+class Workspace(Workflow[WorkspaceState]):
     """Items that each have an owner, with its own memory and conversation. Dependents hear of every real change.
 
     With a `root` the items are the files under it. With `rounds` they may depend on each other in cycles.

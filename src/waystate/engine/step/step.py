@@ -1,10 +1,9 @@
 """What a step, a task, an action or a guard is given."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
 from datetime import datetime, timedelta
-from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVarTuple, Unpack, overload
 
 from waystate.definition.actor import Actor
 from waystate.definition.builder import Workflow
@@ -12,30 +11,48 @@ from waystate.definition.policy import CallPolicy
 from waystate.engine.step.attempt import INSIDE, Attempt
 from waystate.engine.step.spawning import Handle
 from waystate.machine.task_view import Failure, Task, failure, moment
+from waystate.values.generics import Generic, TypeVar
 
 if TYPE_CHECKING:
-    from typing import Generic
-
     from pydantic import BaseModel
-    from typing_extensions import TypeVar
 
     from waystate.engine.step.calling import Caller
     from waystate.machine.answers import Answer
 
-    Context = TypeVar("Context", default=Any)
-    Memory = TypeVar("Memory", default=Any)
+Context = TypeVar("Context", default=Any, covariant=True)
+Memory = TypeVar("Memory", default=Any, covariant=True)
+Deps = TypeVar("Deps", default=Any, covariant=True)
+Arguments = TypeVar("Arguments", default=Any, covariant=True)
 
-    class _Parameters(Generic[Context, Memory]): ...
+Model = TypeVar("Model", bound="BaseModel", default=Any)
+Result = TypeVar("Result")
+Given = TypeVarTuple("Given")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+# An argument of a spawn. No type can say "a list[int] with handles at any depth", so containers go unchecked.
+Or: TypeAlias = A | Handle | list[Any] | tuple[Any, ...] | dict[Any, Any]
 
-else:  # Before Python 3.13, a real Generic cannot leave out its second parameter.
-    Context = Memory = Any
 
-    class _Parameters:
-        __slots__ = ()
-        __class_getitem__ = classmethod(GenericAlias)
+class SpawnOptions(TypedDict, total=False):
+    """The keywords of `spawn`."""
+
+    after: Handle | Task | Iterable[Handle | Task]
+    priority: float
+    optional: bool
+    name: str | None
+    description: str | None
 
 
-class Step(_Parameters[Context, Memory]):
+class CallOptions(CallPolicy, total=False):
+    """The keywords of `call`, apart from `output`."""
+
+    name: str | None
+    id: str | None
+
+
+class Step(Generic[Context, Memory, Deps, Arguments]):
     """One attempt's view of its run. Its changes, its spawns and its choice of transition commit together."""
 
     __slots__ = ("_attempt",)
@@ -52,7 +69,7 @@ class Step(_Parameters[Context, Memory]):
         return self._attempt.context().value  # type: ignore[no-any-return]
 
     @context.setter
-    def context(self, value: Context) -> None:
+    def context(self, value: Context) -> None:  # type: ignore[misc]
         self._attempt.context().value = value
 
     @property
@@ -62,9 +79,9 @@ class Step(_Parameters[Context, Memory]):
         return draft and draft.value  # type: ignore[return-value]
 
     @property
-    def arguments(self) -> Any:
+    def arguments(self) -> Arguments:
         """The validated arguments of the transition being taken, or of the one that entered this state."""
-        return self._attempt.arguments
+        return self._attempt.arguments  # type: ignore[no-any-return]
 
     @property
     def actor(self) -> Actor:
@@ -117,10 +134,48 @@ class Step(_Parameters[Context, Memory]):
         return self._attempt.cancelled
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """What was given to the `Runtime`: clients and pools, which are never stored."""
-        return self._attempt.services.deps
+        return self._attempt.services.deps  # type: ignore[no-any-return]
 
+    @overload
+    def spawn(self, task: Callable[[Any], object] | Workflow | str, **options: Unpack[SpawnOptions]) -> Handle: ...
+    @overload
+    def spawn(self, task: Callable[[Any, A], object], a: Or[A], /, **options: Unpack[SpawnOptions]) -> Handle: ...
+    @overload
+    def spawn(
+        self, task: Callable[[Any, A, B], object], a: Or[A], b: Or[B], /, **options: Unpack[SpawnOptions]
+    ) -> Handle: ...
+    @overload
+    def spawn(
+        self, task: Callable[[Any, A, B, C], object], a: Or[A], b: Or[B], c: Or[C], /, **options: Unpack[SpawnOptions]
+    ) -> Handle: ...
+    @overload
+    def spawn(
+        self,
+        task: Callable[[Any, A, B, C, D], object],
+        a: Or[A],
+        b: Or[B],
+        c: Or[C],
+        d: Or[D],
+        /,
+        **options: Unpack[SpawnOptions],
+    ) -> Handle: ...
+    @overload
+    def spawn(
+        self,
+        task: Callable[..., object],
+        a: Any,
+        b: Any,
+        c: Any,
+        d: Any,
+        e: Any,
+        /,
+        *more: Any,
+        **options: Unpack[SpawnOptions],
+    ) -> Handle: ...
+    @overload
+    def spawn(self, task: Workflow | str, /, *args: Any, **options: Unpack[SpawnOptions]) -> Handle: ...
     def spawn(
         self,
         task: Callable[..., Any] | Workflow | str,
@@ -149,7 +204,23 @@ class Step(_Parameters[Context, Memory]):
         """Add progress or tokens to the journal, without waiting."""
         self._attempt.acting().emit(data)
 
+    @overload
     def call(
+        self, function: Workflow[Model] | str, input: Any = ..., /, *, name: str | None = None, id: str | None = None
+    ) -> Model: ...
+    @overload
+    def call(
+        self, function: Callable[[*Given], Awaitable[object]], /, *args: *Given, **options: Unpack[CallOptions]
+    ) -> Any: ...
+    @overload
+    def call(
+        self, function: Callable[[*Given], Result], /, *args: *Given, **options: Unpack[CallOptions]
+    ) -> Result: ...
+    @overload
+    def call(
+        self, function: Callable[[*Given], object], /, *args: *Given, output: object, **options: Unpack[CallOptions]
+    ) -> Any: ...
+    def call(  # type: ignore[misc]
         self,
         function: Callable[..., Any] | Workflow | str,
         /,
@@ -195,13 +266,13 @@ class Step(_Parameters[Context, Memory]):
     def ask_human(
         self,
         question: str,
-        answer: "type[BaseModel] | None" = None,
+        answer: type[Model] | None = None,
         details: Any = None,
         prefill: Any = None,
         role: str | None = None,
         timeout: float | timedelta | None = None,
         id: str | None = None,
-    ) -> "Answer":
+    ) -> "Answer[Model]":
         """Wait for a person to approve, with the fields of the model `answer`, or to reject."""
         from waystate.engine.step.asking import Question
 
@@ -214,6 +285,12 @@ class Step(_Parameters[Context, Memory]):
 
         return self._caller("sleep").make(of_sleep(until), None)  # type: ignore[no-any-return]
 
+    @overload
+    def receive(self, name: str, input: type[Model], timeout: None = None) -> Model: ...
+    @overload
+    def receive(self, name: str, input: type[Model], timeout: float | timedelta | None) -> Model | None: ...
+    @overload
+    def receive(self, name: str, input: None = None, timeout: float | timedelta | None = None) -> Any: ...
     def receive(
         self, name: str, input: "type[BaseModel] | None" = None, timeout: float | timedelta | None = None
     ) -> Any:
@@ -226,54 +303,6 @@ class Step(_Parameters[Context, Memory]):
         from waystate.engine.step.calling import Caller
 
         return Caller(self._attempt.acting(), what)
-
-
-if TYPE_CHECKING:
-
-    class AsyncStep(Step[Context, Memory]):
-        """A `Step`, annotated for code that awaits its calls."""
-
-        async def call(
-            self,
-            function: Callable[..., Any] | Workflow | str,
-            /,
-            *args: Any,
-            name: str | None = None,
-            id: str | None = None,
-            output: Any = None,
-            **policy: Unpack[CallPolicy],
-        ) -> Any: ...
-
-        async def tool(
-            self,
-            function: Callable[..., Any],
-            arguments: Mapping[str, Any],
-            name: str | None = None,
-            id: str | None = None,
-            output: Any = None,
-            view: Callable[[Any], Any] | None = None,
-            **policy: Unpack[CallPolicy],
-        ) -> Any: ...
-
-        async def ask_human(  # type: ignore[override]
-            self,
-            question: str,
-            answer: type[BaseModel] | None = None,
-            details: Any = None,
-            prefill: Any = None,
-            role: str | None = None,
-            timeout: float | timedelta | None = None,
-            id: str | None = None,
-        ) -> Answer: ...
-
-        async def sleep(self, until: float | timedelta | datetime, /) -> None: ...  # type: ignore[override]
-
-        async def receive(
-            self, name: str, input: type[BaseModel] | None = None, timeout: float | timedelta | None = None
-        ) -> Any: ...
-
-else:
-    AsyncStep = Step
 
 
 def current_step() -> Step | None:

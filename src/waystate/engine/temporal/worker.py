@@ -5,10 +5,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any
 
 import temporalio.worker
 from temporalio import activity
+from temporalio.common import WorkerDeploymentVersion
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from waystate.engine.takeover import Findings
@@ -94,8 +96,10 @@ class TemporalWorker(Worker):
             max_heartbeat_throttle_interval=timedelta(seconds=max(self.engine.lease / 3, 1)),
             # `run` ends the activities itself, once their work has finished or been handed back.
             graceful_shutdown_timeout=timedelta(seconds=self.grace + PATIENCE),
-            # The SDK would otherwise read every loaded module to make one up.
-            build_id="waystate",
+            # Without a version, the SDK would hash every loaded module to make one up.
+            deployment_config=temporalio.worker.WorkerDeploymentConfig(
+                WorkerDeploymentVersion("waystate", version("waystate")), use_worker_versioning=False
+            ),
         )
         self._over = asyncio.wrap_future(self._left)
         running = asyncio.create_task(worker.run())
