@@ -57,7 +57,7 @@ class Picky(Before):
         ({"context": create_model("Order", note=(str, ""))}, "would lose 'customer'"),
         ({"context": create_model("Order", customer=(int, ...))}, "customer"),
         ({"context": Picky}, "barred"),
-        ({"first": "check"}, "'review' is gone"),
+        ({"first": "check"}, "'review' is no longer defined"),
         ({"context": After, "version": 2, "migrations": {1: Migration(context=lambda old: old["no"])}}, "KeyError"),
         ({"version": 2, "migrations": {1: Migration(context=lambda old: None)}}, "dict"),
         ({"context": None, "version": 2, "migrations": {1: Migration(context=lambda old: {"n": 1e999})}}, "'n'"),

@@ -268,7 +268,7 @@ def test_a_run_that_a_worker_cannot_continue_waits_for_one_that_can(path, dispat
         for unfit, why in ((old, "DEFINITION_CHANGED"), (other, "CANNOT_CONTINUE")):
             with working(path, [unfit], dispatch=dispatch):
                 wait_until(lambda why=why: [each.last_failure.message for each in pending(id)] == [why])
-        assert "Its state 'work' is gone" in caplog.text
+        assert "Its state 'work' is no longer defined" in caplog.text
         assert caller.get(id).version == 0
         with working(path, [new], dispatch=dispatch):
             assert reaches(caller, id).context == {"by": 2}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tests.simulation.checks import calls as of_calls
 from tests.simulation.checks import tools as of_tools
-from waystate.engine.call import Call
+from waystate.engine.invocation import Invocation
 from waystate.engine.following import Follower
 from waystate.engine.heartbeat import Heartbeat
 from waystate.engine.open_calls import OpenCalls
@@ -63,7 +63,7 @@ def regression(seed, *edits, check=None):
 REGRESSIONS = {
     "85a89dd-call-leaves-children-of-a-failed-run": regression(
         177,
-        (Call._pause, "self._has_work(root)", "root.status == 'running'"),
+        (Invocation._pause, "self._has_work(root)", "root.status == 'running'"),
     ),
     "85a89dd-halted-run-is-busy": regression(
         72,
@@ -113,7 +113,7 @@ REGRESSIONS = {
         371, (Takeovers._judge, "is_busy = ", "return Verdict(seen.clock, True); ")
     ),
     "slow-takeover": regression(35, (Takeovers._deadline, "+ patience", "+ patience + 10")),
-    "lost-answer-is-taken-for-a-failure": regression(41, (Runner._settle, "not turn.has_landed()", "True")),
+    "lost-answer-is-taken-for-a-failure": regression(41, (Runner._settle, "not turn.was_committed()", "True")),
     "interrupted-work-is-always-repeated": regression(0, (results._interrupt, "not work.repeatable", "False")),
     "no-crash-loop": regression(225, (results._interrupt, "command.crash and not task.shared", "False")),
     "timer-fires-early": regression(0, (progress.next_entries, "timer[0] <= now", "timer[0] <= now + 0.05")),

@@ -1,4 +1,4 @@
-"""The calls that start a run and move it, each as turns of its family."""
+"""The runtime's methods that start a run and move it on. Each takes turns of the run's family."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,7 +8,7 @@ from typing import Any
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
-from waystate.engine.call import Call, Shell
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
 from waystate.engine.waiting import Waiting
 from waystate.journal.replay import history
@@ -40,9 +40,9 @@ def new_id(engine: Engine) -> str:
     return engine.system.token(10)
 
 
-def call_on(shell: Shell, id: str) -> Call:
-    """A call on a run that exists."""
-    return Call(shell, shell.engine.runner_of(id), id)
+def invocation_on(shell: Shell, id: str) -> Invocation:
+    """An invocation on a run that exists."""
+    return Invocation(shell, shell.engine.runner_of(id), id)
 
 
 def start(
@@ -62,10 +62,12 @@ def start(
     row = engine.store.row(name) if id else None
     with Call(
         shell, engine.runner(row.root if row else name), name, workflow=row.workflow if row else code.name
-    ) as call:
-        command = Start(name, code, given, actor, engine.system.token(12), labels, limits, call.trace, is_new=not id)
-        yield from call.turn(partial(call.decide, command), drive=wait)
-        return (yield from call.finish())
+    ) as invocation:
+        command = Start(
+            name, code, given, actor, engine.system.token(12), labels, limits, invocation.trace, is_new=not id
+        )
+        yield from invocation.turn(partial(invocation.decide, command), drive=wait)
+        return (yield from invocation.finish())
 
 
 def _check_open_to_callers(code: Definition) -> None:
@@ -79,12 +81,12 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
     if code is not None:
         _check_open_to_callers(code)
     new = code.name if code is not None and engine.store.row(id) is None else None
-    with Call(shell, engine.runner(id), id, workflow=new) if new else call_on(shell, id) as call:
+    with Invocation(shell, engine.runner(id), id, workflow=new) if new else invocation_on(shell, id) as invocation:
         if code is not None:
-            opening = Start(id, code, given, command.actor, engine.system.token(12), {}, None, call.trace)
+            opening = Start(id, code, given, command.actor, engine.system.token(12), {}, None, invocation.trace)
             command = command._replace(start=opening)
-        answer = yield from call.turn(lambda: call.decide(command).answer, drive=False)
-        run = yield from call.finish()
+        answer = yield from invocation.turn(lambda: invocation.decide(command).answer, drive=False)
+        run = yield from invocation.finish()
         if engine.tracer is not None:
             engine.tracer.sent(command.name, len(run.messages))
     if isinstance(answer, Declined):
@@ -94,26 +96,26 @@ def send(shell: Shell, command: Send, code: Definition | None, given: Any) -> Wa
 
 def permit(shell: Shell, command: AskPermit) -> Waiting[Permit]:
     """Decide on a call of a tool, and drive nothing."""
-    with call_on(shell, command.run) as call:
-        answer = yield from call.hopeful_turn(lambda: call.decide(command).permit)
+    with invocation_on(shell, command.run) as invocation:
+        answer = yield from invocation.hopeful_turn(lambda: invocation.decide(command).permit)
     assert answer is not None
     return answer
 
 
 def record(shell: Shell, command: Record) -> Waiting[None]:
-    """Store how such a call ended."""
-    with call_on(shell, command.run) as call:
-        yield from call.hopeful_turn(partial(call.decide, command))
+    """Store the outcome of a call that `permit` allowed."""
+    with invocation_on(shell, command.run) as invocation:
+        yield from invocation.hopeful_turn(partial(invocation.decide, command))
 
 
 def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:
     """Fire due timers, take one transition, and drive on."""
-    with call_on(shell, command.run) as call:
-        answer = yield from _answer(call, command, wait)
+    with invocation_on(shell, command.run) as invocation:
+        answer = yield from _answer(invocation, command, wait)
         if isinstance(answer, Pending) and answer.beside_work:
-            yield from _see_action_out(call, answer.claim)
-        run = yield from call.finish()
-        ending = _ending(call, answer.claim) if isinstance(answer, Pending) else None
+            yield from _see_action_out(invocation, answer.claim)
+        run = yield from invocation.finish()
+        ending = _ending(invocation, answer.claim) if isinstance(answer, Pending) else None
     if isinstance(answer, Declined):
         ending = answer.entry
     if ending is not None and ending.kind == "refused":
@@ -121,48 +123,54 @@ def submit(shell: Shell, command: Submit, wait: bool) -> Waiting[Run]:
     return run
 
 
-def _answer(call: Call, command: Submit, wait: bool) -> Waiting[Answer | None]:
+def _answer(invocation: Invocation, command: Submit, wait: bool) -> Waiting[Answer | None]:
     """Submit, and again after each action that was in the way."""
-    caller, has_thread, has_waited = call.caller, call.caller.lends_thread, False
+    caller, has_thread, has_waited = invocation.caller, invocation.caller.lends_thread, False
 
     def request() -> Answer | None:
-        answer = call.decide(command).answer
+        answer = invocation.decide(command).answer
         # A notification that ran on this thread could not be left behind.
         caller.lends_thread = has_thread and not (isinstance(answer, Obstructed) and answer.briefly)
         if isinstance(answer, Obstructed):
             caller.is_driving = True
         elif isinstance(answer, Declined):
-            is_notifying = call.runner.family.get(command.run).run.notifying  # That holds up no refusal either.
+            is_notifying = invocation.runner.family.get(command.run).run.notifying  # That holds up no refusal either.
             caller.is_driving = wait and (answer.stirred or has_waited) and not is_notifying
         return answer
 
     def in_the_way(member: Member) -> Obstructed | None:
         return obstruction(member, command)
 
-    while isinstance(answer := (yield from call.patient_turn(request, wait)), Obstructed):
+    while isinstance(answer := (yield from invocation.patient_turn(request, wait)), Obstructed):
         has_waited, most = True, _LINGER if answer.briefly else None
-        if (yield from call.stay(in_the_way, lambda member: in_the_way(member) != answer, most)) == answer:
+        if (
+            yield from invocation.wait_for_run(in_the_way, lambda member: in_the_way(member) != answer, most)
+        ) == answer:
             command = command._replace(may_wait=answer.briefly, may_linger=False)
     return answer
 
 
-def _see_action_out(call: Call, claim: int) -> Waiting[None]:
-    """If an action that runs beside other work is refused, that work goes on without this caller."""
-    yield from call.stay(bool, lambda member: member.run.move is None or member.run.move.claim["seq"] != claim)
-    ending = None if call.runner.callers.lead is call.caller else _ending(call, claim)
+def _see_action_out(invocation: Invocation, claim: int) -> Waiting[None]:
+    """Wait for an action that runs beside other work. If it is refused, the caller does not wait for that work."""
+    yield from invocation.wait_for_run(
+        bool, lambda member: member.run.move is None or member.run.move.claim["seq"] != claim
+    )
+    ending = None if invocation.runner.callers.lead is invocation.caller else _ending(invocation, claim)
     if ending is not None and ending.kind == "refused":
-        call.caller.is_driving = False
+        invocation.caller.is_driving = False
 
 
-def _ending(call: Call, claim: int) -> Entry | None:
+def _ending(invocation: Invocation, claim: int) -> Entry | None:
     """The transition or the refusal that a claim led to."""
     kinds = ("refused", "transition")
-    entries = chain(call.engine.latest_commit(call.id), history(call.engine.store, call.id, claim, kinds))
+    entries = chain(
+        invocation.engine.latest_commit(invocation.id), history(invocation.engine.store, invocation.id, claim, kinds)
+    )
     return next((each for each in entries if each.kind in kinds and each.data.get("claim") == claim), None)
 
 
 def resume(shell: Shell, id: str) -> Waiting[Run]:
-    """Drive it from where it is."""
-    with call_on(shell, id) as call:
-        yield from call.turn(partial(call.decide, Resume(id)), drive=True)
-        return (yield from call.finish())
+    """Drive a run from where it is."""
+    with invocation_on(shell, id) as invocation:
+        yield from invocation.turn(partial(invocation.decide, Resume(id)), drive=True)
+        return (yield from invocation.finish())

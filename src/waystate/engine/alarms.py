@@ -13,7 +13,7 @@ _LINGER = 1.0
 
 
 class Alarm:
-    """One that has been set."""
+    """A callback that is scheduled."""
 
     __slots__ = ("callback",)
 
@@ -26,7 +26,7 @@ class Alarm:
         return self.callback is not None
 
     def cancel(self) -> None:
-        """It is no longer wanted."""
+        """Do not call back."""
         self.callback = None
 
 
@@ -52,7 +52,7 @@ class Alarms:
 
     @property
     def is_starved(self) -> bool:
-        """Whether one is set that no thread of its own will ring."""
+        """Whether an alarm is set, and no thread could be started to ring it."""
         return not (self.has_thread or self._closed) and bool(self._delays or self._times)
 
     def after(self, seconds: float, callback: Callable[[], object]) -> Alarm:

@@ -1,4 +1,4 @@
-"""`Runtime`, awaited. A call holds a thread only while it reads or writes, and `async def` steps run on its loop."""
+"""`Runtime` for asyncio. Methods use a thread only to read or write, and `async def` steps run on the caller's loop."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from waystate.engine.arguments import counted, positive
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
 from waystate.engine.following import Follower
-from waystate.engine.lookout import Watch
+from waystate.engine.poller import Watch
 from waystate.engine.loops import on_a_loop
 from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, with_shell, worker_for
 from waystate.engine.services import Clock
@@ -38,7 +38,10 @@ def _awaited(
 
 
 class AsyncRuntime:
-    """The methods of `Runtime`, awaited. It never blocks its loop. A call that is cancelled goes on unwatched."""
+    """Has the arguments and methods of `Runtime`, to be awaited. It never blocks the event loop.
+
+    Cancelling an awaited method only stops the waiting: the run itself continues.
+    """
 
     def __init__(
         self,
@@ -101,7 +104,7 @@ class AsyncRuntime:
     migrate = _awaited(Runtime.migrate)
 
     async def work(self, until_idle: bool = False, concurrency: int = CONCURRENCY) -> None:
-        """Drive every run that is due, until cancelled or closed; with `until_idle`, until none is due now."""
+        """Be a worker, until cancelled or closed. With `until_idle`, return as soon as no run has work to do now."""
         worker = worker_for(await self._connected(), positive("concurrency", concurrency))
         try:
             await self._call(lambda _: worker.working(until_idle))
@@ -109,7 +112,7 @@ class AsyncRuntime:
             worker.stop()
 
     async def follow(self, id: str, after: int | None = None, children: bool = False) -> AsyncIterator[Entry]:
-        """A run's entries as they land, until it waits or ends. With `children`, those of descendants too."""
+        """Yield a run's entries as they are committed, until it waits or ends. `children` adds its descendants'."""
         engine = await self._connected()
         follower = Follower(engine, id, counted("after", after) or 0, children)
         try:
@@ -127,7 +130,7 @@ class AsyncRuntime:
             follower.close()
 
     async def close(self, grace: float = 30) -> None:
-        """Let running work finish for up to `grace` seconds, and hand the rest back."""
+        """Let running work finish for up to `grace` seconds, then release the remaining runs to other processes."""
         await in_thread(await self._connected(), lambda: self._open().close(grace))
 
     async def _call(
@@ -140,7 +143,7 @@ class AsyncRuntime:
 
 
 def _waiting(method: Callable[..., Any], runtime: Runtime | None, args: Sequence[Any], kwargs: Any) -> Waiting[Any]:
-    """A method that may have to wait returns that waiting, and any other its result."""
+    """Call a method of `Runtime`, which returns either its result or a generator that waits for the result."""
     result = method(runtime, *args, **kwargs)
     return (yield from result) if isinstance(result, GeneratorType) else result
 
@@ -193,13 +196,13 @@ async def moved_on(engine: Engine, id: str, seq: int) -> None:
     watch = Watch(id, {id: seq}, done)
     engine.listen(done, id)
     try:
-        with suppress(StoreError):  # The lookout calls back for as long as that lasts.
+        with suppress(StoreError):  # The poller calls back for as long as that lasts.
             row = await in_thread(engine, partial(engine.store.row, id))
             if row is None or row.seq != seq:
                 return
             watch.root = row.root
-        engine.lookout.add(watch)
+        engine.poller.add(watch)
         await done.future
     finally:
-        engine.lookout.remove(watch)
+        engine.poller.remove(watch)
         engine.stop_listening(done, id)

@@ -14,7 +14,7 @@ _SOONEST, _LATEST, _FOR_A_FAMILY = 0.02, 0.08, 0.0002
 
 
 class Batches:
-    """A commit waits for those of the turns that are queued behind it, and no longer."""
+    """Group commit. A commit waits only for the turns that are already queued, so that they share one sync."""
 
     def __init__(self, scheduler: Scheduler, loop: Loop, store: Store) -> None:
         self._pool, self._alarms, self._store = scheduler.pool, scheduler.alarms, store

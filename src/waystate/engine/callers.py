@@ -1,4 +1,4 @@
-"""Those who wait for one family in this process."""
+"""The invocations that wait for one family in this process."""
 
 from collections.abc import Collection
 from contextvars import copy_context
@@ -8,7 +8,7 @@ from waystate.engine.waiting import Bell
 
 
 class Caller:
-    """A call or a worker, as a family's runner sees it."""
+    """An invocation, as its family's runner sees it."""
 
     __slots__ = (
         *("blocks_a_loop", "handed", "is_driving", "is_in_a_step", "lends_thread", "may_begin"),
@@ -28,7 +28,7 @@ class Caller:
 
 
 class Callers:
-    """The first to drive a family is its `lead`: work runs with its context variables, and it stays until all rests."""
+    """The first to drive a family is its `lead`. Work runs with the lead's context variables, and it waits longest."""
 
     __slots__ = ("_bells", "lead")
 
@@ -38,7 +38,7 @@ class Callers:
         self._bells: dict[Caller, tuple[Bell, bool]] = {}
 
     def wait(self, caller: Caller, for_changes: bool) -> Bell:
-        """A bell that rings when the family rests or faults, or the caller is handed a step."""
+        """A bell that rings when the family has no more work or cannot be stored, or the caller is handed a step."""
         bell = Bell()
         self._bells[caller] = (bell, for_changes)
         return bell

@@ -12,7 +12,7 @@ from waystate.values.suggestions import suggest
 
 
 def definitions(workflows: Iterable[Workflow]) -> dict[str, tuple[Workflow, Definition]]:
-    """Each workflow, checked, by name."""
+    """Compile and check the workflows, and return each with its definition, by name."""
     if not isinstance(workflows, Iterable | Workflow) or isinstance(workflows, str):
         raise DefinitionError([f"workflows must be a list of Workflow, not {workflows!r}."])
     found: dict[str, tuple[Workflow, Definition]] = {}
@@ -35,7 +35,7 @@ class Catalog:
         self._shapes: dict[str, Definition] = {}
 
     def load(self, found: dict[str, tuple[Workflow, Definition]]) -> None:
-        """Go by these definitions from now on. Attempts that are running finish under the old ones."""
+        """Use these definitions from now on. Attempts that are running finish under the old ones."""
         self.sources = {name: workflow for name, (workflow, _) in found.items()}
         self.workflows = {name: definition for name, (_, definition) in found.items()}
 
@@ -53,12 +53,12 @@ class Catalog:
         return found
 
     def shape(self, run: RunState) -> Definition:
-        """The definition that the run last went by: the loaded one if it is the same, or else its stored shape."""
+        """The definition that the run was last executed under: the loaded one if unchanged, else the stored shape."""
         loaded = self.workflows.get(run.workflow)
         return loaded if loaded is not None and loaded.digest == run.shape else self.stored_shape(run.shape)
 
     def stored_shape(self, digest: str) -> Definition:
-        """A definition that can be read, drawn and proved."""
+        """A definition from the store. It has no code, so it can be read, drawn and proved, but not run."""
         if digest not in self._shapes:
             try:
                 self._shapes[digest] = from_shape(self._store.shape(digest) or "")

@@ -1,4 +1,4 @@
-"""One runtime's families in memory, and its end."""
+"""The engine of one runtime: the families that it has in memory, and its shutdown."""
 
 import atexit
 import os
@@ -21,7 +21,7 @@ _MOMENT = 0.005
 
 
 class Guest(Protocol):
-    """A call, a worker or a follower that is under way."""
+    """An invocation, a worker or a follower that is using the engine, and must be told when it closes."""
 
     def wake(self) -> None:
         """Have it look whether the runtime is closing."""
@@ -39,8 +39,8 @@ class Engine(Services):
         self.dispatch: Any = None
         _ENGINES.add(self)
 
-    def begin_life(self) -> None:
-        super().begin_life()
+    def init_for_process(self) -> None:
+        super().init_for_process()
         self.guests: dict[Guest, None] = {}
         self._runners: WeakValueDictionary[str, Runner] = WeakValueDictionary()
         self._recent: OrderedDict[str, Runner] = OrderedDict()
@@ -55,7 +55,7 @@ class Engine(Services):
             return runner
 
     def runner_of(self, id: str) -> Runner:
-        """That of a run which exists."""
+        """The runner of an existing run's family."""
         runner = self._runners.get(id) if isinstance(id, str) else None
         if runner is not None and runner.seq:
             return runner
@@ -112,7 +112,7 @@ class Engine(Services):
                 runner.unlocked()
             unsure = [runner for runner in runners if runner.is_unsure]
             self.scheduler.block(self.drain(lambda: [*self.holding(), *unsure], grace))
-            self._see_guests_out()
+            self._wait_for_guests()
             if self.dispatch is not None:
                 self.dispatch.close()
         finally:
@@ -127,8 +127,8 @@ class Engine(Services):
         for guest in self.guests.copy():
             guest.wake()
 
-    def _see_guests_out(self) -> None:
-        """They need the store for a moment longer, to learn how their runs stand."""
+    def _wait_for_guests(self) -> None:
+        """Keep the store open for a moment, so that waiting invocations can read their runs and return."""
         end = self.system.monotonic() + _LAST_CALL
         while self.system.monotonic() < end and any(guest.needs_store() for guest in self.guests.copy()):
             self.scheduler.wait(Wait(Bell(), _MOMENT))
@@ -139,7 +139,7 @@ _ENGINES: WeakSet[Engine] = WeakSet()
 
 def _after_fork() -> None:
     for engine in _ENGINES:
-        engine.begin_life()
+        engine.init_for_process()
 
 
 @atexit.register

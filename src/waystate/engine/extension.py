@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class DerivedStep(Step):
-    """Another face of the same attempt. A subclass chooses what it shows."""
+    """A second `Step` for the same attempt, as a base for kinds of step that show other things."""
 
     __slots__ = ()
 
@@ -45,7 +45,7 @@ class Extension:
 
     @property
     def name(self) -> str:
-        """That of its step, task or transition."""
+        """The name of its step, task or transition."""
         return self._attempt.name
 
     @property
@@ -69,7 +69,7 @@ class Extension:
 
     @property
     def limits(self) -> Limits:
-        """Those of its run."""
+        """The limits of its run."""
         return self._attempt.run.limits or self._attempt.definition.limits
 
     @property
@@ -114,7 +114,7 @@ class Extension:
 
     @property
     def edit(self) -> tuple[Actor, Json, Json] | None:
-        """Of a tool that people approved: the last of them, the arguments as first asked for, and as they run."""
+        """For an approved tool call: who approved it last, the arguments as first asked for, and as they now are."""
         task = self.task("approvals")
         asked = [each for each in map(self._attempt.run.graph.task, task.below) if each.kind == "approval"]
         if not asked:
@@ -139,7 +139,7 @@ class Extension:
         self._attempt.spawner("spawn").amend(child, timeout=after)
 
     def make_internal(self, task: Handle) -> None:
-        """Say that a task which it spawned only keeps the books: no limit applies, and `run.tasks` leaves it out."""
+        """Mark a task that it spawned as bookkeeping: no limit applies to it, and `run.tasks` leaves it out."""
         self._attempt.spawner("spawn").amend(task, internal=True)
 
     def spend(self, cost: float, details: Json = None) -> None:

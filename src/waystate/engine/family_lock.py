@@ -7,7 +7,7 @@ from waystate.engine.waiting import Bell, Wait, Waiting
 
 
 class FamilyLock:
-    """Whoever has had it calls `pass_on` afterwards."""
+    """Threads block on it, and generators queue for it. Whoever releases it calls `pass_on` afterwards."""
 
     __slots__ = ("_bells", "_services", "plain")
 

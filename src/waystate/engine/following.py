@@ -1,4 +1,4 @@
-"""Following a run: its entries as they land, until it waits or ends."""
+"""`follow`: a run's entries as they are committed, until it waits or ends."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from itertools import islice
 
 from waystate.definition.compiled import Definition
 from waystate.engine.engine import Engine
-from waystate.engine.lookout import Watch
+from waystate.engine.poller import Watch
 from waystate.engine.reading import journal_of
-from waystate.engine.services import Landed
+from waystate.engine.services import Committed
 from waystate.engine.waiting import Bell, Wait
 from waystate.journal.replay import Journal, history, unseal
 from waystate.journal.store import Sealed
@@ -23,9 +23,9 @@ _MOST_KEPT = 1000
 
 
 class Follower:
-    """It is given what this runtime commits, and is told by the lookout when another process has written.
+    """Gets this runtime's commits directly, and reads the store when the poller sees another process write.
 
-    Until it `is_over`: `take` what has come, `read` if that gives None, and wait for `bell` if it gives nothing.
+    Until it `is_over`, call `take`. If that returns None, call `read`. If it returns no entries, wait for `bell`.
     """
 
     def __init__(self, engine: Engine, id: str, after: int, children: bool) -> None:
@@ -46,7 +46,7 @@ class Follower:
         self.bell.ring()
 
     def needs_store(self) -> bool:
-        """Closing the runtime ends it, at any point."""
+        """Closing the runtime need not wait for a follower."""
         return False
 
     def take(self) -> list[Entry] | None:
@@ -88,16 +88,16 @@ class Follower:
         """Stop listening. A `read` that is under way on another thread stops again when it is done."""
         self._is_closed = True
         self._engine.guests.pop(self, None)
-        self._engine.lookout.remove(self._watch)
+        self._engine.poller.remove(self._watch)
         for id in list(self._watch.seqs):
             self._engine.stop_listening(self._hear, id)
 
-    def _hear(self, landed: Landed) -> None:
+    def _hear(self, committed: Committed) -> None:
         if self._children or len(self._given) >= _MOST_KEPT:  # The order of a family's entries is read from the store.
             self._given.clear()
             self._must_read = True
         else:
-            self._given.append((landed.sealed, _goes_on(landed.definition, landed.run)))
+            self._given.append((committed.sealed, _goes_on(committed.definition, committed.run)))
         self.bell.ring()
 
     def _open(self) -> Journal:
@@ -106,7 +106,7 @@ class Follower:
         self._watch.root = journal.run.root
         self._listen(id)
         engine.guests[self] = None
-        engine.lookout.add(self._watch)
+        engine.poller.add(self._watch)
         for task in journal.run.graph.children.values() if self._children and self._after else ():
             since = store.entries(id, self._after - 1, 1)
             earlier = (each.seq for each in history(store, task.child or "") if each.time <= since[0].time)

@@ -11,10 +11,10 @@ _BEAT = 0.3
 
 
 class Heartbeat:
-    """Each beat renews one lease, which shows a doubter that this holder lives.
+    """Each beat renews one lease, which shows other processes that this holder is alive.
 
-    All are renewed when the store's clock has moved by a third of a lease. So that happens at once after an outage, a
-    pause or a jump of the clock, before anyone who has begun to doubt acts on it.
+    All the leases are renewed when the store's clock has moved by a third of a lease. That happens at once after an
+    outage, a pause or a jump of the clock, before another process takes them over.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Heartbeat:
                 self._is_beating = True
 
     def renew_all(self) -> None:
-        """A lease has joined the others that may not be fresh."""
+        """Renew all the leases at the next beat, since one of them may be stale."""
         self._renewed = None
 
     def _set_alarm(self) -> None:

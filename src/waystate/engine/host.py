@@ -11,10 +11,10 @@ from waystate.definition.compiled import Definition, Edge
 from waystate.definition.tools.signature import Signature
 from waystate.engine import acting, operating, reading
 from waystate.engine.arguments import query as query
-from waystate.engine.call import Shell
+from waystate.engine.invocation import Shell
 from waystate.engine.catalog import definitions
 from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, worker_for
-from waystate.engine.services import Landed
+from waystate.engine.services import Committed
 from waystate.engine.signals import on_signal as on_signal
 from waystate.engine.signals import on_sigterm as on_sigterm
 from waystate.engine.source import descendants
@@ -90,16 +90,16 @@ class Host:
         return self._engine.catalog.definition(workflow)
 
     def stored_shape(self, digest: str) -> Definition:
-        """A definition that can be read, drawn and proved."""
+        """A definition from the store. It has no code, so it can be read, drawn and proved, but not run."""
         return self._engine.catalog.stored_shape(digest)
 
     @staticmethod
     def compile(workflows: Iterable[Workflow]) -> dict[str, tuple[Workflow, Definition]]:
-        """Each workflow, checked, by name."""
+        """Compile and check the workflows, and return each with its definition, by name."""
         return definitions(workflows)
 
     def load(self, compiled: dict[str, tuple[Workflow, Definition]]) -> None:
-        """Go by these definitions from now on. Attempts that are running finish under the old ones."""
+        """Use these definitions from now on. Attempts that are running finish under the old ones."""
         self._engine.catalog.load(compiled)
 
     def unknown(self, id: object) -> Refused:
@@ -127,12 +127,12 @@ class Host:
         """A run, and the names of those of its `judged` transitions whose guards would now refuse that caller."""
 
         def request() -> tuple[Run, set[str]]:
-            member = call.runner.family.get(id)
+            member = invocation.runner.family.get(id)
             run = reading.view(self._engine, member)
             return run, {edge.name for edge in judged(run) if refusal(member, edge, {"via": "caller"}, actor)}
 
-        with acting.call_on(Shell(self._engine), id) as call:
-            return self._engine.scheduler.block(call.turn(request, drive=False))
+        with acting.invocation_on(Shell(self._engine), id) as invocation:
+            return self._engine.scheduler.block(invocation.turn(request, drive=False))
 
     def permit(self, id: str, tool: str, arguments: Any, actor: Actor, signature: Signature) -> Permit:
         """As `Runtime.permit`, for a call that this process makes. The same call again finds the same question."""
@@ -151,15 +151,15 @@ class Host:
         """
 
         def request() -> list[Entry]:
-            member = call.runner.family.get(id)
+            member = invocation.runner.family.get(id)
             return [member.entry(use.began) for use in member.run.tools.open.values()] if member.run.tools else []
 
         def is_gone(entry: Entry) -> bool:
             found = self._engine.system.liveness(entry.data["process"])
             return found is Liveness.DEAD or (found is Liveness.ELSEWHERE and self._engine.now() - entry.time > age)
 
-        with acting.call_on(Shell(self._engine), id) as call:
-            began = self._engine.scheduler.block(call.turn(request, drive=False))
+        with acting.invocation_on(Shell(self._engine), id) as invocation:
+            began = self._engine.scheduler.block(invocation.turn(request, drive=False))
         return [entry.data["call_id"] for entry in began if "process" in entry.data and is_gone(entry)]
 
     @cached_property
@@ -179,8 +179,8 @@ class Host:
     def charge(self, id: str, name: str, cost: float, details: Json) -> None:
         """Record what a caller of that name spent on a run, outside any step."""
         data: Spent = {"task": "", "name": name, "attempt": 0, "work": "", "cost": cost, "details": details}
-        with acting.call_on(Shell(self._engine), id) as call:
-            self._engine.scheduler.block(call.turn(lambda: call.decide(Note(id, SPENT, data)), drive=False))
+        with acting.invocation_on(Shell(self._engine), id) as invocation:
+            self._engine.scheduler.block(invocation.turn(lambda: invocation.decide(Note(id, SPENT, data)), drive=False))
 
     def check_deletable(self, id: str) -> None:
         """Raise what `delete` would refuse that run with."""
@@ -193,8 +193,8 @@ class Host:
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Add a listener, and give the function that removes it."""
 
-        def hear(landed: Landed) -> None:
-            listener(landed.run, landed.definition, landed.entries)
+        def hear(committed: Committed) -> None:
+            listener(committed.run, committed.definition, committed.entries)
 
         self._engine.listen(hear)
         return lambda: self._engine.stop_listening(hear)
@@ -224,10 +224,7 @@ class Host:
         return await in_thread(self._engine, function)
 
     def worker(self, grace: float, concurrency: int = CONCURRENCY) -> Worker:
-        """One that holds at most `concurrency` runs at once, from the store or from where the runtime dispatches to.
-
-        Call its `run(until_idle)`, which blocks, and its `stop()`.
-        """
+        """A worker for at most `concurrency` runs at once. Its `run(until_idle)` blocks until its `stop()`."""
         return worker_for(self._engine, concurrency, grace)
 
     @property

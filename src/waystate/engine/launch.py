@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def launch(services: Services, attempt: Attempt) -> None:
-    """Start it soon."""
+    """Start an attempt in the background."""
     if not attempt.work.is_async:
         services.pool.submit(services.pool.work, partial(_run, services, attempt))
         return

@@ -51,7 +51,7 @@ TRANSITIONS = {
 
 
 class FamilyLease:
-    """Only `on` changes where it is."""
+    """The state machine of one family's lease. Only `on` changes its state."""
 
     __slots__ = ("_holder", "_keeping", "_root", "_services", "crashed", "is_held", "where")
 
@@ -64,7 +64,7 @@ class FamilyLease:
         self._keeping: Lease | None = None
 
     def on(self, event: Event) -> None:
-        """Any thread may call this."""
+        """Apply an event. Any thread may call this."""
         with self._services.mutex:
             where = TRANSITIONS[self.where].get(event, self.where)
             self.where, self.is_held = where, where in (Where.HELD, Where.YIELDING)
@@ -96,18 +96,18 @@ class FamilyLease:
         return Event.FOUND_FREE
 
     def driven(self) -> Driven:
-        """As the machine asks it."""
+        """Where the family's attempts are running, for the machine."""
         if self.is_held:
             return Driven.HERE
         return Driven.NOWHERE if self.look() else Driven.ELSEWHERE
 
     def is_stored_as_ours(self) -> bool:
-        """What the store says now."""
+        """Ask the store whether this runtime holds the lease."""
         row = self._services.store.row(self._root)
         return row is not None and row.holder == self._services.holder
 
     def condition(self, keep: bool, has_entries: bool) -> Lease | None:
-        """What the commit of a turn that drives the family does with it, if that turn needs a commit."""
+        """The change or check of the lease that a driving turn's commit carries, or None if it needs no commit."""
         if self.is_held and keep:
             self._keeping = self._keeping or Lease(self._root, self._services.holder, self._services.holder)
             return self._keeping if has_entries else None

@@ -41,7 +41,7 @@ class Whereabouts(NamedTuple):
 
 
 def whereabouts(system: System) -> Whereabouts:
-    """Those of the caller."""
+    """The thread, loop and asyncio task of the code that calls this."""
     if not on_a_loop():
         return Whereabouts(system.thread_id())
     import asyncio
@@ -117,7 +117,7 @@ class Loop:
                 loop.close()
 
     def ask_to_stand_in(self) -> None:
-        """A thread was wanted, and could not be had."""
+        """No thread could be started, so have the caller's loop run the queued jobs and alarms."""
         loop = self.borrowed
         if loop is not None and self._standing_in is not loop:
             self._standing_in = loop
@@ -129,7 +129,7 @@ class Loop:
         if self._alarms.is_starved:
             self._alarms.ring()
         if self._pool.is_stranded:
-            self._pool.lend_a_hand()
+            self._pool.run_queued()
         if self._alarms.is_starved or self._pool.is_stranded:
             loop.call_later(_SLICE, self.ask_to_stand_in)
 

@@ -33,7 +33,7 @@ class OpenCalls:
         self.asked.setdefault(attempt, {})[call.command.call["call"]] = call
 
     def holds(self, attempt: Attempt, result: Finish | Fail | Interrupt) -> bool:
-        """Whether an attempt's result is to wait for its calls. Cut off, they would run twice or end unknown."""
+        """Keep back an attempt's result while its calls run. If interrupted, they would run twice or end unknown."""
         if (
             attempt not in self.asked
             or isinstance(result, Interrupt)
@@ -78,7 +78,7 @@ class OpenCalls:
         return not (attempt.work.is_async and _has_stopped(attempt.loop)) and self._waits(attempt) is None
 
     def parks(self) -> Iterator[Park]:
-        """For each step, task or action that does nothing but wait."""
+        """A `Park` command for each step, task or action that does nothing but wait."""
         for attempt in [each for each in self.asked if each.caller is None and self._is_live(each)]:
             waits = self._waits(attempt)
             if waits is not None and _stands_still(attempt, waits):
@@ -102,7 +102,7 @@ class OpenCalls:
         return self._services.forgets and attempt.may_wait and not call.is_left
 
     def _waits(self, attempt: Attempt, but_for_results: bool = False) -> Waits | None:
-        """None, unless it has calls and all are held up. A result that is on its way to the attempt is not."""
+        """What an attempt waits for, or None unless it has calls and all of them are blocked."""
         waits: Waits = []
         ids = []
         for call in self.asked.get(attempt, {}).values():
@@ -130,21 +130,21 @@ class OpenCalls:
         return caller, self.asked[caller][task.call or ""]
 
     def tell(self, poke: Callable[[], object]) -> None:
-        """A turn has landed. Give results to those who wait for them, and have the others looked at in time."""
+        """After a commit, give results to the calls that wait for them, and set alarms for the others."""
         for attempt in [each for each in self.asked if self._attempts.get(each.place) is not each]:
             self._forget(attempt)
         for attempt, calls in self.asked.items():
             for call in calls.values():
                 if call.ended is None and (node := self._node(call)) is not None:
                     self._tell(attempt, call, node, poke)
-        stuck = {self._lookout(attempt) for attempt in self.asked if attempt.caller is None}
+        stuck = {self._idle_watcher(attempt) for attempt in self.asked if attempt.caller is None}
         for call in (each for calls in self.asked.values() for each in calls.values()):
             was_stuck, call.is_stuck = call.is_stuck, call in stuck
             if call.is_stuck and not was_stuck:
                 call.bell.ring()
 
-    def _lookout(self, attempt: Attempt) -> OpenCall | None:
-        """If all its open calls are held up, one of those who wait finds out whether the attempt stands still."""
+    def _idle_watcher(self, attempt: Attempt) -> OpenCall | None:
+        """If all an attempt's open calls are blocked, the one that is to watch whether the attempt has gone idle."""
         waits = self._waits(attempt, but_for_results=True)
         calls = self.asked[waits[0][0]].values() if waits else ()
         return next((each for each in calls if not (each.ended or each.is_left or _has_stopped(each.loop))), None)

@@ -1,11 +1,11 @@
-"""The calls of operators, and `explain`. A program that makes none of them need not import this."""
+"""The runtime's methods for operators, and `explain`. A program that uses none of them does not import this."""
 
 from functools import partial
 
 from waystate.definition.actor import Actor, is_name
 from waystate.definition.compiled import Definition
-from waystate.engine.acting import call_on, new_id
-from waystate.engine.call import Call, Shell
+from waystate.engine.acting import invocation_on, new_id
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
 from waystate.engine.source import StoredRuns, descendants
 from waystate.engine.waiting import Waiting
@@ -49,26 +49,28 @@ def explain(engine: Engine, command: Submit) -> Explanation:
 
 def cancel(shell: Shell, id: str, actor: Actor) -> Waiting[Run]:
     """End it and its descendants. A parent that waited for it is driven on, if its code is here."""
-    with call_on(shell, id) as call:
-        if warning := cancel_warning(call.engine.store, id):
+    with invocation_on(shell, id) as invocation:
+        if warning := cancel_warning(invocation.engine.store, id):
             log().warning("Cancelling run %s. %s", id, warning)
 
         def request() -> None:
-            call.decide(Cancel(id, actor))
-            parent = call.runner.family.get(id).parent
-            call.caller.is_driving = parent is not None and parent.run.workflow in call.engine.catalog.workflows
+            invocation.decide(Cancel(id, actor))
+            parent = invocation.runner.family.get(id).parent
+            invocation.caller.is_driving = (
+                parent is not None and parent.run.workflow in invocation.engine.catalog.workflows
+            )
 
-        yield from call.turn(request, drive=False)
-        return (yield from call.finish())
+        yield from invocation.turn(request, drive=False)
+        return (yield from invocation.finish())
 
 
 def revive(shell: Shell, command: Revive | Resolve, wait: bool = True) -> Waiting[Run]:
     """Retry or resolve, and drive on."""
-    with call_on(shell, command.run) as call:
-        if isinstance(command, Revive) and (warning := retry_warning(call.engine.store, command.run)):
+    with invocation_on(shell, command.run) as invocation:
+        if isinstance(command, Revive) and (warning := retry_warning(invocation.engine.store, command.run)):
             log().warning("Retrying run %s. %s", command.run, warning)
-        yield from call.patient_turn(partial(call.decide, command), drive=wait)
-        return (yield from call.finish())
+        yield from invocation.patient_turn(partial(invocation.decide, command), drive=wait)
+        return (yield from invocation.finish())
 
 
 def fork(shell: Shell, source: str, workflow: str, version: int, actor: Actor) -> Waiting[Run]:
@@ -79,22 +81,22 @@ def fork(shell: Shell, source: str, workflow: str, version: int, actor: Actor) -
 
     def request() -> None:
         past = fork_past(plan, (unseal(id, sealed) for sealed in verified(engine.store, source)))
-        call.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats, uses))
+        invocation.decide(Fork(id, actor, source, past, engine.system.token(12), plan.repeats, uses))
 
-    with Call(shell, engine.runner(id), id, workflow=workflow) as call:
-        yield from call.turn(request, drive=False)
+    with Invocation(shell, engine.runner(id), id, workflow=workflow) as invocation:
+        yield from invocation.turn(request, drive=False)
         if plan.warning:
             log().warning("Run %s is a fork of version %d of %s. %s", id, version, source, plan.warning)
-        return (yield from call.finish())
+        return (yield from invocation.finish())
 
 
 def delete(shell: Shell, id: str) -> None:
     """Remove an ended or damaged run with its descendants."""
-    with call_on(shell, id) as call:
-        store = call.engine.store
+    with invocation_on(shell, id) as invocation:
+        store = invocation.engine.store
         check_deletable(store, id)
         store.delete(descendants(store, id))
-        call.runner.turn(call.runner.empty)
+        invocation.runner.turn(invocation.runner.empty)
 
 
 def check_deletable(store: Store, id: str) -> None:
@@ -129,5 +131,5 @@ def migrate(shell: Shell, code: Definition, dry_run: bool) -> Waiting[Migrated]:
 
 
 def _carry_over(shell: Shell, command: Migrate) -> Waiting[None]:
-    with call_on(shell, command.run) as call:
-        yield from call.patient_turn(partial(call.decide, command), drive=False)
+    with invocation_on(shell, command.run) as invocation:
+        yield from invocation.patient_turn(partial(invocation.decide, command), drive=False)

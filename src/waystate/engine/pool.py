@@ -82,7 +82,7 @@ class Pool:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Around a user's function in the midst of a job, which may take long. Meanwhile the job takes up no place."""
+        """Wrap a user's function inside a job. It may be slow, so meanwhile the job leaves its place in the lane."""
         lane = self._busy.get(self._system.thread_id())
         if lane is None or lane.limit == math.inf:
             yield
@@ -97,7 +97,7 @@ class Pool:
             with self._mutex:
                 lane.running += 1
 
-    def lend_a_hand(self) -> None:
+    def run_queued(self) -> None:
         """Run what is queued, on a thread that would only wait for it. The main one does so only as a last resort."""
         if not (self._threads and self._system.is_main_thread()):
             for lane in self._lanes:

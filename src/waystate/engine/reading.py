@@ -1,4 +1,4 @@
-"""The calls that only read. They need no workflow code, and take no lock."""
+"""The runtime's methods that only read. They need no workflow code, and take no lock."""
 
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ def journal_of(services: Services, id: str, version: int | None = None) -> Journ
 
 
 def member_of(services: Services, journal: Journal) -> Member:
-    """Its run with its definition, in no family."""
+    """A journal's run with its definition, outside any family."""
     return Member(StoredRuns(services), journal.run)
 
 

@@ -1,7 +1,7 @@
-"""The engine's part of one family: who takes its turns and when, and what becomes of one that fails.
+"""The runner of one family: when its turns are taken and on which thread, and what happens when one fails.
 
-A run and its descendants are a family, with one lock in this process and one lease in the store. A caller takes its
-turn on its own thread. Other turns are jobs of the pool, and results that arrive during one share the next.
+A family has one lock in this process and one lease in the store. A caller takes its turn on its own thread. Other turns
+are jobs of the pool, and results that arrive during one turn share the next.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any
 
 from waystate.engine.callers import Caller, Callers
 from waystate.engine.family_lock import FamilyLock
-from waystate.engine.landing import Landing
+from waystate.engine.after_commit import AfterCommit
 from waystate.engine.lease import Event, Where
 from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt, Message
@@ -28,14 +28,14 @@ _RETRY = 0.2
 
 
 class Runner:
-    """`fault` is why its last turn in the background could not be stored."""
+    """Takes the turns of one family. `fault` is why its last turn in the background could not be stored."""
 
     def __init__(self, services: Services, root: str) -> None:
         self.services, self.root = services, root
         turn = self._turn = Turn(services, root)
         self.family, self.runs, self.lease, self.attempts = turn.family, turn.runs, turn.lease, turn.attempts
         self.callers = Callers()
-        self.landing = Landing(services, turn, self.callers)
+        self.after_commit = AfterCommit(services, turn, self.callers)
         self.fault: Exception | None = None
         # A commit failed, and may have landed all the same. Until that is known, the family must not be read.
         self.is_unsure = False
@@ -45,15 +45,15 @@ class Runner:
 
     @property
     def seq(self) -> int:
-        """The root's, as of the last turn."""
-        return self.landing.seq
+        """The `seq` of the root run, as of the last turn."""
+        return self.after_commit.seq
 
     def locked(self) -> AbstractContextManager[object]:
         """Its lock, for a `with`. Call `unlocked` afterwards."""
         return self.lock.for_this_thread()
 
     def unlocked(self) -> None:
-        """See to what was left because the lock was taken."""
+        """Wake the next in the lock's queue, and start a turn that was put off because the lock was taken."""
         self.lock.pass_on()
         if self._wants_turn and not (self._is_queued or self._is_retrying or self.services.closed):
             self._is_queued = True
@@ -83,7 +83,7 @@ class Runner:
                 raise error
 
     def bring(self, caller: Caller, attempt: Attempt, result: Message) -> None:
-        """The lead returns with the result of the step that it ran."""
+        """Commit the result of the step that the lead ran on its own thread."""
         try:
             with self.locked():
                 self._turn.inbox.messages.append((attempt, result))
@@ -93,30 +93,30 @@ class Runner:
             self.unlocked()
 
     def bring_back(self, attempt: Attempt, result: Message) -> Attempt | None:
-        """A thread of the pool returns with a result. If the family is free it takes the turn, and a lone next step."""
+        """Queue a result from a thread of the pool. If the lock is free, commit it, and return a lone next step."""
         self._turn.inbox.messages.append((attempt, result))
         self._wants_turn = True
         following: list[Attempt] = []
         if not self._is_retrying and self.lock.plain.acquire(False):
             try:
-                self.landing.next_step = None if self.services.pool.is_starved else following
+                self.after_commit.next_step = None if self.services.pool.is_starved else following
                 self._take_turn(None, None, refresh=not self.lease.is_held)
             except BaseException as error:
                 self._report_unless_conflict(error)
             finally:
-                self.landing.next_step = None
+                self.after_commit.next_step = None
                 self.lock.plain.release()
         self.unlocked()
         return following[0] if following else None
 
-    def see_off(self, caller: Caller) -> None:
+    def remove_caller(self, caller: Caller) -> None:
         """A caller leaves. If it was the lead, the step that it was handed runs without it, and another may lead."""
         self.callers.stop_waiting(caller)
         if self.callers.lead is caller:
             with self.locked():
                 left, self.callers.lead, caller.handed = caller.handed, None, None
                 if left is not None:
-                    self.landing.launch(left)
+                    self.after_commit.launch(left)
                 if not self.lease.is_held:
                     self.runs.variables = None
                 self.callers.wake()
@@ -128,7 +128,7 @@ class Runner:
         self.runs.open.clear()
 
     def post(self, attempt: Attempt, message: Message) -> None:
-        """Leave it for a turn in the background. This never blocks."""
+        """Queue a message for a turn in the background. This never blocks."""
         self._turn.inbox.messages.append((attempt, message))
         if not isinstance(message, Emits):
             self.ask_for_turn()
@@ -167,12 +167,12 @@ class Runner:
         self.unlocked()
 
     def poke(self) -> None:
-        """Have one taken that looks at the clock, the lease and what others wrote."""
+        """Ask for a turn in the background that checks the clock, the lease and what other processes wrote."""
         self._wants_refresh = True
         self.ask_for_turn()
 
     def doubt(self, seq: int) -> bool:
-        """The store is not at `seq`. A turn that is under way, or has been since, would explain that."""
+        """The store is not at `seq`. Unless a turn of this runner explains that, refresh, and return True."""
         is_news = seq == self.seq and not self.lock.plain.locked()
         if is_news:
             self.poke()
@@ -200,7 +200,7 @@ class Runner:
             except StoreError as error:
                 log().error("Run %s could not be handed back, and will count as crashed. %s", self.root, error)
             finally:
-                self.landing.lose()
+                self.after_commit.lose()
         self.lock.pass_on()
 
     def _let_go(self) -> None:
@@ -291,7 +291,7 @@ class Runner:
         if self._wants_refresh:
             self._wants_refresh, refresh = False, True
             if self.lease.is_held and not self.lease.is_stored_as_ours():
-                self.landing.lose()
+                self.after_commit.lose()
         return self._turn.prepare(request, caller, refresh)
 
     def _failed(self, error: BaseException, is_sent: bool) -> None:
@@ -301,7 +301,7 @@ class Runner:
         if not self.is_unsure:
             self._turn.undo()
         if isinstance(error, LeaseLost):
-            self.landing.lose()
+            self.after_commit.lose()
         if self.is_unsure or self.lease.is_held or self._turn.inbox.messages:
             self._wants_turn = True
             if (is_sent or isinstance(error, StoreError)) and not is_conflict:
@@ -326,7 +326,7 @@ class Runner:
     def _settle(self, may_launch: bool) -> None:
         """Find out whether the commit that failed has landed, so that nothing is stored twice or left unstarted."""
         turn = self._turn
-        if not turn.has_landed():
+        if not turn.was_committed():
             self.is_unsure = False
             turn.undo()
             return
@@ -337,11 +337,11 @@ class Runner:
         self._follow_through(None)
         self.services.heartbeat.renew_all()
         if turn.keeps and not is_ours:
-            self.landing.lose()
+            self.after_commit.lose()
 
     def _follow_through(self, caller: Caller | None) -> None:
         self.fault = None
-        self.landing.follow_through(self, caller)
+        self.after_commit.follow_through(self, caller)
 
 
 def _note_and_ring(errors: list[BaseException | None], bell: Bell, error: BaseException | None) -> None:

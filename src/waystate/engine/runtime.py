@@ -1,6 +1,6 @@
-"""The library's front door. It checks arguments, and leaves the logic to the engine.
+"""`Runtime`, the library's main class. It checks its arguments, and leaves the logic to the engine.
 
-What a first run does not need is imported where it is used.
+Modules that a first run does not need are imported where they are used, to keep the start fast.
 """
 
 import builtins
@@ -23,7 +23,7 @@ from waystate.engine.arguments import (
     stored_key,
     submitted,
 )
-from waystate.engine.call import Shell
+from waystate.engine.invocation import Shell
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
 from waystate.engine.services import Clock
@@ -48,7 +48,12 @@ Result = TypeVar("Result")
 
 
 class Runtime:
-    """Runs workflows on a store: a path, `":memory:"` or a `postgresql://` URL. Safe across threads and processes."""
+    """Runs workflows, and stores their runs. Several threads and processes can safely share one store.
+
+    `store` is the path of a SQLite file, `":memory:"` or a `postgresql://` URL. `deps` is given to every step as
+    `step.deps`. `lease` is the number of seconds after which another process may take over the runs of one that has
+    stopped responding. `dispatch` is a `temporal://` URL, if Temporal should queue the work. `clock` is for tests.
+    """
 
     def __init__(
         self,
@@ -94,7 +99,11 @@ class Runtime:
         limits: Limits | None = None,
         wait: bool = True,
     ) -> Run[Context]:
-        """Start a run and drive it until it waits or ends. The same `id` and input again give the same run."""
+        """Start a run, and execute it until it waits or ends.
+
+        An `id` makes this idempotent: the same `id` and input again return the same run. With `wait=False` the run is
+        only stored, for a worker to execute.
+        """
         definition, name = self._engine.catalog.definition(wf), None if id is None else checked_name("id", id)
         marks, bounds = query(labels=labels).labels, checked_limits(limits)
         who = checked_actor(actor)
@@ -110,7 +119,11 @@ class Runtime:
         key: str | None = None,
         wait: bool = True,
     ) -> Run:
-        """Take one transition and drive on, or raise `Refused`. A repeat of a `key` that landed returns the run."""
+        """Take one transition, and continue the run until it waits or ends. Raises `Refused` if that is not allowed.
+
+        `key` is an idempotency key: if a submit with that key was already committed, this only returns the run. With
+        `expected_version`, the submit is refused if the run has changed since that version.
+        """
         command = submitted(id, transition, arguments, actor, expected_version, key)
         return self._wait(acting.submit(self._shell, command, bool(wait)))
 
@@ -124,9 +137,10 @@ class Runtime:
         workflow: Workflow[Context] | str | None = None,
         input: Any = None,
     ) -> Run[Context]:
-        """Store a message and return. A worker or the next `resume` has the run take it, when the run can.
+        """Store a message for a run, and return at once. The run takes it when it can, in a worker or on `resume`.
 
-        A repeat of a `key` stores nothing. With `workflow`, a run that does not exist is started first, on `input`.
+        `key` is an idempotency key: a repeat stores nothing. With `workflow`, a run that does not exist is first
+        started with `input`.
         """
         if workflow is None and input is not None:
             raise wrong("input", "given only with workflow, which starts the run", input)
@@ -136,39 +150,41 @@ class Runtime:
         return self._wait(acting.send(self._shell, command, code, input))
 
     def permit(self, id: str, tool: str, arguments: Any, call_id: str | None = None, actor: Actor = AGENT) -> Permit:
-        """Whether a loop that runs elsewhere may call a tool. If so the call counts from now, and `record` ends it.
+        """Ask whether an agent that runs outside waystate may call a tool. Report the outcome with `record`.
 
-        If a person must approve it, ask the same again with the permit's `call_id`.
+        An allowed call counts for the tool rules at once. If a person must approve it, ask again later with the same
+        arguments and the permit's `call_id`.
         """
         call = self._engine.system.token(8) if call_id is None else checked_name("call_id", call_id)
         return self._wait(acting.permit(self._shell, AskPermit(id, tool, arguments, call, checked_actor(actor))))
 
     def record(self, id: str, call_id: str, result: Any = None, error: str | BaseException | None = None) -> None:
-        """Say how a call ended that `permit` allowed. The first word stands."""
+        """Report the result or the error of a tool call that `permit` allowed. A second report is ignored."""
         if not isinstance(error, str | BaseException | None):
             raise wrong("error", "some text or an exception", error)
         said = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
         return self._wait(acting.record(self._shell, Record(id, checked_name("call_id", call_id), result, said)))
 
     def explain(self, id: str, transition: str, arguments: Any = None, actor: Actor = AGENT) -> Explanation:
-        """Whether that submit would be taken. Nothing changes, and no action runs."""
+        """Whether `submit` would accept that transition, and if not why. Only guards run, and nothing changes."""
         from waystate.engine import operating
 
         return operating.explain(self._engine, submitted(id, transition, arguments, actor, None, None))
 
     def resume(self, id: str) -> Run:
-        """Drive a run from where it is. If a live process has it, wait for that."""
+        """Continue a run, as after a crash, until it waits or ends. If a live process owns it, wait for that one."""
         return self._wait(acting.resume(self._shell, id))
 
     def work(self, until_idle: bool = False, concurrency: int = CONCURRENCY) -> None:
-        """Drive every run that is due, until `close` or SIGTERM; with `until_idle`, until none is due now.
+        """Be a worker: execute every run that has work to do, until `close` or SIGTERM.
 
-        It drives at most `concurrency` runs at once, each with its children.
+        With `until_idle`, return as soon as no run has work to do now. At most `concurrency` top-level runs are
+        executed at once.
         """
         worker_for(self._engine, positive("concurrency", concurrency)).run(until_idle)
 
     def get(self, id: str, version: int | None = None) -> Run:
-        """A run, now or as it stood at a version."""
+        """A run as it is now, or as it was at `version`."""
         return reading.get(self._engine, id, version)
 
     def list(
@@ -182,16 +198,19 @@ class Runtime:
         limit: int | None = None,
         after: str | None = None,
     ) -> builtins.list[Run]:
-        """Runs, oldest first. For the next page, give the last one's id as `after`."""
+        """The runs that match all the filters, oldest first. For the next page, pass the last run's id as `after`."""
         return reading.runs(self._engine, query(workflow, state, status, labels, parent, awaiting, limit, after))
 
     def history(self, id: str, after: int | None = None) -> builtins.list[Entry]:
-        """A run's entries, or those after that `seq`."""
+        """The entries of a run's journal, or only those whose `seq` is greater than `after`."""
         start = counted("after", after) or 0
         return [*replay.history(self._engine.store, reading.known(self._engine, id), start)]
 
     def follow(self, id: str, after: int | None = None, children: bool = False) -> Iterator[Entry]:
-        """The same entries as they land, until the run waits or ends. With `children`, those of descendants too."""
+        """Like `history`, but keeps yielding entries as they are committed, until the run waits or ends.
+
+        With `children`, the entries of its descendants are included.
+        """
         from waystate.engine.following import follow
 
         return follow(self._engine, reading.known(self._engine, id), counted("after", after) or 0, children)
@@ -202,11 +221,11 @@ class Runtime:
         return differences(clone(one), clone(other))
 
     def verify(self, id: str) -> str:
-        """The head of the run's hash chain, or a `StoreError` that names the first bad entry."""
+        """Check a run's hash chain, and return its last hash. Raises a `StoreError` that names the first bad entry."""
         return replay.verify(self._engine.store, reading.known(self._engine, id))
 
     def fork(self, id: str, version: int | None = None, *, actor: Actor = OPERATOR) -> Run:
-        """A new run from that version, with its past. Nothing drives it until `resume` or `submit`."""
+        """Copy a run as it was at `version`, with its history. The copy does nothing until `resume` or `submit`."""
         from waystate.engine import operating
 
         source = reading.journal_of(self._engine, id, version).run
@@ -215,19 +234,19 @@ class Runtime:
         )
 
     def cancel(self, id: str, *, actor: Actor = OPERATOR) -> Run:
-        """End a run and all its descendants."""
+        """Cancel a run and all its descendants."""
         from waystate.engine import operating
 
         return self._wait(operating.cancel(self._shell, id, checked_actor(actor, OPERATOR)))
 
     def delete(self, id: str) -> None:
-        """Remove a completed, cancelled or damaged run and its descendants, for good."""
+        """Permanently delete a completed, cancelled or corrupt run, and its descendants."""
         from waystate.engine import operating
 
         operating.delete(self._shell, id)
 
     def retry(self, id: str, limits: Limits | None = None, *, actor: Actor = OPERATOR, wait: bool = True) -> Run:
-        """Revive a failed run, and run again only what did not complete."""
+        """Continue a failed run, with new `limits` if given. Only the work that did not complete runs again."""
         from waystate.engine import operating
 
         command = Revive(id, checked_actor(actor, OPERATOR), checked_limits(limits))
@@ -242,9 +261,9 @@ class Runtime:
         context: Mapping[str, Any] | None = None,
         actor: Actor = OPERATOR,
     ) -> Run:
-        """Revive a failed run by recording what really happened.
+        """Continue a failed run by recording the real outcome of its failed task, instead of running that again.
 
-        A step's `output` is the name of its transition. `context` has the keys that the lost work would have set.
+        For a step, `output` is the name of the transition to take. `context` has the keys that the task would have set.
         """
         from waystate.engine import operating
 
@@ -254,7 +273,7 @@ class Runtime:
         return self._wait(operating.revive(self._shell, command))
 
     def migrate(self, wf: Workflow | str, dry_run: bool = False) -> Migrated:
-        """Apply a workflow's migrations to all its open runs now, or only say what would happen."""
+        """Apply a workflow's migrations to all its open runs now. With `dry_run`, only report what would happen."""
         from waystate.engine import operating
 
         catalog = self._engine.catalog
@@ -263,7 +282,7 @@ class Runtime:
         return self._wait(operating.migrate(self._shell, compiled(wf), dry_run))
 
     def close(self, grace: float = 30) -> None:
-        """Let running work finish for up to `grace` seconds, and hand the rest back."""
+        """Let running work finish for up to `grace` seconds, then release the remaining runs to other processes."""
         span = seconds(grace)
         if span is None:
             raise wrong("grace", "a number of seconds", grace)
@@ -271,19 +290,19 @@ class Runtime:
 
 
 def engine_of(runtime: Runtime) -> Engine:
-    """What is behind it."""
+    """The engine behind a runtime."""
     return runtime._engine  # noqa: SLF001
 
 
 def with_shell(runtime: Runtime, blocks: bool) -> Runtime:
-    """Another on the same engine, for an `AsyncRuntime`. Unless it `blocks`, its methods return their waiting."""
+    """A copy of a runtime on the same engine, for `AsyncRuntime`. Unless it `blocks`, methods return a `Waiting`."""
     other = copy(runtime)
     other._shell = Shell(engine_of(runtime), blocks, interruptible=False)  # noqa: SLF001
     return other
 
 
 def worker_for(engine: Engine, concurrency: int, grace: float = 30) -> "Worker":
-    """One that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
+    """A worker that takes its runs from Temporal if the runtime dispatches there, and otherwise from the store."""
     if engine.dispatch is None:
         from waystate.engine.worker import Worker
 

@@ -10,7 +10,7 @@ from waystate.engine.alarms import Alarms
 from waystate.engine.batches import Batches
 from waystate.engine.catalog import Catalog
 from waystate.engine.heartbeat import Heartbeat
-from waystate.engine.lookout import Lookout
+from waystate.engine.poller import Poller
 from waystate.engine.loops import Loop
 from waystate.engine.pool import Pool
 from waystate.engine.quarantine import Quarantine
@@ -50,7 +50,7 @@ class Tracer(Protocol):
     def sent(self, name: str, waiting: int) -> None: ...
 
 
-class Landed(NamedTuple):
+class Committed(NamedTuple):
     """What a commit added to one run, and the run as that leaves it."""
 
     run: RunState
@@ -60,7 +60,7 @@ class Landed(NamedTuple):
     summary: Summary
 
 
-Listener = Callable[[Landed], None]
+Listener = Callable[[Committed], None]
 """It is called under the family's lock, so it must be quick."""
 
 
@@ -78,10 +78,10 @@ class Services:
         # By the id of the run that they listen to. None is for those that listen to all.
         self.listeners: dict[str | None, tuple[Listener, ...]] = {}
         self.closing = self.closed = False
-        self.begin_life()
+        self.init_for_process()
 
-    def begin_life(self) -> None:
-        """Make all that a forked process must have anew: it has none of the threads, and none of the leases."""
+    def init_for_process(self) -> None:
+        """Create the threads, leases and other state that a forked process cannot inherit. It is called again there."""
         system, store = self.system, self.store
         self._holder: str | None = None
         # It is held for a few lines at a time. A follower that is collected meanwhile takes it too, to stop listening.
@@ -96,7 +96,7 @@ class Services:
         self.pool.on_starved = self.alarms.on_starved = self.loop.ask_to_stand_in
         self.batches, self.quarantine = Batches(self.scheduler, self.loop, store), Quarantine(self.scheduler)
         self.heartbeat = Heartbeat(self.scheduler, store, lambda: self.holder, self.lease, self.held)
-        self.lookout, self.takeovers = Lookout(self.scheduler, store, self.held), Takeovers(system, store, self.lease)
+        self.poller, self.takeovers = Poller(self.scheduler, store, self.held), Takeovers(system, store, self.lease)
 
     @property
     def holder(self) -> str:
@@ -123,10 +123,10 @@ class Services:
             if not self.listeners[id]:
                 del self.listeners[id]
 
-    def announce(self, landed: Landed) -> None:
+    def announce(self, committed: Committed) -> None:
         """Tell the listeners."""
-        for listener in (*self.listeners.get(None, ()), *self.listeners.get(landed.run.id, ())):
+        for listener in (*self.listeners.get(None, ()), *self.listeners.get(committed.run.id, ())):
             try:
-                listener(landed)
+                listener(committed)
             except Exception:
                 log().exception("A listener failed.")

@@ -1,4 +1,4 @@
-"""The store and the users' code, as `decide` asks for them."""
+"""The machine's `Source`: how `decide` reads the store and calls users' guards and conditions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context, copy_context
@@ -69,7 +69,7 @@ class OpenRun:
         member.patches.clear()
 
     def drafts(self, member: Member, state: str | None) -> Drafts:
-        """Those of the context, or of a state's memory."""
+        """The drafts of the context, or of that state's memory."""
         if member.patches or self._uses != member.uses:
             self.keep_up(member)
         drafts = self._drafts.get(state)
@@ -120,7 +120,7 @@ class StoredRuns:
             known.read_summary()
             self.open[id] = known
         if known.journal.run.seq != seq:
-            self._services.lookout.stir(known.journal.run.root)
+            self._services.poller.stir(known.journal.run.root)
         return known.journal.run
 
     def create(self, id: str) -> RunState:

@@ -1,6 +1,6 @@
-"""The engine's one door to time, threads, randomness and other processes. A simulation gives it another.
+"""The engine's only access to time, threads, randomness and other processes, so that a simulation can replace them.
 
-A lock that is held across a wait or a call to the store comes from here. One that guards a few lines need not.
+A lock that is held across a wait or a call to the store must come from here. One that guards a few lines need not.
 """
 
 import os
@@ -30,7 +30,7 @@ class Lock(Protocol):
 
 
 class System:
-    """The real one."""
+    """The real system."""
 
     now: Callable[[], float] = staticmethod(time.time)
     monotonic: Callable[[], float] = staticmethod(time.monotonic)

@@ -68,7 +68,7 @@ class Takeovers:
         return self._store.is_local and self._system.liveness(holder) is Liveness.DEAD
 
     def look(self, afresh: bool = False) -> Findings:
-        """How the holders stand, as of a moment ago."""
+        """Judge the holders, or return what was found a moment ago."""
         with self._lock:
             began = self._system.monotonic()
             if afresh or began - self._looked >= LOOK_EVERY * 0.75:

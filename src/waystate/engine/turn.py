@@ -123,7 +123,7 @@ class Turn:
         self.commit = Commit(appends, lease) if appends or lease else None
 
     def undo(self) -> None:
-        """Its commit will not land. The next turn reads the family afresh."""
+        """Discard the decision, which will not be committed. The next turn reads the family afresh."""
         self._was_undone, self.commit = True, None
         self.inbox.put_back()
         self.attempts.update((attempt.place, attempt) for attempt in self._closed)
@@ -132,7 +132,7 @@ class Turn:
             self.runs.open.clear()
         self.family.forget()
 
-    def has_landed(self) -> bool:
+    def was_committed(self) -> bool:
         """Ask the store about a commit whose answer was lost."""
         assert self.commit is not None
         store, (appends, lease) = self._services.store, self.commit
@@ -142,7 +142,7 @@ class Turn:
         return lease is not None and self.lease.is_stored_as_ours() == (lease.holder is not None)
 
     def finish(self) -> Decision:
-        """Its commit has landed, so the attempts that it closed are over."""
+        """The commit has succeeded, so end the attempts that it closed, and return the decision."""
         decision = self.family.decision
         for id, member in decision.changed.items():
             known = self.runs.open[id]

@@ -37,7 +37,7 @@ class Bell:
         listener()
 
     def listen(self, listener: Callable[[], object]) -> None:
-        """Be that listener."""
+        """Set the listener. It is called at once if the bell has already rung."""
         self._listeners.append(listener)
         if self.has_rung:
             self.ring()
@@ -54,7 +54,7 @@ Waiting: TypeAlias = Generator[Wait, None, Result]
 
 
 class Scheduler:
-    """Runs what waits, in either way."""
+    """Runs a waiting generator, on the caller's thread or in the background."""
 
     def __init__(self, system: System, pool: Pool, alarms: Alarms) -> None:
         self.system, self.pool, self.alarms = system, pool, alarms
@@ -89,7 +89,7 @@ class Scheduler:
             if not self.alarms.has_thread:
                 self.alarms.ring()
             if self.pool.is_starved:
-                self.pool.lend_a_hand()
+                self.pool.run_queued()
 
     def start(self, waiting: Waiting[Result], variables: Context, done: "Done[Result]", lane: Lane) -> None:
         """Run it in a lane of the pool, with those context variables."""

@@ -1,13 +1,13 @@
-"""Driving every run that is due, many at once, in turn with other workers."""
+"""The worker: it claims runs that have work to do and drives many at once, sharing the store with other workers."""
 
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 
-from waystate.engine.call import Call, Shell
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
 from waystate.engine.runner import Runner
-from waystate.engine.services import Landed
+from waystate.engine.services import Committed
 from waystate.engine.signals import on_sigterm
 from waystate.engine.takeover import DEAD, LOOK_EVERY, Findings
 from waystate.engine.waiting import Bell, Wait, Waiting
@@ -66,7 +66,7 @@ class Worker:
         self._bell.ring()
 
     def needs_store(self) -> bool:
-        """Unless its own thread is closing the runtime, as from a signal handler."""
+        """Whether closing should wait for it. Not if its own thread is closing, as from a signal handler."""
         return self._thread != self.engine.system.thread_id()
 
     def working(self, until_idle: bool) -> Waiting[None]:
@@ -89,8 +89,8 @@ class Worker:
             for runner in self._runners():
                 runner.give_way()
 
-    def _hear(self, landed: Landed) -> None:
-        if (landed.summary.ready or landed.summary.due is not None) and landed.run.id not in self.engine.held:
+    def _hear(self, committed: Committed) -> None:
+        if (committed.summary.ready or committed.summary.due is not None) and committed.run.id not in self.engine.held:
             self.wake()
 
     def _runners(self) -> list[Runner]:
@@ -192,11 +192,11 @@ class Worker:
         engine, runner, shun = self.engine, claim.runner, 0.0
         self._faults.pop(runner.root, None)
         try:
-            with Call(Shell(engine, blocks=False), runner, runner.root, patient=False) as call:
-                call.caller.may_begin, call.caller.saw_crash = not self._stopped, claim.crashed
-                yield from call.turn(lambda: runner.family.get(runner.root), drive=True)
+            with Invocation(Shell(engine, blocks=False), runner, runner.root, patient=False) as invocation:
+                invocation.caller.may_begin, invocation.caller.saw_crash = not self._stopped, claim.crashed
+                yield from invocation.turn(lambda: runner.family.get(runner.root), drive=True)
                 self._opened(claim)
-                yield from call.stay(bool)
+                yield from invocation.wait_for_run(bool)
             if runner.family.problem is not None:
                 log().warning("%s", runner.family.problem)
                 shun = _SHUN
@@ -238,7 +238,7 @@ class Worker:
         runner.unlocked()
 
     def _find_strays_later(self) -> None:
-        """A claim that failed may have landed. Others wait long for a process that lives, so it must let go itself."""
+        """Release leases that it holds unawares: a claim that raised may have committed, and others would wait long."""
         engine = self.engine
         if not self._will_find_strays and not engine.closing:
             self._will_find_strays = True

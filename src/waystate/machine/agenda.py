@@ -1,4 +1,4 @@
-"""What a family does by itself: each run that may have something to do goes as far as it can."""
+"""Advancing a family without a caller: each run on the agenda goes as far as it can."""
 
 from waystate.machine import progress, results
 from waystate.machine.commands import Advance, Interrupt

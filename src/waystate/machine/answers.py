@@ -11,7 +11,7 @@ Value = TypeVar("Value", default=Any, covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """Whether a submit would be taken, and if not the code and message that would refuse it."""
+    """Whether a submit would be accepted, and if not, the code and the message of the refusal."""
 
     allowed: bool
     code: str | None
@@ -20,7 +20,7 @@ class Explanation:
 
 @dataclass(frozen=True, slots=True)
 class Migrated:
-    """The ids of the runs that were carried over, and the reason for each that could not be."""
+    """The ids of the runs that were migrated, and the reason for each that could not be."""
 
     migrated: list[str]
     refused: dict[str, str]
@@ -28,9 +28,10 @@ class Migrated:
 
 @dataclass(frozen=True, slots=True)
 class Answer(Generic[Value]):
-    """What a person said. `value` comes with an approval, and `reason` may come with a rejection.
+    """A person's answer to `ask_human`. It is truthy only if `approved`.
 
-    It is true only if it is `approved`.
+    An approval has the `value` that the person filled in, if the question had an `answer` model. A rejection may have a
+    `reason`. If nobody answered in time, `timed_out` is true and `actor` is None.
     """
 
     approved: bool
@@ -46,9 +47,10 @@ class Answer(Generic[Value]):
 
 @dataclass(frozen=True, slots=True)
 class Permit:
-    """Whether a tool may be called, and on which `arguments`. It is true only if it is `allowed`.
+    """Whether a tool may be called. It is truthy only if `allowed`. Use its `arguments`, which a person may have
+    edited.
 
-    Otherwise `code` is `TOOL_REFUSED`, or `APPROVAL_NEEDED` with the id of the question in `pending`.
+    If it is not allowed, `code` is `TOOL_REFUSED`, or `APPROVAL_NEEDED` with the id of the question in `pending`.
     """
 
     allowed: bool

@@ -11,7 +11,7 @@ from waystate.values.patch import patched
 
 
 def called(run: RunState, entry: Entry, data: entries.Called) -> None:
-    """It is a task below its caller. That of a permit has no caller, and is no work of the run's."""
+    """Add the call as a task below its caller. A permit's task has no caller, and is not part of the run's work."""
     call = Node(data["task"], data["name"], optional=True, call=data["call"], args=data.get("args", ()))
     call.kind, call.workflow, call.until = data.get("kind"), data.get("workflow"), data.get("until")
     run.graph.awake[call.id] = call
@@ -58,7 +58,7 @@ def returned(run: RunState, entry: Entry, data: entries.Returned) -> None:
 
 
 def call_ended(run: RunState, call: Node) -> None:
-    """Whoever waits for it can go on. And work that gets further between its crashes is not what causes them."""
+    """Wake the work that waits for the call. That work has made progress, so its count of crashes starts again."""
     if call.kind == "approval":
         tool = run.graph.task(call.parent or "")
         tool.status, tool.awaited = "pending", ()
@@ -79,7 +79,7 @@ def parked(run: RunState, entry: Entry, data: entries.Parked) -> None:
 
 
 def caller_failed(run: RunState, task: Node, data: entries.AttemptEnded) -> None:
-    """The calls that it failed on run again when it does. Other code, or another context, owes no call a replay."""
+    """Reopen the calls whose failure ended an attempt. A fallback, or a retry on a new context, need not replay any."""
     task.awaited = ()
     if "unmerged" in data:  # On the context that it saw, it would conflict again.
         task.saw = None
@@ -103,6 +103,6 @@ def sent(run: RunState, entry: Entry, data: entries.Sent) -> None:
 
 
 def take_message(run: RunState, seq: int | None) -> None:
-    """If the entry has taken or refused one, that waits no more."""
+    """Remove the message that an entry has taken or refused, if any."""
     if seq is not None:
         run.messages = [each for each in run.messages if each["seq"] != seq]

@@ -111,7 +111,7 @@ def _failed(member: Member, call: Node, error: Json) -> Entry:
 
 
 def _resolved_in_vain(member: Member, call: Node, misfit: str) -> list[Entry]:
-    """Only the step knows the type of a call's result, so an operator hears this late that theirs does not fit."""
+    """Fail a call whose resolved output has the wrong type. Only the step knows the type, so a replay finds this."""
     message = f"The output that task {call.id} was resolved with does not fit. {misfit} Resolve it again."
     details = {"effect": "happened"}
     return [
@@ -143,7 +143,7 @@ def is_blocked(call: Node, may_wait: bool) -> bool:
 
 
 def park(family: Family, command: Park) -> None:
-    """End attempts that only wait. Unrepeatable work is here only for a failure that fails the run, and is cut off."""
+    """Suspend attempts that only wait. One that is not repeatable gets here only if the run is failing, and ends."""
     member = family.find(command.run)
     run = member.run
     for id, awaited, spends in command.attempts:

@@ -60,10 +60,10 @@ class Send(NamedTuple):
 
 
 class AskPermit(NamedTuple):
-    """A loop that runs elsewhere asks whether it may call a tool.
+    """An agent outside waystate asks whether it may call a tool.
 
-    One whose callers keep no `call_id` has it `find` the call that a person was asked about, by its tool and arguments.
-    `process` names who makes the call, so that one which it can never record can be told from one that takes long.
+    With `find`, for clients that keep no `call_id`, an open question is matched by its tool and arguments. `process`
+    names who makes the call, so that a call which will never be recorded can be told from one that takes long.
     """
 
     run: str
@@ -77,7 +77,7 @@ class AskPermit(NamedTuple):
 
 
 class Record(NamedTuple):
-    """It says how that call ended."""
+    """That agent reports how the call ended."""
 
     run: str
     call_id: str
@@ -298,7 +298,7 @@ Command: TypeAlias = (
 
 
 class Taken:
-    """The transition was taken, by this submit or by an earlier one with the same key."""
+    """The transition was taken, by this submit or by an earlier one with the same idempotency key."""
 
 
 class Declined(NamedTuple):
@@ -309,7 +309,7 @@ class Declined(NamedTuple):
 
 
 class Pending(NamedTuple):
-    """It was claimed in entry `claim`, and lands or is refused when its action has run."""
+    """The transition was claimed in entry `claim`. It is taken or refused when its action has run."""
 
     claim: int
     beside_work: bool = False

@@ -12,7 +12,7 @@ from waystate.values.strict import Json, clone
 
 
 class Entry(NamedTuple):
-    """What happened to a run. `seq` counts from 1, and `version` is the run's after it."""
+    """One event in a run's journal. `seq` counts entries from 1, and `version` is the run's version after it."""
 
     seq: int
     version: int
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
     @property
     def at(self) -> datetime:
-        """When, in UTC."""
+        """Its `time`, as a datetime in UTC."""
         return datetime.fromtimestamp(self.time, UTC)
 
     def to_json(self) -> dict[str, Json]:

@@ -1,6 +1,6 @@
-"""Which of two failures a run must tell of: an ordinary one < a limit < a fault < an unknown outcome.
+"""Ranking failures, for when a run has two: an ordinary one < a limit < a fault < an unknown outcome.
 
-An unknown outcome goes before a limit, because whoever raises the limit would repeat the work unawares.
+An unknown outcome ranks above a limit, because whoever raises the limit and retries would repeat the work unawares.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class Rank(IntEnum):
 
     ORDINARY = 0
     LIMIT = 1
-    # Any other that nothing catches, such as a replay that has strayed.
+    # Any other that nothing catches, such as a replay that has diverged.
     FAULT = 2
     UNKNOWN = 3
 
@@ -23,7 +23,7 @@ _RANKS = {"LIMIT_REACHED": Rank.LIMIT, "OUTCOME_UNKNOWN": Rank.UNKNOWN}
 
 
 def rank(error: Json) -> Rank:
-    """That of a stored error, or of none."""
+    """The rank of a stored error. No error counts as an ordinary one."""
     return _RANKS.get(error["code"], Rank.FAULT if "fatal" in error else Rank.ORDINARY) if error else Rank.ORDINARY
 
 

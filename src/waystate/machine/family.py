@@ -142,7 +142,7 @@ def _report(family: Family, child: Member) -> None:
 
 
 def _hear_unknown_outcomes(family: Family, parent: Member) -> None:
-    """A retry left these children failed, for an interruption to drop. That was refused, so they matter again."""
+    """Report failed children again. A retry left them for an interruption to cancel, and that was refused."""
     for task in [each for each in parent.run.graph.children.values() if each.status == "pending"]:
         if rank((child := family.find(task.child or "")).run.error) is Rank.UNKNOWN:
             _report(family, child)
@@ -187,7 +187,7 @@ def _drop(family: Family, parent: Member, task: Node) -> None:
 
 
 def hold_or_release(family: Family, member: Member) -> None:
-    """Say so when a run's work stands still because an ancestor is halted, and again when it no longer does."""
+    """Record that a run is held because an ancestor is halted, or that it no longer is."""
     run = member.run
     halted = next((above.id for _, above in member.lineage[1:] if above.halted), None)
     if halted is not None or run.halted:

@@ -11,9 +11,9 @@ from waystate.values.strict import Json
 
 
 class Dormant(NamedTuple):
-    """Tasks of a snapshot that are still text, so that a change to one of thousands need not read the rest.
+    """Tasks of a snapshot that are not yet parsed, so that a change to one of thousands need not read the rest.
 
-    Each has completed, or is `resting`: a child that waits for a caller, or until the time given there.
+    Each has completed, or is `resting`: a child run that waits for a caller, or until the time given there.
     """
 
     texts: dict[str, str]
@@ -62,11 +62,11 @@ class Graph:
         return max(len(self.awake), len(self._shown))
 
     def task(self, id: str) -> Node:
-        """One that must exist."""
+        """The task with that id, which must exist."""
         return self.awake.get(id) or self._wake_one(id)
 
     def find(self, id: str | None) -> Node | None:
-        """One that may be gone."""
+        """The task with that id, or None."""
         if self.dormant is not None and id in self.dormant.texts:
             return self._wake_one(id)
         return self.awake.get(id or "")
@@ -180,7 +180,7 @@ class Graph:
             heappush(self._sleeping, (task.not_before, task.id))
 
     def start(self, task: Node) -> None:
-        """An attempt at it is running."""
+        """Mark a task as having a running attempt."""
         task.status = "running"
         if self._ready and self._ready[0][3] == task.id:
             heappop(self._ready)
@@ -189,7 +189,7 @@ class Graph:
         self.fragile += task.fragile
 
     def park(self, task: Node) -> None:
-        """It waits for its calls, or for its `until`."""
+        """Suspend a task until one of its calls can go on, or until its `until`."""
         task.status, task.not_before = "waiting", None
         if task.call is None:
             self.parked[task.id] = task
@@ -306,7 +306,7 @@ class Graph:
                 task.error = without_fatal(task.error)
 
     def worsen(self, task: Node) -> None:
-        """Its error is fatal, so those spawners that have already failed share it, and can be revived with it."""
+        """Pass a fatal error up to the spawners that have already failed, so that they can be revived with the task."""
         while task.parent and (parent := self.task(task.parent)).status == "failed":
             _share_failure(parent, task)
             task = parent
@@ -376,7 +376,9 @@ class Graph:
                 first = woken
         if self._alarms and now is not None and (alarm := self.alarm()) is not None and alarm <= now:
             woken = self.awake[self._alarms[0][1]]
-            if first is None or woken.moving >= first.moving:  # A Stop's action goes before the work that it holds up.
+            if (
+                first is None or woken.moving >= first.moving
+            ):  # An interruption's action goes before the work it blocks.
                 return woken
         return first
 

@@ -10,7 +10,7 @@ from waystate.values.strict import Json
 
 
 class Shortfall(NamedTuple):
-    """A limit is in the way. If it `may_pass`, running work could yet give back what it reserved."""
+    """A limit that blocks new work. If it `may_pass`, running work could still give back what it reserved."""
 
     error: Json
     may_pass: bool = False

@@ -56,7 +56,7 @@ class Source(Protocol):
         """An empty run, for an id that is new."""
 
     def shape(self, run: RunState) -> Definition:
-        """The definition that the run last went by."""
+        """The definition that the run was last executed under."""
 
     def code(self, workflow: str) -> Definition:
         """The loaded definition, or `UNKNOWN_WORKFLOW`."""
@@ -68,17 +68,17 @@ class Source(Protocol):
         """A run's stored start, transitions and migrations."""
 
     def entry(self, id: str, seq: int) -> Entry:
-        """One that is stored."""
+        """A stored entry."""
 
     @property
     def deps(self) -> Any:
         """What the runtime was given for users' code."""
 
     def consult(self, member: "Member", function: Callable[[], Result]) -> Result:
-        """Call what calls users' conditions. As with a guard, those can only read."""
+        """Run a function that calls users' conditions. Like a guard, those can only read."""
 
     def has_key(self, id: str, key: str) -> bool:
-        """Whether a submit with this key landed."""
+        """Whether a submit or a send with this idempotency key was committed."""
 
     def failed_below(self, id: str) -> Iterable[str]:
         """The descendants of a run that are stored as failed."""
@@ -87,7 +87,7 @@ class Source(Protocol):
         """Who has the family's lease."""
 
     def is_held_by_layout_1(self, root: str) -> bool:
-        """Whether that is a process which would take a newer kind of entry for damage."""
+        """Whether waystate 0.1.0 holds the lease. It would report a newer kind of entry as corruption."""
 
     def judge(
         self, member: "Member", guard: Guard, edge: Edge, facts: Json, actor: Actor, result: Finish | None
@@ -196,7 +196,7 @@ class Member:
         return [*(entry for entry in self.source.past(self.run.id) if entry.seq <= committed), *self.entries]
 
     def warn(self, path: Path, problem: str) -> None:
-        """As the writer of what a caller gives it."""
+        """Warn about a value that a caller gave. With `stored`, this makes a member a codec's `Writer`."""
         self.source.warn(self.definition.name, path, problem)
 
     def stored(self) -> Iterable[tuple[Codec, Json]]:

@@ -1,4 +1,4 @@
-"""Whether a stored run can go on under the loaded definition, and the entries that carry it over."""
+"""Whether a stored run can continue under the loaded definition, and the entries that migrate it."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ class _Misfit(Exception):
 
 
 def refit(member: Member, workflow: Definition) -> list[Entry]:
-    """Its migrations and the record of the change, or `DEFINITION_CHANGED`. An ended run is left as it is."""
+    """The entries that migrate a run to `workflow`, or `DEFINITION_CHANGED`. An ended run needs none."""
     run = member.run
     if run.ended:
         return []
@@ -68,7 +68,7 @@ def _carried(member: Member, workflow: Definition) -> list[Entry]:
             memories = {old: migration.states.get(new, new) for old, new in memories.items()}
     state = workflow.states.get(name)
     if state is None:
-        raise _Misfit(f"Its state {name!r} is gone.")
+        raise _Misfit(f"Its state {name!r} is no longer defined.")
     _check_work(workflow, run, state, moved)
     if workflow.rules:
         from waystate.definition.prover import past_problem
@@ -93,7 +93,7 @@ def _carried(member: Member, workflow: Definition) -> list[Entry]:
 
 
 def _renames(migration: Migration, names: set[str], workflow: Definition) -> dict[str, str]:
-    """Only a state that gives up its name for one of its own is the same to the rules. Other moves pass nothing."""
+    """The states that a migration only renames. For the rules, only those keep their past visits."""
     targets = list(migration.states.values())
     return {
         old: new
@@ -121,19 +121,19 @@ def _check_work(workflow: Definition, run: RunState, state: State, moved: bool) 
     if work is None and move is None and run.stepped and not moved and 0 < len(state.own) == len(state.edges):
         raise _Misfit(f"Only its step can leave {state.name!r}, and that has already run.")
     if work is not None and not work.returned and state.step is None:
-        raise _Misfit(f"The step of {state.name!r} is open, and gone.")
+        raise _Misfit(f"The step of {state.name!r} is unfinished, and no longer defined.")
     if work is not None and work.held is not None and work.held not in state.own:
         raise _Misfit(f"Its step chose {work.held!r}, which is no longer a transition of its own.")
     if move is not None:
         edge, actor = state.edges.get(move.name), move.claim["actor"]
         if edge is None or (edge.action is None and not move.returned):
-            raise _Misfit(f"The action of {move.name!r} is open, and gone.")
+            raise _Misfit(f"The action of {move.name!r} is unfinished, and no longer defined.")
         if (edge.human and actor["kind"] != "human") or (edge.role and edge.role not in actor["roles"]):
             raise _Misfit(f"{move.name!r} is claimed by a caller who may no longer take it.")
     for task in run.graph.tasks.values():
         to_run = not task.returned and (task.status not in ENDED or task.fails or task.status == "skipped")
         if to_run and task.work is not None and task.work not in workflow.tasks:
-            raise _Misfit(f"Its task {task.work!r} is open, and gone.")
+            raise _Misfit(f"Its task {task.work!r} is unfinished, and no longer defined.")
 
 
 def _standing(run: RunState, state: State, moved: bool, now: float) -> Json:

@@ -69,7 +69,7 @@ def revive(member: Member, command: Revive) -> list[Entry]:
 
 
 def _reopened(member: Member, data: Revived, actor: Actor) -> Entry:
-    """A child's time begins again, or its timeout would throw away what the operator has found out."""
+    """The entry that reopens a run. A child's timeout restarts, or it would discard what the operator has found out."""
     run = member.run
     if member.source.is_held_by_layout_1(run.root):  # It must read on, to store what it is running.
         data.pop("run", None)
@@ -113,7 +113,7 @@ def _resolve_call(member: Member, call: Node, command: Resolve) -> list[Entry]:
     if call.kind not in (None, "tool"):
         raise Refused("UNKNOWN_TASK", f"Task {call.id} is a {call.kind}, which has no outcome to give. Retry the run.")
     if call.kind == "tool" and call.use is None:
-        raise Refused("UNKNOWN_TASK", f"Task {call.id} is a tool that was never let through. Retry the run.")
+        raise Refused("UNKNOWN_TASK", f"Task {call.id} is a tool call that was never allowed to start. Retry the run.")
     data: Returned = {"task": call.id, "name": call.name, "resolved": True}
     data["output"] = jsonable(command.output, ("output",))
     reopened = _reopened(member, {"task": call.id}, command.actor)
@@ -163,7 +163,7 @@ def fork(member: Member, command: Fork) -> list[Entry]:
     """The entries that follow a copied past. If that past has an unknown outcome, the fork fails on it too."""
     run = member.run
     if member.definition.name == QUESTION:
-        raise Refused("NOT_FORKABLE", f"Run {command.source} is a question, and no step would hear a fork's answer.")
+        raise Refused("NOT_FORKABLE", f"Run {command.source} is a question, and no step would receive a fork's answer.")
     if not member.definition.forkable:
         raise Refused("NOT_FORKABLE", f"Run {command.source} owns files, which a fork would share with it.")
     if has_open_tasks(run):

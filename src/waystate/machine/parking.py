@@ -1,4 +1,4 @@
-"""Work that is parked until one of its calls can go on, and what wakes it."""
+"""Steps that are suspended until one of their calls can go on, and what wakes them."""
 
 from collections.abc import Iterator
 

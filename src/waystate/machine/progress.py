@@ -1,4 +1,4 @@
-"""What a run does by itself: it lands finished work, fires timers, takes messages, follows chains and starts tasks."""
+"""What a run does without a caller: finish work, fire timers, take messages, make automatic moves and start tasks."""
 
 from waystate.definition.actor import SYSTEM, actor_from
 from waystate.definition.compiled import State
@@ -55,7 +55,7 @@ def next_entries(member: Member, command: Advance) -> list[Entry]:
 
 
 def stranded(member: Member) -> list[Entry]:
-    """A run that nothing could ever move again fails, so that somebody hears of it."""
+    """Fail a run that nothing could ever move again, so that it does not wait for ever unnoticed."""
     workflow, run = member.definition, member.run
     state = workflow.states.get(run.state)
     if state is None or run.work or run.move or run.chaining or run.undated or run.error or run.ended or run.parked:

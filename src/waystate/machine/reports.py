@@ -1,4 +1,4 @@
-"""What a parent hears of its child."""
+"""How a child run reports its status, its usage and its end to its parent."""
 
 from waystate.definition.actor import actor_json
 from waystate.definition.question import QUESTION

@@ -56,7 +56,7 @@ def fit(family: Family, member: Member, code: Definition | None = None) -> None:
 
 
 def _fit_when_idle(family: Family, member: Member, code: Definition | None = None) -> None:
-    """As `fit`, though never under the feet of a process that is running the old code."""
+    """As `fit`, but refuses while another process is running the run under the old definition."""
     run, wanted = member.run, code or member.code()
     if run.graph.active and run.shape != wanted.digest:
         driven = family.source.driven()
@@ -92,7 +92,7 @@ def ready_for_caller(family: Family, member: Member) -> bool:
 
 
 def check_readable(member: Member) -> None:
-    """Refuse to add a newer kind of entry while a process has the run that would take it for damage."""
+    """Refuse to add a newer kind of entry while waystate 0.1.0, which could not read it, is running the run."""
     has_newer = member.run.tools is not None and bool(member.run.tools.uses)
     if not has_newer and member.source.is_held_by_layout_1(member.run.root):
         raise Refused("BUSY", f"Run {member.run.id} is being worked on by waystate 0.1.0. Try again shortly.")

@@ -196,12 +196,12 @@ def _takes_on_a_final_failure(run: RunState, error: Json, blamed: list[str]) -> 
 
 
 def _result_lost(workflow: Definition, call: Node, error: Json) -> Json:
-    """A call has had its effect, so no retry of its own or of its caller's may run it again. A person must act."""
+    """A call returned a result that cannot be stored. It has had its effect, so only an operator may run it again."""
     message = f"The call {call.name!r} returned, so it has had its effect, but its result was lost. {error['message']}"
     error = error | {"message": message, "details": {"effect": "happened"}}
     if call.fragile:
         return _unknown(workflow, call, error)
-    advice = f" Resolve task {call.id}, or mend the function or its output= and retry, which calls it again."
+    advice = f" Resolve task {call.id}, or fix the function or its output= and retry, which calls it again."
     return {"error": error | {"message": message + advice, "fatal": True}, "final": True}
 
 
@@ -226,7 +226,7 @@ def _unknown(workflow: Definition, task: Node, error: Json) -> Json:
 
 
 def _returned_in_vain(workflow: Definition, task: Node, error: Json) -> Json:
-    """Unrepeatable work has had its effect, so nothing runs again. If its result is lost, a person must act."""
+    """Work that is not repeatable returned a result that was refused. It has had its effect, so it is not retried."""
     said, error = error["message"], error | {"details": {"effect": "happened"}}
     if error["code"] in ("INVALID_VALUE", "TOO_LARGE"):
         message = f"{task.name!r} returned, so it has had its effect, but its result was lost. {said}"
@@ -259,8 +259,8 @@ def _after_crashes(run: RunState, task: Node) -> str:
     """A caller's or a timer's action only refuses its transition, which leaves no failed run to retry."""
     via = run.move.claim["via"] if task.moving and run.move is not None else "step"
     if via == "timer":
-        return "Mend it. The timer does not fire again in this visit."
-    return "Mend it, then submit again." if via == "caller" else "Mend it, then retry the run."
+        return "Fix it. The timer does not fire again in this visit."
+    return "Fix it, then submit again." if via == "caller" else "Fix it, then retry the run."
 
 
 def note(member: Member, command: Note) -> list[Entry]:

@@ -26,7 +26,7 @@ Context = TypeVar("Context", default=Any, covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A transition that callers can submit. `actor` is "human" or "agent", which means anyone."""
+    """A transition that can be submitted now. `actor` is "human", or "agent" if anyone may take it."""
 
     target: str | None
     actor: str
@@ -36,7 +36,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class WaitingMessage:
-    """What `send` stored, who sent it and when. `seq` is that of its entry."""
+    """A message that was sent to a run, which has not yet taken it. `seq` is that of its entry in the journal."""
 
     name: str
     arguments: dict[str, Any]
@@ -107,12 +107,16 @@ def _messages(run: "Run") -> list[WaitingMessage]:
 
 @dataclass(frozen=True)
 class Run(Generic[Context]):
-    """One run at one moment.
+    """A run as it was when it was read. It does not update itself, and changing it changes nothing in the store.
 
-    `context` is the workflow's model, or a dict if there is none, the code is not loaded, or it no longer fits.
-    `memory` has that of each step which has kept any, and `input` the JSON that the run was started with.
-    `transitions` is what callers can submit now, and `pending` has the ids of the children that wait for a caller.
-    `tasks` are those of the latest state that spawned or called any, and `messages` those that wait, oldest first.
+    - `context` is an instance of the workflow's model. It is a dict if there is no model, if the workflow is not
+      loaded, or if the stored data no longer fits.
+    - `memory` has the memory of each step that has stored any, and `input` is the JSON that the run was started with.
+    - `transitions` is what callers can submit now. `pending` has the ids of the child runs and questions that wait for
+      a caller.
+    - `tasks` are the tasks and calls of the latest state that made any. `messages` are those not yet taken, oldest
+      first.
+    - `version` counts the changes to its state and context, and `seq` the entries of its journal.
     """
 
     id: str
@@ -242,7 +246,7 @@ def stored_context(run: Run) -> Json:
 
 
 def stored_memory(run: Run) -> Mapping[str, Json]:
-    """Its memories, in the same way."""
+    """The memories of its steps as JSON, which is shared and must not be changed."""
     return facts(run).memory
 
 

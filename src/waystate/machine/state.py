@@ -155,7 +155,7 @@ class RunState:
 
     @property
     def halted(self) -> bool:
-        """Whether it failed during an interruption, which holds its descendants until an operator acts."""
+        """Whether it failed during an interruption. Its descendants then start no work until an operator acts."""
         return self.error is not None and self.interrupting
 
     @property

@@ -38,7 +38,7 @@ def read(codec: Codec, stored: Json, exact: bool = True) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a run, a state or a task failed."""
+    """Why a run, a state or a task failed: a stable `code`, and a `message` that says what to do."""
 
     code: str
     message: str
@@ -76,11 +76,11 @@ def _output(task: "Task") -> Any:
 
 @dataclass(frozen=True)
 class Task:
-    """A spawned task, a child run or a call. `parent` is the task that spawned or called it, if a task did.
+    """A spawned task, a child run or a call. `parent` is the id of the task that spawned or called it, if any.
 
     `kind` is "task" or "child" for a spawn, and otherwise "call", "tool", "question", "sleep" or "receive". `until` is
-    when a sleep or a receive ends. `inputs` has None for an output that is not there. The `output` of a child is
-    its last context.
+    when a sleep or a receive ends. In `inputs`, an output that another task has not produced is None. The `output` of a
+    child run is its final context.
     """
 
     id: str
@@ -133,6 +133,12 @@ def task_json(task: Task) -> dict[str, Json]:
     }
 
 
+def output_codec(task: Node, definition: Definition, workflows: Mapping[str, Definition]) -> Codec:
+    """The codec of what a spawned task returns, or of a child run's final context."""
+    work, child = definition.tasks.get(task.work or ""), workflows.get(task.workflow or "")
+    return work.output if work else child.context if child else ANY
+
+
 def task_views(
     run_id: str, nodes: Sequence[Node], definition: Definition, workflows: Mapping[str, Definition]
 ) -> list[Task]:
@@ -141,13 +147,13 @@ def task_views(
     by_id = {task.id: task for task in nodes}
 
     def one(task: Node) -> Task:
-        work, child = definition.tasks.get(task.work or ""), workflows.get(task.workflow or "")
+        work = definition.tasks.get(task.work or "")
         outputs = [["set", path, by_id[id].output] for path, id in task.refs if id in by_id]
         values = _Stored(
             patched(list(task.args), outputs),
             task.output,
             lambda index: work.parameter(index)[1] if work and work.parameters else ANY,
-            work.output if work else child.context if child else ANY,
+            output_codec(task, definition, workflows),
             run_id,
         )
         return Task(

@@ -99,7 +99,7 @@ def began(member: Member, task: Node, work: Work | None, shared: bool = False) -
 
 
 def goes_on_at_limit(member: Member, task: Node) -> bool:
-    """Whether a limit that its work meets leaves the run as it is: a caller is refused, or an owner goes stale."""
+    """Whether meeting a limit leaves the run open: only a caller's submit is refused, or a team's agent goes stale."""
     claim = work_above(member.run.graph, task).claim
     return member.definition.soft_limits or (claim is not None and claim["via"] == "caller")
 

@@ -1,4 +1,4 @@
-"""The calls of tools that were let through in a run or below it. It needs no rules, so any rule can count them all."""
+"""The tool calls that were allowed in a run or its descendants. It knows no rules, so a new rule can count them all."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ UNREAD: Any = object()
 
 @dataclass(slots=True, eq=False)
 class Use:
-    """One call that was let through. `began` and `ended` are the `seq`s of its entries."""
+    """One tool call that was allowed. `began` and `ended` are the `seq`s of its entries."""
 
     id: str
     tool: str
@@ -102,7 +102,7 @@ def _stored_actor(actor: Actor) -> Json:
 
 
 def history_from(rows: Json) -> History:
-    """That of a snapshot."""
+    """The history that a snapshot holds."""
     history = History()
     actors: dict[tuple[str, ...], Actor] = {}
     for id, tool, arguments, began, time, (kind, name, roles), *rest in rows:

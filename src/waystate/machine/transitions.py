@@ -93,7 +93,7 @@ def leaves_claim(member: Member, edge: Edge) -> bool:
 
 
 def put_off_notification(member: Member, reason: str, *, again: bool = True) -> Entry:
-    """It gives way. Its timer fires `again` if the run stays where it is, unless its action has already returned."""
+    """Drop an unfinished notification. Its timer fires `again` if the run stays, unless its action has returned."""
     move = member.run.move
     assert move is not None
     message = f"{move.name!r} had not finished, and gave way to {reason!r}."
@@ -102,7 +102,7 @@ def put_off_notification(member: Member, reason: str, *, again: bool = True) -> 
 
 
 def land(member: Member, move: Node, data: Json, result: Finish | None) -> Entry:
-    """The transition of a claim whose action is done."""
+    """The transition of a claim whose action has finished."""
     claim = move.claim
     facts = {key: claim[key] for key in ("name", "via", "arguments", "unset", "key", "interrupts") if key in claim}
     edge = member.definition.states[member.run.state].edges[claim["name"]]
@@ -137,6 +137,6 @@ def refuse_message(member: Member, message: Json, error: WorkError) -> Entry:
 
 
 def fail_run(member: Member, error: Json, facts: Json = None) -> list[Entry]:
-    """Fail the run, once what is running has been heard."""
+    """Fail the run, unless an attempt is still running, whose result must be stored first."""
     data: Json = {"error": error, **(facts or {})}
     return [] if member.run.graph.active else [FAILED.entry(member.run, member.now, data)]

@@ -1,8 +1,8 @@
 """A typed working copy of a stored value, kept between steps.
 
-Beside each container stands a shallow shadow. After a step the two are compared, the differences are encoded as a
-patch, and the step's changes are undone. The copy then takes in what was committed, decoded from its JSON. So the next
-step sees what it would see after a restart, and no object that a step made or shares outlives the step.
+Each container has a shallow copy, its shadow. After a step the two are compared, the differences are encoded as a
+patch, and the step's changes are undone. The working copy then applies what was committed, decoded from its JSON. So
+the next step sees what it would see after a restart, and no object that a step made or shares outlives the step.
 """
 
 from itertools import compress, islice

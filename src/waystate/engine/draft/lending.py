@@ -11,7 +11,7 @@ _FURTHEST_BEHIND = 256
 
 
 class Mark:
-    """A moment in the value's life. Its `patch` leads to the next, so the past is freed once nobody stands in it."""
+    """One version of the value. Its `patch` leads to the next, so old ones are freed once no draft refers to them."""
 
     __slots__ = ("next", "number", "patch")
 

@@ -1,4 +1,4 @@
-"""What stands beside each container of a draft, to tell afterwards what a step did to it."""
+"""The shadows of a draft's containers: shallow copies that show afterwards what a step changed."""
 
 from collections.abc import Mapping
 from operator import is_

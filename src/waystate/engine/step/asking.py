@@ -9,7 +9,7 @@ from waystate.definition.codec.records import mark_unset
 from waystate.definition.question import QUESTION, UNCHECKED, question_input
 from waystate.engine.step import call_requests
 from waystate.engine.step.call_requests import Request, stored_arguments, wrong
-from waystate.engine.step.calling import Caller
+from waystate.engine.step.calling import CallSite
 from waystate.engine.waiting import Waiting
 from waystate.machine.answers import Answer
 from waystate.values.errors import WorkError
@@ -17,7 +17,7 @@ from waystate.values.strict import Json
 
 
 class Question:
-    """On replay it is known by its text, its details and its role."""
+    """A question of `ask_human`. On replay it is matched by its text, its details and its role."""
 
     def __init__(self, text: object, answer: Any, details: Any, prefill: Any, role: object, timeout: object) -> None:
         if not isinstance(text, str) or not text.strip():
@@ -31,7 +31,7 @@ class Question:
         self._timeout = call_requests.span("timeout", timeout)
         self._form = (None, None) if self._codec is None else (self._codec.schema, answer.__qualname__)
 
-    def ask(self, caller: Caller, id: str | None) -> Any:
+    def ask(self, caller: CallSite, id: str | None) -> Any:
         """The `Answer`, or what to await for it."""
         return caller.make(self._request({}), id, partial(self._answer, caller, id))
 
@@ -41,8 +41,8 @@ class Question:
         digest = call_requests.digest("question", self._shown["question"], self._shown.get("details"), self._role)
         return Request(call, digest, ANY.decode)
 
-    def _answer(self, caller: Caller, id: str | None, stored: Json) -> Waiting[Answer]:
-        """If the process that took the answer lacked the model, its validators may refuse, and it is asked again."""
+    def _answer(self, caller: CallSite, id: str | None, stored: Json) -> Waiting[Answer]:
+        """Validate the answer, which a process without the model may have accepted. Ask again if it is not valid."""
         codec = self._codec
         while codec is not None and stored["outcome"] == "approved":
             given = stored

@@ -63,7 +63,7 @@ class Mailbox(Protocol):
 
 
 class Attempt(Given):
-    """One run of a function. A guard's has no task, and only reads."""
+    """One execution of a user's function. The attempt of a guard has no task, and can only read."""
 
     work: Work
     place: Place
@@ -159,12 +159,12 @@ class Attempt(Given):
         return self
 
     def stored(self) -> Iterator[tuple[Codec, Json]]:
-        """With the arguments of its task."""
+        """As `Given.stored`, with the arguments of its task."""
         yield from super().stored()
         yield from ((self.work.parameter(index)[1], value) for index, value in enumerate(self.inputs))
 
     def working(self, wanted: str) -> Node:
-        """Its task, which a guard has not."""
+        """Its task. A guard has none, so this raises an error which says that a guard has no `wanted`."""
         if self.task is None:
             raise WorkError("GUARD_REJECTED", f"A guard only reads, so it has no {wanted}.")
         return self.task
@@ -175,7 +175,7 @@ class Attempt(Given):
         return self._key or self.run.key(self.working("key"))
 
     def own_calls(self) -> Calls:
-        """Those that it makes."""
+        """The bookkeeping of the calls that it makes."""
         if self.calls is None:
             with self.services.mutex:
                 self.calls = self.calls or Calls(self.working("call"), self.run.graph)
@@ -190,7 +190,7 @@ class Attempt(Given):
 
     @property
     def top(self) -> "Attempt":
-        """That of the step, task or action which it belongs to."""
+        """The attempt of the step, task or action that this call belongs to; for one of those, itself."""
         return self if self.caller is None else self.caller.top
 
     @property
@@ -206,7 +206,7 @@ class Attempt(Given):
         return self.unrepeatable is None
 
     def acting(self) -> "Attempt":
-        """Itself, or the call below it whose function is running here and has this step from a closure."""
+        """The attempt that is really running: itself, or one of its calls that uses the outer step from a closure."""
         inside = None if self.calls is None else INSIDE.get()
         return inside if inside is not None and inside is not self and self in inside.lineage() else self
 
@@ -234,7 +234,7 @@ class Attempt(Given):
         self._extra.setdefault("evidence", []).append(record)
 
     def emit(self, data: Any) -> None:
-        """Leave it for the family's next turn."""
+        """Queue the data for the family's next turn."""
         self.working("emit")
         stored, size = emitted(data)
         # What it emitted before it was parked is stored, under the same attempt.
@@ -285,7 +285,7 @@ class Attempt(Given):
             self.calls.wake()
 
     def stop_timeout(self) -> None:
-        """It has ended in time."""
+        """Cancel its timeout."""
         if self.timeout is not None:
             self.timeout.cancel()
 
@@ -313,7 +313,7 @@ class Attempt(Given):
                 self._extra = None if self.work.view is None else _viewed(self.work.view, given, self.name)
         patch, memory = self.changes()
         if self.caller is not None and (patch or memory):
-            raise WorkError("INVALID_CALL", "It changed the context or the memory. Return that, for its step to store.")
+            raise WorkError("INVALID_CALL", "A call cannot change the context or the memory. Return the value instead.")
         if self._written:
             patch += self._written
         spawner = self.spawned

@@ -1,4 +1,4 @@
-"""Checking and encoding what a step asks for, at the line that asks. Each request knows how to read its result."""
+"""Validating and encoding a step's calls and waits, so that an error points at the line that made them."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from copy import deepcopy
@@ -47,14 +47,14 @@ def wrong(message: str) -> WorkError:
 
 
 def checked(what: str, name: object) -> str:
-    """A name or an id."""
+    """Validate a name or an id."""
     if not (isinstance(name, str) and is_name(name)):
         raise wrong(f"{what} is a short line of text, not {name!r:.200}.")
     return str.__str__(name)
 
 
 def digest(*parts: Json) -> str:
-    """Of all that makes a call the same on replay."""
+    """The hash of what identifies a call on replay."""
     return fingerprint(parts)[:20]
 
 
@@ -77,7 +77,7 @@ def of_function(
 
 
 def checked_call(function: Any, name: str | None, policy: Mapping[str, Any]) -> str:
-    """The name of a call whose function and policy are sound."""
+    """Validate a call's function and policy, and return its name."""
     if isinstance(function, Work):
         raise wrong(f"{function.name!r} is a task, which takes a step. Spawn it, or call a plain function.")
     name = _name_of(function) if name is None else checked("A call's name", name)
@@ -160,7 +160,7 @@ def _copied(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def result_codec(name: str, function: Any, output: Any) -> Codec:
-    """It is found before the function runs, since afterwards its result would be lost."""
+    """The codec of a call's result. It is found before the function runs, since a later error would lose the result."""
     try:
         return _codec(_returns(function) if output is None else output)
     except Exception as error:
@@ -199,7 +199,7 @@ def _known_codec(kind: Any) -> Codec:
 def of_workflow(
     catalog: Catalog, workflow: Workflow | str, args: tuple[Any, ...], name: str | None, options: Mapping[str, Any]
 ) -> Request:
-    """A child run."""
+    """The request for a child run."""
     try:
         child = catalog.definition(workflow)
     except Refused as error:
@@ -215,7 +215,7 @@ def of_workflow(
 
 
 def of_sleep(until: object) -> Request:
-    """A stored deadline."""
+    """The request for a sleep."""
     call: dict[str, Json] = {"name": "sleep", "kind": "sleep"}
     if not isinstance(until, datetime):
         length = span("sleep", until)
@@ -229,7 +229,7 @@ def of_sleep(until: object) -> Request:
 
 
 def of_message(name: object, input: Any, timeout: object) -> Request:
-    """The next message of a name."""
+    """The request for the next message of a name."""
     wanted, codec = checked("A message's name", name), OBJECT if input is None else model_codec("input", input)
 
     def read(stored: Json) -> Any:
@@ -240,7 +240,7 @@ def of_message(name: object, input: Any, timeout: object) -> Request:
 
 
 def model_codec(what: str, model: object) -> Codec:
-    """That of an option which must be a model."""
+    """The codec of an option that must be a pydantic model."""
     if not is_model(model):
         raise wrong(f"{what} must be a pydantic model class, not {model!r:.200}.")
     return _codec(model)

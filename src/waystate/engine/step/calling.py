@@ -22,15 +22,15 @@ from waystate.values.strict import clone
 # Both are counted in ticks, so that a process or a loop that is held up is not taken for a step that stands still.
 # A step whose calls are all waiting may be about to make another, from another task or thread.
 _SETTLING_TICKS, _SETTLING_TICK = 5, 0.01
-# A replay that gets no further for this long has strayed.
-_STRAYING_TICKS, _STRAYING_TICK = 30, 0.1
+# A replay that gets no further for this long has diverged.
+_DIVERGENCE_TICKS, _DIVERGENCE_TICK = 30, 0.1
 
 Then: TypeAlias = Callable[[Any], Waiting[Any]]
 """Goes on from the result of a call, and may make others."""
 
 
-class Caller:
-    """An attempt, at the place from which it makes one call."""
+class CallSite:
+    """The place from which an attempt makes one call: on its own thread, or in a coroutine on some loop."""
 
     def __init__(self, attempt: Attempt, what: str) -> None:
         attempt.working(what)
@@ -41,7 +41,7 @@ class Caller:
         self.calls.is_plain = self.calls.is_plain and here == attempt.home
 
     def make(self, request: Request, id: str | None, then: Then | None = None) -> Any:
-        """Its result, or in a coroutine what to await for that."""
+        """Make the call, and return its result. In a coroutine, return an awaitable for the result."""
         key = self.key(request, id)
         if self.loop is not None and request.work is not None and key not in self.calls.results:
             work = request.work()  # It copies the arguments, which the step may change before it awaits the call.
@@ -54,10 +54,12 @@ class Caller:
         return Pending(coroutine, request.call["name"], self.calls)
 
     def key(self, request: Request, id: str | None) -> str:
-        """Which call it is. That goes by the order in which calls are made, not by that in which they are awaited."""
+        """The call's key in the journal. Equal calls are numbered in the order they are made, not awaited."""
         if request.work is None and self.attempt.unrepeatable is not None:
             what = "call a workflow, which may wait" if "kind" not in request.call else f"use {request.call['name']}"
-            advice = "Work that waits runs again from its top. Make only the call that has the effect repeatable=False."
+            advice = (
+                "Work that waits is replayed from its start. Put repeatable=False only on the call with the effect."
+            )
             raise wrong(f"{self.attempt.unrepeatable!r} is repeatable=False, so it cannot {what}. {advice}")
         return self.calls.key(None if id is None else checked("A call's id", id), request.digest)
 
@@ -78,7 +80,7 @@ class Caller:
         try:
             return request.read(call.output)
         except WorkError as error:
-            if call.resolved:  # The run fails, for the operator to mend it.
+            if call.resolved:  # The run fails, so that the operator can resolve it again.
                 yield from self._open(OpenCall(self._command(request, key, misfit=error.message)))
             message = f"The stored result of the call {call.name!r} does not fit its type: {error.message}"
             raise WorkError(error.code, message) from None
@@ -90,7 +92,7 @@ class Caller:
         if calls.dropped is not None:
             raise wrong(never_awaited(calls.dropped))
         if (rival := calls.rival(key)) is not None:
-            self._stray(request, rival)
+            self._diverge(request, rival)
         calls.asked(key)
         self._all.moves += 1
         stored = calls.results.get(key)
@@ -100,7 +102,7 @@ class Caller:
         if calls.unasked and key not in calls.spare:
             yield from self._wait_for_replay(call)
             if calls.unasked and calls.is_new(key):
-                self._stray(request)
+                self._diverge(request)
         return stored or (yield from self._open(call))
 
     def _command(self, request: Request, key: str, *, runs: bool = False, misfit: str | None = None) -> Ask:
@@ -126,17 +128,17 @@ class Caller:
         calls, ticks, moves = self.calls, 0, self._all.moves
         calls.held_back[call] = None
         try:
-            while ticks < _STRAYING_TICKS:
+            while ticks < _DIVERGENCE_TICKS:
                 call.bell = Bell()
                 self._check_wanted()
                 if not calls.unasked:
                     return
-                yield Wait(call.bell, _STRAYING_TICK)
+                yield Wait(call.bell, _DIVERGENCE_TICK)
                 ticks, moves = 0 if calls.waiting or self._all.moves != moves else ticks + 1, self._all.moves
         finally:
             del calls.held_back[call]
 
-    def _stray(self, request: Request, rival: Node | None = None) -> None:
+    def _diverge(self, request: Request, rival: Node | None = None) -> None:
         attempt = self.attempt
         deed = f"made the call {spelled(request.call['name'], request.call.get('args', ()))}"
         error = self.calls.diverged(attempt.name, deed, rival)
@@ -188,7 +190,7 @@ class Caller:
         self._check_store()
 
     def _check_store(self) -> None:
-        """A caller who lent the step its thread must hear that the store is failing, and cannot while it waits."""
+        """If the store is failing, end the attempt, so that the caller whose thread it runs on gets the error."""
         attempt = self.attempt
         if attempt.mailbox.fault is not None and self.calls.is_plain and attempt.may_wait:
             top = attempt.top

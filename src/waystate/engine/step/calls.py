@@ -1,4 +1,4 @@
-"""The calls of one attempt: which is which, which the journal has, and which it is waiting for."""
+"""The bookkeeping of one attempt's calls: their keys, which of them the journal has, and which it is waiting for."""
 
 from collections import Counter
 from collections.abc import Callable, Coroutine
@@ -29,7 +29,7 @@ def unwinds(error: BaseException) -> bool:
 
 
 class OpenCall:
-    """A call between the one who waits for it and the family's turns, which ring `bell` when they have news."""
+    """A call in progress, shared by the code that waits for it and the family's turns, which ring `bell` with news."""
 
     # Where its function is to run: the context variables, and the loop of the one who awaits it.
     variables: Any = None
@@ -50,7 +50,7 @@ class OpenCall:
 
 
 class Calls:
-    """It is made under the family's lock, if the task has made calls before. After that, any thread may use it."""
+    """The calls of one attempt. If its task has made calls before, it is created under the family's lock."""
 
     def __init__(self, task: Node, graph: Graph) -> None:
         recorded = {key: graph.task(id) for key, id in (task.calls or {}).items() if graph.task(id).kind != "approval"}
@@ -85,11 +85,11 @@ class Calls:
 
     @property
     def is_catching_up(self) -> bool:
-        """Whether it was parked, and has yet to get further. Without news, each branch does only what it did before."""
+        """Whether it is being replayed after a wait, and has not yet done anything that it had not done before."""
         return self._is_woken and bool(self.unasked or self._parked_on or not self.has_news)
 
     def key(self, id: str | None, digest: str) -> str:
-        """What tells the next such call from all others."""
+        """The key for the next call with this id or digest."""
         same = digest if id is None else f"={id}"
         with self._mutex:
             self._counts[same] += 1
@@ -124,7 +124,7 @@ class Calls:
         return bool(self.unasked or self._is_woken) and self.spends <= self._spends_stored
 
     def expect(self, key: str, name: str, coroutine: Coroutine[Any, Any, Any]) -> None:
-        """It must be awaited."""
+        """Note a coroutine that the step must await."""
         self._coroutines[key] = (name, coroutine)
 
     def is_awaited(self, key: str) -> None:
@@ -147,7 +147,7 @@ class Calls:
             raise self.diverged(name, "returned")
 
     def diverged(self, name: str, deed: str, recorded: Node | None = None) -> WorkError:
-        """The error for an attempt that did that, in place of a recorded call."""
+        """The `REPLAY_DIVERGED` error, for an attempt that did `deed` instead of making a recorded call."""
         call = recorded or next(iter(self.unasked.copy().values()))
         message = (
             f"{name!r} ran again and {deed}, but the journal has the call {spelled(call.name, call.args)} (task "
@@ -168,7 +168,7 @@ def never_awaited(name: str) -> str:
 
 
 def spelled(name: str, args: Json) -> str:
-    """A call, briefly."""
+    """A call as short text, for an error message."""
     if name == "ask_human" and args and isinstance(args[0], dict):
         args = [args[0].get("shown", args[0])]
     text = dumps(list(args))[1:-1]

@@ -20,7 +20,7 @@ DraftsOf: TypeAlias = Callable[[Member, str | None], Drafts]
 
 
 class Given:
-    """Made under the family's lock, where it notes how the run stands."""
+    """The run as it stood when an attempt began. It is created under the family's lock."""
 
     _previews: tuple[Patch | None, Patch | None] = (None, None)
 
@@ -76,7 +76,7 @@ class Given:
 
     @cached_property
     def arguments(self) -> Any:
-        """As the transition's `input` has them."""
+        """The transition's arguments, decoded as its `input`."""
         codec, stored = self._stored_arguments()
         return mark_unset(codec.decode(stored), self._unset)
 

@@ -8,7 +8,7 @@ from waystate.engine.step.calls import Calls, never_awaited
 
 
 class Pending(Coroutine[Any, Any, Any]):
-    """A bare coroutine is true, so `if step.ask_human(...)` without its `await` would pass for an approval."""
+    """A call that must be awaited. Its truth value raises, or `if step.ask_human(...)` without `await` would pass."""
 
     __slots__ = ("__weakref__", "_calls", "_coroutine", "_is_taken", "_name")
 

@@ -88,6 +88,7 @@ def consult(services: Services, member: Member, drafts: DraftsOf, function: Call
 
 
 def _objection(verdict: object) -> str | None:
+    """As `verdicts.objection`, whose import a guard that returns True can do without."""
     if verdict is True:
         return None
     from waystate.machine.verdicts import objection
@@ -130,7 +131,7 @@ def _call(attempt: Attempt) -> Finish:
 
 
 async def run_async(attempt: Attempt) -> None:
-    """Run an `async def`. What is left to do then is done off the loop."""
+    """Run an `async def`. Its result is encoded and committed afterwards on the pool, so as not to block the loop."""
     import asyncio
 
     outer, writer = INSIDE.set(attempt), WRITER.set(attempt)

@@ -20,7 +20,7 @@ from waystate.values.suggestions import suggest
 
 
 class Handle:
-    """A spawned task. Pass it to another spawn, in its arguments or in `after`."""
+    """A task that `spawn` has scheduled. Pass it to another `spawn`, as an argument or in `after`, as a dependency."""
 
     __slots__ = ("_index", "_origin", "name")
 

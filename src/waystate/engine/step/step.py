@@ -1,4 +1,4 @@
-"""What a step, a task, an action or a guard is given."""
+"""`Step`: the object that a step, a task, an action or a guard receives."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
@@ -16,7 +16,7 @@ from waystate.values.generics import Generic, TypeVar
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from waystate.engine.step.calling import Caller
+    from waystate.engine.step.calling import CallSite
     from waystate.machine.answers import Answer
 
 Context = TypeVar("Context", default=Any, covariant=True)
@@ -53,7 +53,11 @@ class CallOptions(CallPolicy, total=False):
 
 
 class Step(Generic[Context, Memory, Deps, Arguments]):
-    """One attempt's view of its run. Its changes, its spawns and its choice of transition commit together."""
+    """What a step, task, action or guard knows of its run, and can do to it.
+
+    Its changes to the context, its spawns and its choice of transition are committed together when it returns. The type
+    parameters are those of `context`, `memory`, `deps` and `arguments`, and each is optional.
+    """
 
     __slots__ = ("_attempt",)
 
@@ -65,7 +69,7 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def context(self) -> Context:
-        """A private draft of the run's data. Change it in place."""
+        """A private copy of the run's data. Change it in place; changes are stored only if the function returns."""
         return self._attempt.context().value  # type: ignore[no-any-return]
 
     @context.setter
@@ -74,7 +78,7 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def memory(self) -> Memory:
-        """A private draft of what this step keeps across its visits, or None if it declared no `memory`."""
+        """Like `context`, for data that only this step keeps between its visits. None if it declared no `memory`."""
         draft = self._attempt.memory()
         return draft and draft.value  # type: ignore[return-value]
 
@@ -85,7 +89,7 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def actor(self) -> Actor:
-        """Who took that transition."""
+        """Who took the transition that `arguments` came with."""
         return self._attempt.actor
 
     @property
@@ -95,7 +99,7 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def tasks(self) -> list[Task]:
-        """The tasks of the latest state that spawned any. No call is among them, so a replay sees the same."""
+        """The tasks of the latest state that spawned any. Calls are left out, so that a replay sees the same list."""
         return self._attempt.tasks()
 
     @property
@@ -115,12 +119,12 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def attempt(self) -> int:
-        """Which attempt this is, from 1. One that has waited goes on under the same number."""
+        """The number of this attempt, from 1. A step that continues after a wait keeps its number."""
         return self._attempt.number
 
     @property
     def now(self) -> datetime:
-        """When this work first began, by the runtime's clock and in UTC. For a guard or an `at`, the present."""
+        """When the first attempt began, in UTC, so that replays agree. In a guard or an `at` function, the present."""
         return moment(self._attempt.now)
 
     @property
@@ -130,12 +134,12 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
 
     @property
     def cancelled(self) -> bool:
-        """Whether its result is no longer wanted. Long work should look now and then."""
+        """Whether the result is no longer wanted. A long `def` should check this from time to time, and return."""
         return self._attempt.cancelled
 
     @property
     def deps(self) -> Deps:
-        """What was given to the `Runtime`: clients and pools, which are never stored."""
+        """The `deps` that the `Runtime` was given, such as clients and connection pools. They are never stored."""
         return self._attempt.services.deps  # type: ignore[no-any-return]
 
     @overload
@@ -186,7 +190,11 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
         name: str | None = None,
         description: str | None = None,
     ) -> Handle:
-        """Add a task or a child run. A handle in `args` is a dependency, and arrives as its output."""
+        """Schedule a task or a child run, which starts after this function has returned.
+
+        A handle in `args` is a dependency, and is replaced by that task's output. `after` adds dependencies whose
+        outputs are not needed. The failure of an `optional` task does not fail the step.
+        """
         return self._attempt.acting().spawner("spawn").spawn(task, args, after, priority, optional, name, description)
 
     def cancel(self, name: str) -> None:
@@ -194,14 +202,14 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
         self._attempt.acting().spawner("cancel").cancel(name)
 
     def spend(self, cost: float) -> None:
-        """Record a cost, in place of the reservation. It stands even if the attempt fails."""
+        """Record a cost towards `Limits.cost`, replacing what `cost=` reserved. It counts even if the attempt fails."""
         attempt = self._attempt.acting()
         attempt.working("spend")
         if not attempt.own_calls().has_spent_this():
             attempt.spend(cost)
 
     def emit(self, data: Any) -> None:
-        """Add progress or tokens to the journal, without waiting."""
+        """Add progress or tokens to the journal for `follow` to stream. This does not wait for the commit."""
         self._attempt.acting().emit(data)
 
     @overload
@@ -230,9 +238,10 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
         output: Any = None,
         **policy: Unpack[CallPolicy],
     ) -> Any:
-        """Run `function(*args)`, or a child run, and store the result. When the step runs again it gets that at once.
+        """Run `function(*args)` or a child run, and store the result. If the step is replayed, it is not run again.
 
-        The result is typed by `output` or the function's annotation. A failure raises `CallFailed`.
+        The result comes back as the type `output`, or else as the function's return annotation. When all its attempts
+        have failed, this raises `CallFailed`.
         """
         from waystate.engine.step import call_requests
 
@@ -254,9 +263,10 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
         view: Callable[[Any], Any] | None = None,
         **policy: Unpack[CallPolicy],
     ) -> Any:
-        """Call `function(**arguments)` if the tool rules allow it, or else raise `Refused`. Either is stored.
+        """Call `function(**arguments)` as `call` does, if the tool rules allow it. Otherwise raise `Refused`.
 
-        `view` picks the tool's own value out of what it returns, for the rules and for people.
+        A refusal is stored and replayed like a result. `view` extracts the tool's own value from what the function
+        returns, for the rules and for the people who approve.
         """
         from waystate.engine.step.tool_requests import of_tool
 
@@ -273,14 +283,18 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
         timeout: float | timedelta | None = None,
         id: str | None = None,
     ) -> "Answer[Model]":
-        """Wait for a person to approve, with the fields of the model `answer`, or to reject."""
+        """Wait for a person to approve or reject (human in the loop). The run uses no thread or memory meanwhile.
+
+        `answer` is a model of the fields that an approval must fill in, and `prefill` has their starting values.
+        `details` is shown beside the question. Only a person with the `role` can answer.
+        """
         from waystate.engine.step.asking import Question
 
         caller = self._caller("ask_human")
         return Question(question, answer, details, prefill, role, timeout).ask(caller, id)  # type: ignore[no-any-return]
 
     def sleep(self, until: float | timedelta | datetime, /) -> None:
-        """Wait for that long, or until that aware datetime. The deadline is stored."""
+        """Wait for that long, or until that timezone-aware datetime. The deadline survives a restart."""
         from waystate.engine.step.call_requests import of_sleep
 
         return self._caller("sleep").make(of_sleep(until), None)  # type: ignore[no-any-return]
@@ -294,19 +308,19 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
     def receive(
         self, name: str, input: "type[BaseModel] | None" = None, timeout: float | timedelta | None = None
     ) -> Any:
-        """Wait for the next message of that name, and give its arguments, or None at the timeout."""
+        """Wait for the next message of that name, and return its arguments, as an `input` if given. None on timeout."""
         from waystate.engine.step.call_requests import of_message
 
         return self._caller("receive").make(of_message(name, input, timeout), None)
 
-    def _caller(self, what: str) -> "Caller":
-        from waystate.engine.step.calling import Caller
+    def _caller(self, what: str) -> "CallSite":
+        from waystate.engine.step.calling import CallSite
 
-        return Caller(self._attempt.acting(), what)
+        return CallSite(self._attempt.acting(), what)
 
 
 def current_step() -> Step | None:
-    """The step whose function is running, or None. Inside a call, its `key` and `attempt` are the call's."""
+    """The `Step` of the running function, or None. Inside a call, its `key` and `attempt` are those of the call."""
     attempt = INSIDE.get()
     if attempt is None:
         return None

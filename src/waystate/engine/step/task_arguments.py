@@ -8,6 +8,7 @@ from waystate.definition.codec.records import mark_unset
 from waystate.definition.compiled import Definition
 from waystate.definition.work import Work
 from waystate.machine.node import Node
+from waystate.machine.task_view import output_codec
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json, Path
 
@@ -23,8 +24,7 @@ def task_arguments(
     """Its `inputs`, typed. One that holds the outputs of other tasks has yet to be checked against its parameter."""
 
     def output_of(source: Node) -> Codec:
-        made_by, child = definition.tasks.get(source.work or ""), workflows.get(source.workflow or "")
-        return made_by.output if made_by else child.context if child else ANY
+        return output_codec(source, definition, workflows)
 
     def argument(index: int, stored: Json) -> Any:
         name, codec = work.parameter(index)

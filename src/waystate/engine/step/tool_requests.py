@@ -25,7 +25,7 @@ _SIGNATURES: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
 def of_tool(
     function: Any, arguments: Any, name: str | None, output: Any, view: Any, policy: Mapping[str, Any], actor: Actor
 ) -> Request:
-    """Arguments come from a model, so whatever is wrong with them is a refusal, and is recorded."""
+    """The request for a tool call. A model wrote its arguments, so invalid ones are a stored refusal, not an error."""
     name = call_requests.checked_call(function, name, policy)
     if view is not None and not callable(view):
         raise wrong(f"view is a function of the result of {name!r}, not {view!r:.200}.")

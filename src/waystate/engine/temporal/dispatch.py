@@ -18,7 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from waystate.engine.engine import Engine
 from waystate.engine.loops import Loop
-from waystate.engine.services import Landed
+from waystate.engine.services import Committed
 from waystate.engine.temporal.workflow import SIGNAL, WORKFLOW
 from waystate.values.errors import Refused, WaystateError
 from waystate.values.log import log
@@ -92,15 +92,15 @@ class Dispatch:
         return WaystateError("DISPATCH_UNAVAILABLE", f"{self.name} cannot be used. {advice} (Temporal: {cause:.300})")
 
     def close(self) -> None:
-        """Finish telling, unless Temporal is known to be away."""
+        """Wait for the signals that are on their way, unless Temporal is known to be down."""
         atexit.unregister(self.close)
         if self.usable:
             wait(self._open.copy(), 1 if self._failing else PATIENCE)
             self._pid = 0
             self._thread.close()
 
-    def _heard(self, landed: Landed) -> None:
-        summary, id = landed.summary, landed.run.id
+    def _heard(self, committed: Committed) -> None:
+        summary, id = committed.summary, committed.run.id
         busy_here = id in self.engine.held or id in self.advancing
         if (summary.ready or summary.due is not None) and not busy_here:
             self.tell(id)

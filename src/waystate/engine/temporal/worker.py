@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 from datetime import timedelta
-from importlib.metadata import version
 from typing import Any
 
 import temporalio.worker
@@ -15,7 +14,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from waystate.engine.takeover import Findings
 from waystate.engine.temporal.dispatch import PATIENCE, Dispatch
-from waystate.engine.temporal.workflow import ACTIVITY, Errand
+from waystate.engine.temporal.workflow import ACTIVITY, FamilyWorkflow
 from waystate.engine.waiting import Bell, Wait, Waiting
 from waystate.engine.worker import Worker
 from waystate.journal.store import Row
@@ -88,7 +87,7 @@ class TemporalWorker(Worker):
         worker = temporalio.worker.Worker(
             await self._dispatch.connect(),  # Its own, since a client can serve a queue only once.
             task_queue=self._dispatch.queue,
-            workflows=[Errand],
+            workflows=[FamilyWorkflow],
             activities=[self._activity],
             max_concurrent_activities=self.concurrency,
             # How long a family waits for the worker that had it last, which may be gone.
@@ -98,7 +97,7 @@ class TemporalWorker(Worker):
             graceful_shutdown_timeout=timedelta(seconds=self.grace + PATIENCE),
             # Without a version, the SDK would hash every loaded module to make one up.
             deployment_config=temporalio.worker.WorkerDeploymentConfig(
-                WorkerDeploymentVersion("waystate", version("waystate")), use_worker_versioning=False
+                WorkerDeploymentVersion("waystate", "unversioned"), use_worker_versioning=False
             ),
         )
         self._over = asyncio.wrap_future(self._left)

@@ -21,8 +21,8 @@ _AS_LONG_AS_IT_TAKES = timedelta(days=3650)
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
-class Errand:
-    """Open only while the family has work or a timer."""
+class FamilyWorkflow:
+    """The Temporal workflow of one family. It is open only while the family has work or a timer."""
 
     woken = False
 

@@ -1,4 +1,4 @@
-"""The two commands of a loop that runs elsewhere: may this call go ahead, and how did it end."""
+"""`permit` and `record`, for an agent that runs outside waystate."""
 
 from waystate.definition.actor import is_name
 from waystate.definition.codec import OBJECT, jsonable
@@ -122,7 +122,7 @@ def _allow(family: Family, member: Member, command: AskPermit, admitted: Admitte
 
 
 def record_outcome(family: Family, command: Record) -> None:
-    """The first word stands."""
+    """Store how a permitted call ended. A second report is ignored."""
     member = family.get(command.run)
     run = member.run
     use = None if run.tools is None else run.tools.uses.get(permit_id(command.call_id))

@@ -1,4 +1,4 @@
-"""Whether one call of a tool passes the rules of one workflow. Every interface comes here, and doubt refuses."""
+"""Whether one tool call passes the rules of one workflow. Every interface uses this, and when in doubt it refuses."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""One call on a run: it takes turns, runs lone steps on its own thread if it has one, and waits until the run rests."""
+"""One invocation of a runtime's method on a run: it takes turns, and waits until the run waits or ends."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from waystate.engine.callers import Caller
 from waystate.engine.engine import Engine
 from waystate.engine.lease import Where
-from waystate.engine.lookout import Watch
+from waystate.engine.poller import Watch
 from waystate.engine.loops import on_a_loop
 from waystate.engine.reading import view
 from waystate.engine.runner import Runner
@@ -33,17 +33,17 @@ _UNTIL_WOKEN = float("inf")
 
 
 class Shell(NamedTuple):
-    """How calls reach an engine: on their own threads if it `blocks`, where Ctrl-C is theirs if `interruptible`."""
+    """How invocations run: on the caller's thread if it `blocks`, where Ctrl-C reaches them if `interruptible`."""
 
     engine: Engine
     blocks: bool = True
     interruptible: bool = True
 
 
-class Call:
-    """The lead of a family stays until all of it rests. Others stay for their own run.
+class Invocation:
+    """The lead of a family waits until no run in it has work to do. Other invocations wait only for their own run.
 
-    One that is not `patient` is a worker's: it leaves a back-off or another holder to itself.
+    A worker's is not `patient`: it does not wait out a back-off, or wait for another process.
     """
 
     def __init__(
@@ -67,19 +67,19 @@ class Call:
         return self
 
     def wake(self) -> None:
-        """Have it look again."""
+        """Have it check again whether it can return."""
         self._bell.ring()
 
     def needs_store(self) -> bool:
-        """Not while its thread is in a step, or is the one that closes the runtime."""
+        """Whether closing should wait for it. Not if its thread is in a step, or is the one that is closing."""
         return not self.caller.is_in_a_step and self._thread != self.engine.system.thread_id()
 
     def decide(self, command: Command) -> Decision:
-        """Only within a turn."""
+        """Decide a command. Call this only within a turn."""
         return decide(self.runner.family, command, self.engine.now())
 
     def turn(self, request: Callable[[], Result] | None, drive: bool) -> Waiting[Result]:
-        """Take one, and if it is to `drive`, the lease too. After a conflict `request` is done again."""
+        """Run `request` in a turn, and again after a conflict. With `drive`, take the lease too."""
 
         def again() -> "Result | None":
             self.caller.is_driving = drive
@@ -97,10 +97,10 @@ class Call:
         return (yield from self.runner.batched_turn(request, self.caller))
 
     def hopeful_turn(self, request: Callable[[], Result]) -> Waiting[Result]:
-        """As `patient_turn`, for a request that drives nothing, depends on its run alone, and mostly adds to it.
+        """As `patient_turn`, for a request that starts no work, reads only its own run, and usually writes to it.
 
-        It is first tried on the run as this process knows it, which saves a read. A commit names the entry that it
-        follows, so one that lands shows that nobody else had written.
+        It is first tried on the run as it is in memory, which saves a read. A commit names the entry that it follows,
+        so if it succeeds, nobody else had written.
         """
         runner = self.runner
 
@@ -130,19 +130,19 @@ class Call:
             self.runner.unlocked()
 
     def finish(self) -> Waiting[Run]:
-        """Stay while there is work, and return how the run stands."""
-        return self.stay(self._view)
+        """Wait while there is work, and return the run."""
+        return self.wait_for_run(self._view)
 
     def _view(self, member: Member) -> Run:
         return view(self.engine, member)
 
-    def stay(
+    def wait_for_run(
         self,
         result: Callable[[Member], Result],
         until: Callable[[Member], bool] | None = None,
         most: float | None = None,
     ) -> Waiting[Result]:
-        """Stay while there is work, `until` something holds of the run, or for `most` seconds. Then read the run."""
+        """Wait while there is work, but only `until` that is true or for `most` seconds. Then get `result`."""
         runner, caller, monotonic = self.runner, self.caller, self.engine.system.monotonic
         poll, has_looked, end = _FIRST_POLL, True, None if most is None else monotonic() + most
         while True:
@@ -190,11 +190,11 @@ class Call:
             runner.bring(caller, attempt, call(attempt, interruptible))
 
     def _wants_changes(self, until: object) -> bool:
-        """A lead that only waits for the family to rest has nothing to learn from a turn."""
+        """Whether to be woken by each turn. A lead that only waits for all work to end need not be."""
         return until is not None or self.runner.callers.lead is not self.caller
 
     def _wait(self, seconds: float) -> Waiting[None]:
-        runner, lookout = self.runner, self.engine.lookout
+        runner, poller = self.runner, self.engine.poller
         if runner.lease.is_held:
             yield Wait(self._bell, None if seconds == _UNTIL_WOKEN else seconds)
             return
@@ -202,10 +202,10 @@ class Call:
         longest = LOOK_EVERY if runner.lease.where is Where.DOUBTFUL else self._longest_poll()
         watch = Watch(runner.root, {runner.root: runner.seq}, self._bell.ring)
         try:
-            lookout.add(watch)
+            poller.add(watch)
             yield Wait(self._bell, min(seconds, longest))
         finally:
-            lookout.remove(watch)
+            poller.remove(watch)
 
     def _longest_poll(self) -> float:
         return max(_LONGEST_POLL, _POLL_FOR_A_CALLER * len(self.engine.guests))
@@ -228,7 +228,7 @@ class Call:
         is_running = run.status == "running" and not any(owner.halted for _, owner in member.lineage)
         if not is_running and not (is_lead and self._has_work(root)):
             return None
-        due, problem = runner.landing.due, runner.family.problem
+        due, problem = runner.after_commit.due, runner.family.problem
         if problem is not None and (root.busy or due is None or due <= engine.now()):
             log().warning("%s", problem)
             return None
@@ -266,7 +266,7 @@ class Call:
             if is_interrupted and self._shell.blocks and runner.callers.lead in (self.caller, None):
                 runner.hand_back()
         finally:
-            runner.see_off(self.caller)
+            runner.remove_caller(self.caller)
             self.engine.remember(runner)
             self.engine.guests.pop(self, None)
             if self._span is not None:

@@ -1,4 +1,4 @@
-"""What a commit makes safe to do: keep or drop the lease, start what began, and tell those who wait."""
+"""What happens after a turn's commit: keep or drop the lease, start the attempts that began, and wake who waits."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ from waystate.engine.alarms import Alarm
 from waystate.engine.callers import Caller, Callers
 from waystate.engine.launch import launch
 from waystate.engine.lease import Event
-from waystate.engine.services import Landed, Services
+from waystate.engine.services import Committed, Services
 from waystate.engine.step.attempt import Attempt, Mailbox
 from waystate.engine.step.calls import OpenCall
 from waystate.engine.step.running import call as run_here
@@ -30,8 +30,8 @@ class Owner(Mailbox, Protocol):
     def poke(self) -> None: ...
 
 
-class Landing:
-    """Only the holder of the family's lock uses it."""
+class AfterCommit:
+    """The effects of a family's commits. Only the holder of the family's lock uses it."""
 
     __slots__ = ("_callers", "_is_quarantined", "_permitted", "_services", "_timer", "_turn", "due", "next_step", "seq")
 
@@ -46,7 +46,7 @@ class Landing:
         self._permitted, self._is_quarantined = _NONE, False
 
     def follow_through(self, owner: Owner, caller: Caller | None) -> None:
-        """The turn's commit has landed."""
+        """Carry out what the turn decided, now that it is committed."""
         turn, callers, runs = self._turn, self._callers, self._turn.runs
         appends = () if turn.commit is None else turn.commit.appends
         decision = turn.finish()
@@ -81,7 +81,7 @@ class Landing:
         callers.wake(decision.changed if turn.keeps else None)
 
     def launch(self, attempt: Attempt) -> None:
-        """A lone `def` step goes to a thread that is free anyway."""
+        """Start an attempt. A lone `def` step goes to a thread that would otherwise be idle."""
         work, lead = attempt.work, self._callers.lead
         is_lone = len(self._turn.attempts) == 1 and attempt.task is not None and attempt.task.parent is None
         if is_lone and not work.is_async and work.timeout is None and self._callers.hand(attempt):
@@ -128,7 +128,7 @@ class Landing:
         if owner is not None:
             services.held[turn.family.root] = owner
             services.heartbeat.start()
-            services.lookout.start()
+            services.poller.start()
         else:
             services.held.pop(turn.family.root, None)
             if self._callers.lead is None:
@@ -142,7 +142,7 @@ class Landing:
             if "final" in entry.data and "child" not in entry.data and not _may_be_caught(member, entry):
                 self._log_failure(entry)
         if services.listeners and known.summary is not None:
-            services.announce(Landed(member.run, member.definition, known.latest, append.entries, known.summary))
+            services.announce(Committed(member.run, member.definition, known.latest, append.entries, known.summary))
         if member.parent is not None and member.run.ended:
             del turn.family.members[append.id], turn.runs.open[append.id]
         elif turn.keeps:
@@ -169,7 +169,7 @@ class Landing:
             self._timer = alarms.after(_OVERDUE, poke) if is_stuck else alarms.at(due, poke)
 
     def _report_suspects(self, poke: Callable[[], None]) -> None:
-        """A permit is over once a turn has been given it, and its task is not running."""
+        """Tell the quarantine which suspects wait, and which of its permits have been used and are finished."""
         turn = self._turn
         waiting = {place: crashes for each in turn.family.suspects.values() for place, crashes in each.items()}
         self._permitted = self._permitted.union(turn.permits)

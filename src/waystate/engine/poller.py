@@ -1,4 +1,4 @@
-"""Noticing what other processes write: one query, for all in this runtime that wait to hear of a run."""
+"""Polling the store for what other processes write, with one query for everything that waits in this runtime."""
 
 from collections.abc import Callable, Mapping
 from threading import Lock as Mutex
@@ -25,7 +25,7 @@ class Held(Protocol):
 
 
 class Watch:
-    """Somebody wants to know when a run of the family `root` is no longer at its seq in `seqs`."""
+    """A request for a callback when a run of the family `root` has moved past its seq in `seqs`."""
 
     __slots__ = ("callback", "root", "seqs")
 
@@ -33,8 +33,8 @@ class Watch:
         self.root, self.seqs, self.callback = root, seqs, callback
 
 
-class Lookout:
-    """What a held family does is told as it is committed, so only its root is looked at."""
+class Poller:
+    """A family whose lease this runtime holds announces its own commits, so only its root is polled."""
 
     def __init__(self, scheduler: Scheduler, store: Store, held: Mapping[str, Held]) -> None:
         self._scheduler, self._store, self._held = scheduler, store, held
@@ -54,7 +54,7 @@ class Lookout:
         self._watches.pop(watch, None)
 
     def stir(self, root: str) -> None:
-        """A turn of that family has read what another process wrote, which nobody is told as it is committed."""
+        """Check that family's watches: one of its turns has read entries that another process wrote."""
         if self._watches:
             self._stirred[root] = None
 
