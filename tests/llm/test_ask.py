@@ -152,7 +152,7 @@ FAULTS = {
     "key": (refuses(401, f"Incorrect API key provided: {KEY}"), "MODEL_KEY", "Set a valid one"),
     "name": (refuses(404, code="model_not_found"), "UNKNOWN_MODEL", "Check its name"),
     "credit": (refuses(429, code="insufficient_quota"), "MODEL_REFUSED", "no credit"),
-    "long": (refuses(400, code="context_length_exceeded"), "MODEL_REFUSED", "Send it less"),
+    "long": (refuses(400, code="context_length_exceeded"), "MODEL_REFUSED", "Shorten the prompt"),
     "outage": (refuses(500), "MODEL_UNAVAILABLE", "Try again later"),
     "cut off": (says('{"name": "Os', finish="length"), "REPLY_CUT_OFF", "max_tokens"),
     "invalid": (says('{"name": 3}'), "INVALID_REPLY", "simpler output type"),

@@ -1,1 +1,4 @@
-"""Other frameworks' agents inside a step. The modules here know no framework, and each subpackage knows one."""
+"""Adapters that make other frameworks' agents durable inside a step.
+
+Each subpackage adapts one framework. The modules beside them are shared, and import no framework.
+"""

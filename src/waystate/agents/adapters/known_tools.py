@@ -1,4 +1,4 @@
-"""At an agent's start its tools are known, so a rule or a policy that names none of them is an error."""
+"""Checks, when an agent starts, that every tool rule and tool policy names a tool that exists."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -18,13 +18,17 @@ from waystate.values.errors import WorkError
 from waystate.values.suggestions import suggest
 
 Inside: TypeAlias = Callable[[object], Iterable[tuple[str, object]]]
-"""Of one of a framework's agents or tools: the name and the function of each tool. Of anything else, nothing."""
+"""Yields the name and function of each tool in a framework's agent or tool object, and nothing for other values."""
 
 _MOST_VISITED = 2_000
+_OF_ANOTHER_AGENT = 'If the tool belongs to another agent, list it for the workflow: tools=["*", "its_name"].'
 
 
 def check_tools(step: Step, tools: Collection[str], options: Options, inside: Inside) -> None:
-    """A misspelt name would leave its tool without the rule. A rule may also be about another agent's tools."""
+    """Raise if a rule or policy matches no tool, since a misspelt name would leave its tool ungoverned.
+
+    A rule may also name a tool of another agent that the workflow's code refers to.
+    """
     problems = [
         f"In the adapter's tools=, {pattern!r} names none of the agent's tools.{suggest(pattern, tools)}"
         for pattern in options.tools
@@ -35,23 +39,29 @@ def check_tools(step: Step, tools: Collection[str], options: Options, inside: In
         served = READERS if workflow.about.get("kind") == "workspace" else ()
         elsewhere = {*workflow.listed_tools, *served, *_tools_nearby(workflow, inside)}
         if unmatched := unmatched_rules(workflow, tools, elsewhere):
-            problems += [*unmatched, 'If it is another agent\'s, list it for the workflow: tools=["*", "its_name"].']
+            problems += [*unmatched, _OF_ANOTHER_AGENT]
     if problems:
         raise WorkError("INVALID_DEFINITION", " ".join(problems))
 
 
+def governs_tools(step: Step) -> bool:
+    """Whether the step's workflow has tool rules or a list of tools."""
+    workflow = Extension(step).definition
+    return bool(workflow.tool_rules or workflow.listed_tools)
+
+
 def named_by_rules(workflow: Definition, tool: str) -> bool:
-    """Whether a tool rule must hear of that tool's calls."""
+    """Whether any tool rule mentions the tool, as its subject or in `after` or `since`."""
     return any(matches((*rule.tools, *rule.after, *rule.since), tool) for rule in workflow.tool_rules)
 
 
 def is_governed(workflow: Definition, tool: str) -> bool:
-    """Whether a rule names it, or the workflow does not offer it everywhere."""
+    """Whether a rule names the tool, or the workflow does not offer it in every state."""
     return named_by_rules(workflow, tool) or (bool(workflow.listed_tools) and not matches(workflow.tools, tool))
 
 
 def _tools_nearby(workflow: Definition, inside: Inside) -> Iterator[str]:
-    """The names of the functions that the workflow's code refers to, and of the tools of the agents that it does."""
+    """The names of the functions that the workflow's code refers to, and of the tools of the agents it refers to."""
     actions = (edge.action for _, edge in workflow.edges())
     works = (*(state.step for state in workflow.states.values()), *workflow.tasks.values(), *actions)
     found: list[object] = [work.function for work in works if work is not None]

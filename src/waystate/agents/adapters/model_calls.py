@@ -1,4 +1,4 @@
-"""What the call of a model leaves in the journal beside its reply: a digest of the prompt, and a charge."""
+"""Charging a run for a model call, for all adapters."""
 
 from functools import partial
 
@@ -11,11 +11,14 @@ from waystate.engine.step.step import Step
 from waystate.values.strict import Json
 
 MODEL_CALL = "model"
-"""The name of such a call, in every adapter."""
+"""The name of a model's call in the journal, in every adapter."""
 
 
 def charge(step: Step, options: Options, model: str, provider: str | None, tokens: Tokens, **notes: Json) -> None:
-    """Inside the call, so that a replay does not. With `incomplete=True`, the tokens are those of a broken stream."""
+    """Charge the run for one reply. Call it inside the model's call, so that a replay does not charge again.
+
+    Pass `incomplete=True` for the tokens of a broken stream.
+    """
     listed = partial(_listed_cost, model, provider)
     if options.prices is not None:
         cost: float | None = cost_at(options.prices, tokens, listed)

@@ -1,4 +1,4 @@
-"""What every adapter is given: a policy for each tool, and prices."""
+"""The options that every adapter takes: tool policies and prices."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ Policies: TypeAlias = Mapping[str, CallPolicy]
 
 
 class Options:
-    """They are checked when the agent is built, long before a tool is called."""
+    """An adapter's options. They are checked when the agent is built, long before a tool is called."""
 
     def __init__(self, tools: Policies | None, prices: Prices | None) -> None:
         check_prices(prices)
@@ -29,7 +29,7 @@ class Options:
                 raise Refused("INVALID_ARGUMENT", f"In tools[{pattern!r}]: {'; '.join(problems)}.")
 
     def policy(self, tool: str) -> CallPolicy:
-        """That of all the patterns which name it. Where two set one option, the later counts."""
+        """The merged policies of all patterns that match the tool. Where two set the same option, the later wins."""
         merged: CallPolicy = {}
         for pattern, policy in self.tools.items():
             if fnmatchcase(tool, pattern):

@@ -1,4 +1,4 @@
-"""An adapter hooks into its framework's insides, so it is imported only beside a version that it knows."""
+"""Checks that a supported version of a framework is installed, since each adapter uses its framework's internals."""
 
 import re
 from importlib.metadata import PackageNotFoundError, version
@@ -8,11 +8,11 @@ from waystate.values.errors import WaystateError, install_advice
 
 
 class MissingExtra(WaystateError, ImportError):
-    """Also an `ImportError`, for code that tries an import."""
+    """An adapter's dependency is missing or unsupported. It is also an `ImportError`, for optional imports."""
 
 
 def require(extra: str, package: str, least: tuple[int, int], below: tuple[int, int]) -> None:
-    """Raise `MISSING_EXTRA` unless `package` is installed, in a version from `least` up to `below`, and the prices."""
+    """Raise `MISSING_EXTRA` unless `package` (at least `least`, and below `below`) and genai-prices are installed."""
     wanted = f"{package}>={least[0]}.{least[1]},<{below[0]}.{below[1]}"
     advice = install_advice(extra)
     try:

@@ -1,4 +1,4 @@
-"""A framework's tool, as `step.tool` takes it, and what the model is to read of a person's edit."""
+"""Shared by the adapters' tool calls: signatures for `step.tool`, and the note on arguments that a person edited."""
 
 from waystate.definition.tools.signature import SchemaSignature, with_signature
 from waystate.engine.extension import Extension
@@ -9,7 +9,7 @@ __all__ = ["SchemaSignature", "described_edit", "edit_note", "with_signature"]
 
 
 def edit_note(step: Step) -> str | None:
-    """Inside the call of a tool: which arguments a person changed, if any. Store it with the tool's result."""
+    """Inside a tool's call: a note on the arguments that a person changed, or None. Store it with the result."""
     edit = Extension(step).edit
     if edit is None:
         return None

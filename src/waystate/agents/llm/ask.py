@@ -1,4 +1,4 @@
-"""A model call inside a step: its text is emitted, and its cost is spent."""
+"""`ask`: a model call inside a step, which emits the reply's text and charges its cost to the run."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
@@ -54,12 +54,14 @@ def ask(
 @overload
 def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any, **options: Unpack[Options]) -> Any: ...
 def ask(step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]) -> Any:
-    """Ask a model, and return its reply as `output_type`: text, unless an agent has a type of its own.
+    """Ask a model or a pydantic-ai agent, and return its reply. In an `async def` step, await the result.
 
-    The reply streams through `step.emit`, and each request is charged through `step.spend`, at the listed prices
-    or at `prices`: for a million tokens in and out, and optionally read from the cache and written to it. An agent
-    makes at most `max_requests`, 50 unless given. `history` is a list in the context or a memory, which the model
-    reads and the exchange is added to. In an `async def` step, await the result.
+    The reply is an `output_type`. By default it is text, or the agent's own output type. It streams through
+    `step.emit`.
+
+    Each request is charged through `step.spend`, at the listed prices or at `prices`: per million input and output
+    tokens, optionally followed by cache reads and cache writes. An agent makes at most `max_requests` (default 50).
+    `history` is a list kept in the context or a memory: the model reads it, and the new messages are appended to it.
     """
     attempt = _checked(step, options)
     pending = ask_async(step, model_or_agent, prompt, output_type, **options)
@@ -85,7 +87,7 @@ async def ask_async(
 async def ask_async(
     step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]
 ) -> Any:
-    """`ask`, for type checkers that need to know that it is awaited."""
+    """The same as `ask`, but typed as a coroutine, so that type checkers accept `await`."""
     attempt = _checked(step, options)
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:
@@ -117,7 +119,7 @@ def _checked(step: Step, options: Options) -> Extension:
 
 
 def check_options(function: str, options: Mapping[str, Any], known: type) -> None:
-    """Refuse what is misspelt or could not be charged, before anything is spent."""
+    """Refuse unknown or invalid options, before anything is spent."""
     if unknown := options.keys() - known.__annotations__.keys():
         names = ", ".join(known.__annotations__)
         raise ModelError("INVALID_ARGUMENT", f"{function} has no argument {min(unknown)!r}. It has: {names}.")
@@ -132,7 +134,7 @@ def check_options(function: str, options: Mapping[str, Any], known: type) -> Non
 
 
 async def call_type() -> "type[Call]":
-    """Load pydantic-ai, which takes seconds, off the loop."""
+    """Import `Call` in a thread, since loading pydantic-ai takes seconds and would block the event loop."""
     try:
         module = await asyncio.to_thread(import_module, "waystate.agents.llm.call")
     except ImportError as error:
@@ -146,12 +148,12 @@ async def call_type() -> "type[Call]":
 def blocking(
     pending: Coroutine[Any, Any, Output], loop: asyncio.AbstractEventLoop, unwanted: Callable[[], bool]
 ) -> Output:
-    """Wait for it on that loop, where a client's connections live. It is cancelled once it is `unwanted`."""
+    """Run a coroutine on `loop`, where the client's connections live, and wait. Cancel it once `unwanted()` is true."""
     future = asyncio.run_coroutine_threadsafe(pending, loop)
     try:
         while not wait([future], _POLL).done:
             if future.cancelled() or loop.is_closed() or unwanted():
-                # An ordinary exception, since a lone step's others are passed on to whoever drives the run.
+                # Not a `CancelledError`: from a step on the caller's thread, that would propagate to the caller.
                 raise WorkError("CANCELLED", "The model's reply is no longer wanted.")
         return future.result()
     finally:

@@ -32,7 +32,7 @@ pydantic_ai.BANNER_ENABLED = False
 
 @dataclass
 class Call:
-    """What to ask, and whom to tell. `spend` gets None for a cost that nobody knows."""
+    """One run of a model or agent, with the callbacks that it reports to. `spend` gets None for an unknown cost."""
 
     model: Any
     prompt: Any
@@ -51,7 +51,7 @@ class Call:
     tracer: Any = None
 
     async def run(self) -> Any:
-        """The output. The exchange is added to `history` only if there is one."""
+        """Run the agent and return its output. New messages are added to `history` only if it succeeds."""
         if not isinstance(self.prompt, str | list | tuple | None):
             raise ModelError("INVALID_ARGUMENT", f"A prompt is text or a list of parts, not {type(self.prompt)}.")
         given = self.model if isinstance(self.model, AbstractAgent) else None
@@ -120,7 +120,7 @@ def _made(name: str) -> Model:
 
 
 def _sendable(prompt: Any) -> Any:
-    """A file's name or a command's argument may hold bytes of another encoding, which no request can."""
+    """The prompt without lone surrogates, which file names and command arguments may hold and no request can."""
     if isinstance(prompt, list | tuple):
         return [_sendable(part) for part in prompt]
     return printable(prompt) if isinstance(prompt, str) else prompt

@@ -11,7 +11,7 @@ from waystate.engine.extension import Extension
 from waystate.values.log import log
 from waystate.values.strict import Json
 
-# For a million tokens in, out, read from the cache and written to it.
+# Per million tokens: input, output, and optionally cache reads and cache writes.
 Prices: TypeAlias = tuple[float, float] | tuple[float, float, float] | tuple[float, float, float, float]
 
 # What each running attempt has been charged for models so far.
@@ -19,7 +19,10 @@ _PAID: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
 class Tokens(NamedTuple):
-    """The counts of one reply. Those of the cache are part of `input_tokens`, and the last of the one before it."""
+    """The token counts of one reply.
+
+    `input_tokens` includes the cache's counts, and `cache_write_tokens` includes `cache_write_1h_tokens`.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -39,7 +42,7 @@ Listing: TypeAlias = Callable[[Tokens], float | None]
 
 
 def check_prices(prices: object) -> None:
-    """Refuse what could not be charged, before anything is spent."""
+    """Refuse invalid prices, before anything is spent."""
     if prices is not None and not (
         isinstance(prices, tuple | list) and 2 <= len(prices) <= 4 and all(seconds(each) is not None for each in prices)
     ):
@@ -51,7 +54,7 @@ def check_prices(prices: object) -> None:
 
 
 def cost_at(prices: Sequence[float], tokens: Tokens, listed: Listing) -> float:
-    """At the caller's prices. Where those of the cache are left out, they stand to the first as the listed ones do."""
+    """The cost at the caller's prices. A missing cache price keeps the listed ratio to the input price."""
     read, written = tokens.cache_read_tokens, tokens.cache_write_tokens
     reads, writes = Tokens(read, 0, read), Tokens(written, 0, 0, written, tokens.cache_write_1h_tokens)
     read_price = prices[2] if len(prices) > 2 else prices[0] * _listed_ratio(listed, reads)
@@ -69,12 +72,15 @@ def _listed_ratio(listed: Listing, cached: Tokens) -> float:
 
 
 def paid(attempt: Extension) -> float:
-    """What it has been charged for models so far."""
+    """What the attempt has been charged for models so far."""
     return _PAID.get(attempt.identity, 0.0)
 
 
 def owed(attempt: Extension, cost: float | None, details: dict[str, Json]) -> float:
-    """What it is to spend for one more reply, whose `cost` may be unknown or, by its `details`, incomplete."""
+    """What the attempt is to spend for one more reply.
+
+    If `cost` is unknown, or `details` mark it incomplete, that is at least what is left of the attempt's reservation.
+    """
     if cost is None and not attempt.work.cost and attempt.limits.cost is not None:
         warn_unpriced(details["model"])
     if cost is None or "incomplete" in details:
@@ -86,5 +92,5 @@ def owed(attempt: Extension, cost: float | None, details: dict[str, Json]) -> fl
 
 @cache
 def warn_unpriced(model: str) -> None:
-    """Say once that a limit on cost cannot see this model."""
+    """Warn once that this model has no price, so a cost limit cannot count it."""
     log().warning("No price is listed for the model %r, so its calls count as free. Give prices=(IN, OUT).", model)

@@ -1,4 +1,4 @@
-"""How a reply ended. pydantic-ai accepts whatever can be read, even if the model never finished it."""
+"""Tells whether a model finished its reply. pydantic-ai accepts any reply that parses, even an unfinished one."""
 
 from typing import Any, Literal
 

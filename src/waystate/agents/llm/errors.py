@@ -1,4 +1,4 @@
-"""How a call to a model fails. Kept apart from pydantic-ai, so that naming these needs no extra."""
+"""The errors of a model call. They do not import pydantic-ai, so catching them needs no extra."""
 
 from waystate.values.errors import WorkError
 
@@ -8,4 +8,4 @@ class ModelError(WorkError):
 
 
 class ModelUnavailable(ModelError):
-    """A rate limit, an outage or a lost connection: waiting may help, so give it to `Retry(on=...)`."""
+    """A rate limit, an outage or a lost connection. Waiting may help, so name this class in `Retry(on=...)`."""

@@ -1,4 +1,4 @@
-"""From what pydantic-ai raises to an error that says what to do, and holds no key."""
+"""Translates pydantic-ai's exceptions into `ModelError`s that say what to do and hold no API key."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from waystate.agents.llm.secrets import without_secrets
 CUT_OFF = "Raise max_tokens in settings, or ask for less."
 DECLINED = "Change the prompt."
 
-# The first that matches counts.
+# The first row that matches is used.
 _KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
     (raised.ModelRateLimitError, ModelUnavailable, "MODEL_RATE_LIMITED", "is rate limited", "Try again later."),
     (
@@ -34,7 +34,13 @@ _KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
     (raised.ModelAuthenticationError, ModelError, "MODEL_KEY", "refused the key", "Set a valid one, then try again."),
     (raised.ModelNotFoundError, ModelError, "UNKNOWN_MODEL", "was not found", "Check its name and its address."),
     (raised.ModelQuotaExceededError, ModelError, "MODEL_REFUSED", "has no credit left", "Add some, then try again."),
-    (raised.ModelContextWindowExceededError, ModelError, "MODEL_REFUSED", "was given too much", "Send it less."),
+    (
+        raised.ModelContextWindowExceededError,
+        ModelError,
+        "MODEL_REFUSED",
+        "was sent more than its context window holds",
+        "Shorten the prompt or the history.",
+    ),
     (raised.OutputTokenLimitExceeded, ModelError, "REPLY_CUT_OFF", "was cut off", CUT_OFF),
     (raised.ContentFilterError, ModelError, "MODEL_REFUSED", "declined", DECLINED),
     (
@@ -53,12 +59,12 @@ _KINDS: tuple[tuple[Any, type[ModelError], str, str, str], ...] = (
         "Raise them where that agent is run.",
     ),
     (ResponseRejected, ModelError, "MODEL_REFUSED", "gave no reply that its fallback_on accepts", DECLINED),
-    (raised.UserError, ModelError, "INVALID_ARGUMENT", "cannot be used so", ""),
+    (raised.UserError, ModelError, "INVALID_ARGUMENT", "cannot be used in this way", ""),
 )
 
 
 def unusable(name: str, error: Exception) -> ModelError:
-    """Why no model could be made of this name."""
+    """The error for a model name that pydantic-ai could not turn into a model."""
     said = hidden(str(error), None)
     if isinstance(error, ImportError):
         return ModelError("MISSING_EXTRA", f"The model {name!r} needs another package. {said}")
@@ -100,7 +106,7 @@ def named(model: Any) -> str:
 
 
 def check_keys(model: Any) -> None:
-    """A key that cannot go in a header would otherwise pass for an outage."""
+    """Refuse an API key that cannot go in a header. It would otherwise look like an outage."""
     if any(not (key.isascii() and key.isprintable()) or key != key.strip() for key in _keys(model)):
         advice = "Set it again, with no line break, accent or space around it."
         raise ModelError("MODEL_KEY", f"{named(model)} has a key that cannot be sent. {advice}")
@@ -113,7 +119,7 @@ def _keys(model: Any) -> list[str]:
 
 
 def hidden(text: str, model: Any, more: Sequence[str] = ()) -> str:
-    """Text without keys, the model's own included."""
+    """The text with secrets hidden, including the model's own API keys."""
     return without_secrets(text, [*_keys(model), *more])
 
 

@@ -1,4 +1,4 @@
-"""Keys that travel in headers, such as a gateway's. The server that refuses one may quote it."""
+"""Finds API keys in HTTP headers, such as a gateway's, so that they can be hidden when a server's error quotes them."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ _SECRET_HEADER = re.compile("auth|key|token|secret|password|credential", re.IGNO
 
 
 def keys_in(headers: object) -> list[str]:
-    """Without a scheme such as `Bearer`."""
+    """The values of the headers that look secret, without a scheme such as `Bearer`."""
     items = headers.items() if isinstance(headers, Mapping) else ()
     return [
         value.rpartition(" ")[2] for name, value in items if isinstance(value, str) and _SECRET_HEADER.search(str(name))
@@ -16,7 +16,7 @@ def keys_in(headers: object) -> list[str]:
 
 
 def sent_keys(error: BaseException) -> list[str]:
-    """Those of the HTTP requests behind an error, its causes and its members."""
+    """The keys in the HTTP requests behind an error, its causes and, for a group, its members."""
     keys, errors = [], [error]
     for each in errors:
         with suppress(AttributeError, RuntimeError):  # httpx raises the second if there was no request.

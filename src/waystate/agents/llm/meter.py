@@ -1,4 +1,4 @@
-"""Each request of a call: it is permitted, its text is emitted, it is charged, and its ending is checked."""
+"""Watches each model request of `ask` or `drive`: checks limits, emits text, charges, and checks the ending."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ Spend = Callable[[float | None, dict[str, Json]], Awaitable[None]]
 
 
 def text_of(event: AgentStreamEvent) -> str | None:
-    """The piece of a reply's text that it carries."""
+    """The piece of a reply's text that the event carries, if any."""
     match event:
         case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
             return text
@@ -49,7 +49,7 @@ class Meter(AbstractCapability[Any]):
     allow_cut_off: bool
     # Whether the agent has the adapter, which then emits and charges inside each request's call.
     is_recorded: bool = False
-    # The failure of such a call whose reply was unfinished. As the cause of our error, it has a retry ask again.
+    # The failure of a recorded call whose reply was unfinished. It becomes our error's cause, so a retry asks again.
     unfinished_call: BaseException | None = field(default=None, init=False)
     # The pieces of the response that is coming in, and is not yet charged.
     _pieces: int = field(default=0, init=False)
@@ -65,7 +65,7 @@ class Meter(AbstractCapability[Any]):
         return self.emit is not None and can_stream and not self.is_recorded
 
     def accepts(self, ending: Ending) -> bool:
-        """Whether a reply that ended so may be returned."""
+        """Whether a reply with this ending may be returned."""
         return ending == "whole" or (ending == "cut off" and self.allow_cut_off)
 
     async def listen(self, _: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
@@ -149,7 +149,10 @@ class Meter(AbstractCapability[Any]):
             await self._charge_pieces(ModelResponse([], model_name=name, provider_name=provider), self._pieces)
 
     async def _charge_pieces(self, response: ModelResponse, pieces: int) -> None:
-        """A stream that ends early lacks its final count, but is billed. Each piece was at least a token."""
+        """Charge for a broken stream, which is billed but has no final count.
+
+        Each piece counts as at least one token.
+        """
         known = response.usage
         usage = RequestUsage(
             input_tokens=known.input_tokens,
@@ -161,7 +164,7 @@ class Meter(AbstractCapability[Any]):
         await self._charge(replace(response, usage=usage), incomplete=True)
 
     async def _charge_attempts(self, attempts: Sequence[ModelRequestAttempt]) -> None:
-        """A reply that a fallback turned down was billed too. Depending on who did, it has been here already."""
+        """Charge for replies that a fallback rejected, which the provider bills too. Skip those already charged."""
         paid = list(self._paid)
         for each in attempts:
             if each.usage is None:

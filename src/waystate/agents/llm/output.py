@@ -43,9 +43,9 @@ def _is_union_with_text(kind: Any) -> bool:
 
 @dataclass
 class OutputMode(AbstractCapability[Any]):
-    """Settles the mode of each request for which the caller named none.
+    """Chooses the output mode of each request for which the caller named none.
 
-    Even a profile that defaults to tools turns to native output when its model thinks, so an agent needs this too.
+    Agents need this too: even a profile that defaults to tools turns to native output when its model thinks.
     """
 
     prefers_native: bool = False
@@ -97,7 +97,7 @@ def _offers_native(model: Model) -> bool:
 
 
 def _loses_schema(model: Model, request: ModelRequestContext) -> bool:
-    """Whether native output is a mode that this model could end up in, and would refuse the schema or empty a part."""
+    """Whether the model offers native output, but in that mode would refuse the schema or leave part of it empty."""
     parameters = request.model_request_parameters
     if parameters.output_object is None or not _offers_native(model):
         return False

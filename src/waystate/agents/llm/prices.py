@@ -15,7 +15,7 @@ def tokens_of(usage: RequestUsage) -> Tokens:
 
 
 def cost_of(response: ModelResponse, prices: Sequence[float] | None) -> float | None:
-    """None if nobody knows."""
+    """The reply's cost, or None if it is unknown."""
     if prices is None:
         return _listed_cost(response) if response.usage.has_values() else None
 

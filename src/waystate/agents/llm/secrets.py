@@ -1,4 +1,4 @@
-"""Keeping keys out of text that is stored. Providers quote a key that they refuse."""
+"""Hides API keys and other secrets in text that is stored. Providers may quote a key that they refuse."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A model walks a run. It is one more caller: every move that it picks goes through `submit`, as an agent."""
+"""`drive`: a model chooses a run's transitions. Each goes through `submit` with an agent actor, like any caller's."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
@@ -28,7 +28,7 @@ _BAD_REPLIES = 3
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """One answer of the model's. `move` is None if it made none, and `refusal` is the code if it had no effect."""
+    """One reply of the model. `move` is the transition it chose, or None. `refusal` is an error code if that failed."""
 
     run_id: str
     state: str
@@ -40,7 +40,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Walk:
-    """How far a model took a run, and the `reason` that it stopped."""
+    """The result of `drive`: the run as it now stands, the `reason` that the model stopped, and its `turns`."""
 
     run: Run
     reason: Reason
@@ -73,9 +73,10 @@ def drive(
     max_turns: int = 20,
     **options: Unpack[Options],
 ) -> Walk | Coroutine[Any, Any, Walk]:
-    """Let a model take a run's transitions until it ends, it is a person's turn, or a limit is reached.
+    """Let a model take a run's transitions until the run ends, needs a person, or reaches a limit.
 
-    The model acts as an agent that holds `roles`, and its cost is charged to the run. With an `AsyncRuntime`, await it.
+    The model acts as an agent with `roles`, and its cost is charged to the run. With an `AsyncRuntime`, await the
+    result.
     """
     if not isinstance(rt, AsyncRuntime):
         return Walker(rt, run_id, model, goal, max_turns, options).walk()
@@ -104,7 +105,7 @@ class _Position(NamedTuple):
 
 
 class Walker:
-    """One walk. It keeps nothing that the next one would need."""
+    """Carries out one `drive`. A later `drive` of the same run needs nothing from it."""
 
     unwanted = False
 
@@ -166,7 +167,10 @@ class Walker:
         return [run] if run.parent is None else [run, *self._lineage(self.rt.get(run.parent))]
 
     def _positions(self, run: Run) -> Iterator[_Position]:
-        """While a run waits for children, all that it offers is to interrupt them, so the moves are theirs."""
+        """The positions of a run and its descendants.
+
+        A run that waits for children offers the model only their moves.
+        """
         for child in run.pending:
             yield from self._positions(self.rt.get(child))
         position = _Position(run, [], {})
@@ -225,7 +229,7 @@ class Walker:
             lambda cost, details: asyncio.to_thread(record, cost, details),
             StructuredDict(walk_view.answer_schema(position.moves, position.asks_human), "move"),
             walk_view.INSTRUCTIONS,
-            # No step's Retry stands around this call, so the SDK's is the one layer.
+            # No step's `Retry` surrounds this call, so the SDK does the retrying.
             settings={"max_retries": 2, **(self.options.get("settings") or {})},
             prices=self.options.get("prices"),
             max_requests=self.options.get("max_requests", call.max_requests),
@@ -235,7 +239,7 @@ class Walker:
 
 
 def _choice(answer: Any, may_wait: bool) -> tuple[str | None, Any]:
-    """Not every provider holds a model to its schema. Whether the move is legal is for `submit` to say."""
+    """The transition and arguments in a reply, which may not fit the schema. `submit` decides whether it is legal."""
     match answer:
         case {"choice": {"move": str(move)} as choice}:
             return move, choice.get("arguments")

@@ -1,4 +1,4 @@
-"""What a model that walks a run is shown in one turn, and the shape of what it may answer."""
+"""The prompt and the answer's schema for one turn of `drive`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _DEEPEST_REFERENCE = 6
 
 
 def takes_arguments(edge: Edge) -> bool:
-    """Whether its schema asks for anything."""
+    """Whether the transition's input schema asks for anything."""
     schema = edge.input.schema
     if not isinstance(schema, dict):
         return False
@@ -29,7 +29,7 @@ def takes_arguments(edge: Edge) -> bool:
 def prompt(
     run: Run, goal: str | None, moves: Sequence[Edge], closed: Mapping[str, str], may_wait: bool, past: Sequence[str]
 ) -> str:
-    """The run as it stands. Only `past` carries over from earlier turns, so a walk can begin anywhere."""
+    """Describe the run as it stands. Only `past` comes from earlier turns, so `drive` can begin in any state."""
     definition = facts(run).definition
     about = definition.states[run.state].about if run.state in definition.states else {}
     known = {
@@ -58,7 +58,7 @@ def prompt(
 
 
 def answer_schema(moves: Sequence[Edge], may_wait: bool) -> Json:
-    """One of these moves with its arguments. Providers want an object at the top, so the choice is inside one."""
+    """The schema for one of these moves with its arguments. It is wrapped in an object, as providers require."""
     choices = []
     for edge in moves:
         parts = {"move": {"type": "string", "enum": [edge.name]}}
@@ -75,7 +75,7 @@ def _closed(properties: Json) -> Json:
 
 
 def _inlined(node: Json, root: Json, within: tuple[str, ...]) -> Json:
-    """A schema that means the same inside another. What is left out here is still checked at the submit."""
+    """The schema with references inlined, so that it can be nested. `submit` still checks whatever is dropped here."""
     if isinstance(node, list):
         return [_inlined(each, root, within) for each in node]
     if not isinstance(node, dict):

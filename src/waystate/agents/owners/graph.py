@@ -1,7 +1,7 @@
-"""A graph of owners as one attempt sees and changes it, and the task that runs one of them.
+"""The dependency graph of a team or workspace as one attempt sees it, and the task that runs one owner.
 
-Nothing here uses a draft of the context, which would cost something for every owner. It reads the stored JSON and
-writes patches, so its cost follows the change.
+An owner is a team's agent or a workspace's item. Nothing here uses a draft of the context, which would cost something
+for every owner. It reads the stored JSON and writes patches, so its cost follows the size of the change.
 """
 
 from abc import ABC, abstractmethod
@@ -69,13 +69,13 @@ class Owners(ABC):
             self.put((self.table, name, "ledger", key), value)
 
     def complete(self, name: str, output: Json) -> None:
-        """An owner ran, and gave this."""
+        """Store an owner's output, and count the run."""
         self.land(name, output)
         self.note(name, again=False)
         self.put((self.table, name, "runs"), self.record(name)["runs"] + 1)
 
     def reopen(self, name: str) -> None:
-        """It has to run again, though it may have given its result: something that it spawned has failed."""
+        """Make an owner run again, even if it returned a result, because a task that it spawned has failed."""
         self.note(name, again=True)
 
     def is_due(self, name: str) -> bool:
@@ -84,15 +84,15 @@ class Owners(ABC):
         return record is not None and (record["ledger"]["again"] or self.has_news(name))
 
     def has_landed(self, name: str, runs: int) -> bool:
-        """Whether the result of the task that was spawned at that count of runs is in the context."""
+        """Whether the context has the result of the task that was spawned when the owner had run `runs` times."""
         return bool(self.record(name)["runs"] != runs)
 
     def work(self, name: str) -> Work:
-        """The user's function that runs for it, with its policy."""
+        """The user's function that runs for an owner, with its policy."""
         return self.attempt.definition.tasks[self.task(name)]
 
     def has_parts(self, name: str) -> bool:
-        """Whether its task only keeps the books, and spawns the parts that do its work."""
+        """Whether the owner's task only does bookkeeping, and spawns other tasks (its parts) to do the work."""
         return False
 
     def whole_of(self, task: Node) -> str | None:
@@ -100,15 +100,15 @@ class Owners(ABC):
         return None
 
     def is_held_up(self, name: str) -> bool:
-        """Whether a part of something that it reads has failed."""
+        """Whether a part of an owner that this one reads has failed."""
         return False
 
     def publish(self, name: str) -> None:  # noqa: B027
-        """In an owner's task: see to what `settle` would show the world, since others may wait for days."""
+        """In an owner's task, start the outside effects of `settle` early, since other owners may wait for days."""
 
     @abstractmethod
     def begin(self) -> Iterable[str]:
-        """Take in the start or the submit, and name the owners that it touched."""
+        """Apply the run's start or the submitted transition, and return the owners that it touched."""
 
     @abstractmethod
     def dependents(self, name: str) -> Iterable[str]:
@@ -116,23 +116,23 @@ class Owners(ABC):
 
     @abstractmethod
     def has_news(self, name: str) -> bool:
-        """Whether something that it reads differs from when it last ran."""
+        """Whether anything that the owner reads has changed since it last ran."""
 
     @abstractmethod
     def task(self, name: str) -> str:
-        """The name of the task that runs it."""
+        """The name of the task that runs the owner."""
 
     @abstractmethod
     def memory(self, name: str) -> tuple[Codec | None, Path]:
-        """The type of its memory, and where that is kept."""
+        """The type of the owner's memory, and its path in the context."""
 
     @abstractmethod
     def arguments(self, name: str) -> list[Any]:
-        """What its function is given after the step."""
+        """The arguments of the owner's function, after the step."""
 
     @abstractmethod
     def land(self, name: str, output: Json) -> None:
-        """Store its output and what it has now seen, or raise and write nothing. Others may be running."""
+        """Store the owner's output and the inputs it saw, or raise and write nothing. Other owners may be running."""
 
     @abstractmethod
     def settle(self, name: str) -> None:
@@ -140,7 +140,10 @@ class Owners(ABC):
 
     @abstractmethod
     def show(self, stale: Mapping[str, str | None], last: bool) -> None:
-        """Bring the bookkeeping up to date: whose staleness changed, and whether no owner is left to run."""
+        """Update the statuses that users see.
+
+        `stale` has the changed reasons, and `last` is true if no owner is due.
+        """
 
 
 class OwnerStep(DerivedStep):
@@ -154,7 +157,7 @@ class OwnerStep(DerivedStep):
 
     @property
     def context(self) -> Any:
-        message = f"{Extension(self).name!r} has no step.context. It reads its parameters, and keeps step.memory."
+        message = f"{Extension(self).name!r} has no step.context. Read its parameters, and use step.memory."
         raise WorkError("STEP_FAILED", message)
 
     @context.setter
@@ -175,9 +178,9 @@ class OwnerStep(DerivedStep):
 
 
 def owning(work: Work, returns: Any, graph: Callable[[Step], Owners]) -> Work:
-    """The task for a user's function, with the same policy.
+    """Wrap a user's function as an owner's task, with the same policy.
 
-    Its arguments are the owner, its count of runs, and whether it is alone in its batch.
+    The task's arguments are the owner's name, its count of runs, and whether it is alone in its batch.
     """
     output = Codec(returns)
 
@@ -222,7 +225,7 @@ async def _finish_later(pending: Awaitable[Any], finish: Callable[[Any], Any]) -
 
 
 def _as_work(call: Callable[..., Any], *arguments: Any) -> Any:
-    """So that an error about a file keeps its own code."""
+    """Call a function, and raise a `WaystateError` as a `WorkError`, so that an error about a file keeps its code."""
     try:
         return call(*arguments)
     except WaystateError as error:

@@ -64,7 +64,7 @@ def propagating(
                 raise WorkError(code, f"{name!r} is stale. {message}")
 
     def check(step: Step, name: str) -> bool:
-        """Run an owner if those before it changed what it reads. False tells those after it that it is stale."""
+        """Run an owner if those before it changed what it reads. Returns False if it is stale, for those after it."""
         before = Extension(step).dependencies
         if any(task.status != "completed" or (task.work == _CHECK and not task.output) for task in before):
             return False
@@ -77,8 +77,10 @@ def propagating(
 
     own = declared(source)
     if own.states:
-        problem = f"It has no states or steps of its own, so it cannot have {next(iter(own.states))!r}."
-        raise DefinitionError([f"{problem} Spawn it from a Workflow that has."], repr(source))
+        problem = (
+            f"A Team or Workspace has no states or steps of its own, so it cannot have {next(iter(own.states))!r}."
+        )
+        raise DefinitionError([f"{problem} Put that in a Workflow, and spawn this from there."], repr(source))
     ways = {"continue": "working", "rest": "ready"}
     flow = Workflow(source.name, None, (), source.limits, source.version, source.migrations, internal=source.internal)
     offers = {**offers, "finish": Transition("finished")}
@@ -118,7 +120,8 @@ def _advance(owners: Owners, progress: Progress, rounds: int) -> bool:
     stale = _stale(owners, progress.failed)
     progress.due = [name for name in due if name not in stale]
 
-    def plain(name: str) -> bool:  # An operator may resolve an unrepeatable owner, and only this step lands that.
+    def plain(name: str) -> bool:
+        # An operator may resolve an owner with `repeatable=False`, and only this step stores that result.
         work: Work | None = owners.work(name)
         while work is not None and work.repeatable:
             work = work.fallback
@@ -192,7 +195,7 @@ def _failure(task: Node) -> str:
 
 
 def _reason(code: str, message: str) -> str:
-    """Kept short, since thousands may fail at once. The journal has the whole message."""
+    """A reason for `stale`, kept short since thousands may fail at once. The journal has the whole message."""
     return f"{code}: {message[:500]}{'…' * (len(message) > 500)}"
 
 

@@ -1,4 +1,4 @@
-"""Which owners may run next, given those that are due. It looks only at them and at what lies downstream."""
+"""Chooses the owners that run next, from those that are due. It visits only them and their dependents."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias

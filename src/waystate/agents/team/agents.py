@@ -1,4 +1,4 @@
-"""A team's context as propagation changes it."""
+"""A team's agents as a graph of owners: when each is due, its arguments, and where its output is stored."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from waystate.values.strict import Json, Path, fingerprint
 class Agents(Owners):
     """An agent's ledger has a digest of the arguments that it has `seen`, and the reason for a pending `recompile`.
 
-    With `each`, those are its arguments beside the item, and `items.py` has the rest of its ledger.
+    With `each`, the digest leaves out the item, and `items.py` describes the rest of the ledger.
     """
 
     table = "agents"
@@ -25,7 +25,7 @@ class Agents(Owners):
         self.members = members
 
     def write(self, patch: Patch) -> None:
-        """Also notes which items it touches, so that no agent has to compare all of its own."""
+        """Write the patch, and note which items it touches, so that no agent has to compare all of its items."""
         super().write(patch)
         for name, member in self.members.items():
             touched = dict.fromkeys(member.each.touched_by(patch) if member.each else ())
@@ -48,7 +48,7 @@ class Agents(Owners):
         return [other for other, member in self.members.items() if name in member.sources]
 
     def digest(self, name: str) -> str:
-        """Of its arguments as they are now, but for an item."""
+        """A digest of the agent's current arguments, without the `item` of `each`."""
         member = self.members[name]
         reads = (each for each in member.reads.items() if not (member.each and each[0] == "item"))
         return fingerprint([projected(self.context[other], codec.annotation) for other, codec in reads])
@@ -100,7 +100,7 @@ class Agents(Owners):
 
 
 def read_as(codec: Codec, source: Codec, stored: Json, name: str) -> Any:
-    """What was stored as one type, with only the fields of another."""
+    """Read a value stored as the type `source` as the type `codec`, with only the fields of the latter."""
     given = projected(stored, codec.annotation)
     if codec.is_type_of(source):
         return codec.decode(given, (name,))

@@ -17,12 +17,12 @@ Place: TypeAlias = Any
 """A key of a dict, or an index of a list."""
 
 EVERY = "*"
-"""Stands for all places among those that have changed, which are written with a dot before them."""
+"""The mark for "every item changed". It cannot clash with the mark of one place, which starts with a dot."""
 
 
 @dataclass(frozen=True)
 class Each:
-    """The items are at `path` in the context. `container` is None where no type says whether they are a dict."""
+    """The collection at `path` in the context. `container` is `dict`, `list`, or None if its type does not say."""
 
     path: tuple[str, ...]
     container: type | None
@@ -40,11 +40,11 @@ class Each:
         return list[kind] if self.container is list else dict[key, kind]  # type: ignore[valid-type]
 
     def stored_outputs(self, kind: Any) -> Any:
-        """An item that has no output yet has None."""
+        """The type of the agent's field, where an item that has no output yet has None."""
         return self.of(Optional[kind])  # noqa: UP045
 
     def items(self, context: Json) -> Json:
-        """The stored dict or list. None, where the type allows it, has no items."""
+        """The stored dict or list. A None on the path counts as an empty collection."""
         value = context
         for key in self.path:
             if value is not None and not (type(value) is dict and key in value):
@@ -64,7 +64,7 @@ class Each:
 
 
 def each_of(path: Sequence[str], source: Any) -> Each:
-    """`source` is the type of the input or the output that the path starts from. Raises `TypeError`."""
+    """Resolve the path of an `each`, or raise `TypeError`. `source` is the type that the path starts from."""
     kind = _only(source)
     for depth, key in enumerate(path[1:], 1):
         if is_model(kind) and key in kind.model_fields:
@@ -96,7 +96,7 @@ def _is_a(kind: Any, base: Any) -> bool:
 
 
 def places(items: Json) -> Iterable[Place]:
-    """Its keys or its indexes."""
+    """The keys of a dict, or the indexes of a list."""
     return items if type(items) is dict else range(len(items))
 
 
@@ -121,10 +121,10 @@ def label(agent: str, place: Place) -> str:
 
 
 def origins(before: Mapping[int, str], after: Mapping[int, str]) -> dict[int, int | None]:
-    """For each index of a list, where its item was before. Both have the digests at the indexes that may differ.
+    """For each index of an edited list, the index that its item had before, or None for a new item.
 
-    An equal item is the same one, wherever it has moved. Of the rest, as many as have gone from behind some item and
-    have come in their place were edited.
+    `before` and `after` have the digests at the indexes that may differ. An equal item is the same item, wherever it
+    has moved. Where a stretch of items was replaced by equally many, those count as edited.
     """
     found: dict[int, int | None] = {index: index for index, digest in after.items() if before.get(index) == digest}
     free: defaultdict[str, deque[int]] = defaultdict(deque)
@@ -141,7 +141,7 @@ def origins(before: Mapping[int, str], after: Mapping[int, str]) -> dict[int, in
 
 
 def _runs(indexes: Iterable[int]) -> dict[int, list[int]]:
-    """Those that follow each other, by the first of them."""
+    """Group consecutive indexes, by the first index of each group."""
     runs: list[list[int]] = []
     for index in sorted(indexes):
         if not runs or runs[-1][-1] != index - 1:

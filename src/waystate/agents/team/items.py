@@ -27,7 +27,7 @@ def item_task(agent: str) -> str:
 
 
 class AgentsAndItems(Agents):
-    """An item is known by its label. It writes only to its own places, so all may run at once."""
+    """Adds the items of `each`, named by their labels. Each writes only to its own place, so all may run at once."""
 
     def hand_out(self, name: str, runs: int) -> None:
         """Bring the agent's field, memories and ledger into the shape of its items, and spawn those that are due."""
@@ -132,6 +132,6 @@ class AgentsAndItems(Agents):
         return each
 
     def _digest(self, agent: str, item: Json) -> str:
-        """Of all the arguments of one item."""
+        """A digest of all the arguments for one item."""
         wanted = self.members[agent].reads["item"].annotation
         return fingerprint([projected(item, wanted), self.record(agent)["ledger"]["seen"]])

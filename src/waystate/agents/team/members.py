@@ -1,4 +1,4 @@
-"""A team's agents as its code declares them, and a stored context brought into line with that code."""
+"""A team's agents as its code declares them, and migrating a stored context to that code."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ _NEW_LEDGER = {"again": False, "seen": None, "signature": None, "recompile": Non
 
 @dataclass(frozen=True)
 class Member:
-    """An agent. `signature` changes with its version or any of its types.
+    """An agent of a team. `signature` changes with its version or any of its types.
 
-    It `returns` its `output`, or with `each` one item of that. Its `memory` is then one item's too, and what it
-    `reads` includes the `item`.
+    `returns` is the function's return type, and `output` the type of the agent's field. They differ only with `each`.
+    Then `returns` and `memory` are those of one item, and `reads` includes `item`.
     """
 
     description: str | None
@@ -37,7 +37,7 @@ class Member:
 
 
 def refitted(members: Mapping[str, Member], context: Json, fresh: bool = False) -> Json:
-    """`context` with a record for each agent of the code, and without the values that their types no longer take."""
+    """`context` with a record for each agent in the code, and without values that no longer fit their types."""
     context, records, memories = dict(context), {}, {}
     for name, member in members.items():
         record = context["agents"].get(name) or {"runs": 0, "status": "pending", "ledger": _NEW_LEDGER}
@@ -66,12 +66,12 @@ def refitted(members: Mapping[str, Member], context: Json, fresh: bool = False) 
 
 
 def needing_recompile(records: Mapping[str, Json]) -> list[str]:
-    """Their names."""
+    """The names of the agents that have a recompile pending."""
     return [name for name, record in records.items() if record["ledger"]["recompile"] is not None]
 
 
 def _source(each: Each) -> Json:
-    """Items from elsewhere are other items."""
+    """Identifies where an agent's items come from. If it changes, the agent starts afresh."""
     return [*each.path, each.container and each.container.__name__]
 
 
@@ -104,7 +104,7 @@ def _refit_each(member: Member, ledger: Json, outputs: Json, memories: Json, is_
 
 
 def _carried(codec: Codec, memory: Json) -> Json:
-    """As much of a memory as its new type takes."""
+    """The fields of a memory that still fit its new type."""
     fields = codec.model.model_fields if codec.model else {}
     kept = codec.accept({})
     for name in (name for name in memory if name in fields):

@@ -31,7 +31,7 @@ class Agent:
 
 
 class Wiring:
-    """The `members` that the agents make, if there are no `problems`."""
+    """Checks a team's agents, and builds its `members`. They are usable only if there are no `problems`."""
 
     def __init__(self, agents: Mapping[str, Agent], input: Codec, tasks: Mapping[str, Work]) -> None:
         self.problems = [] if agents else ["It has no agents. Declare one with @team.agent."]
@@ -58,7 +58,7 @@ class Wiring:
         return [source if other == "item" else other for other in self._hints.get(name, ())]
 
     def _output(self, name: str) -> Codec | None:
-        """The type of its field. With `each` that takes the shape of another's. None if a problem hides it."""
+        """The type of an agent's field, or None if a problem hides it. With `each` it has the collection's shape."""
         if name in self._returns and name not in self._begun:
             self._begun.add(name)
             if self._agents[name].each is None:
@@ -113,7 +113,7 @@ class Wiring:
 
 def _name_problems(name: str, tasks: Mapping[str, Work]) -> Iterator[str]:
     if not name.isidentifier() or name.startswith("_"):
-        yield f"An agent's name is that of a field, so it cannot be {name!r}. Give it a name=."
+        yield f"An agent cannot be named {name!r}: it must be an identifier with no leading underscore. Pass name=."
     elif name in MultiAgentState.model_fields or hasattr(MultiAgentState, name):
         yield f"Agent {name!r} clashes with MultiAgentState.{name}. Give it another name."
     elif name in tasks:
@@ -127,7 +127,7 @@ def _hints(work: Work) -> dict[str, Any]:
         raise TypeError("it needs a return annotation, which is the type of its field.")
     parameters = list(signature.parameters.values())[1:]
     if any(each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters):
-        raise TypeError("each parameter names one thing that it reads, so there is no * among them.")
+        raise TypeError("each parameter names one thing that it reads, so none can be *args, **kwargs or keyword-only.")
     found = {each.name: each.annotation for each in parameters} | {"return": signature.return_annotation}
     return {name: kind if kind is empty else work.resolve(kind) for name, kind in found.items()}
 
@@ -139,7 +139,7 @@ def _storable(kind: Any) -> Codec:
 
 
 def _schema(codec: Codec | None) -> Json:
-    """What tells one type from another."""
+    """A description of the type that changes when the type does."""
     try:
         return codec and (codec.schema or TypeAdapter(codec.annotation).json_schema())
     except Exception:  # Some valid types have no schema.

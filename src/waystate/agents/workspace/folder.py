@@ -26,7 +26,7 @@ class Folder:
 
     @staticmethod
     def name(given: str) -> str:
-        """The one spelling of an item's name."""
+        """The normalized name of an item. Raises if it is not under the root."""
         name = posixpath.normpath(given)
         foreign = "\\" in name or re.match(r"[A-Za-z]:", name) or (os.name == "nt" and ":" in name)
         if foreign or name.split("/")[0] in ("", ".", ".."):
@@ -35,7 +35,7 @@ class Folder:
         return name
 
     def path(self, name: str) -> str:
-        """Where an item is. A link is refused even if it stays inside, or one file would have two owners."""
+        """The path of an item's file. A link is refused even if it stays inside, or one file would have two owners."""
         path = os.path.join(self.root, *name.split("/"))
         if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
             raise WaystateError("OUTSIDE_ROOT", f"{name!r} leads through a symbolic link. Items are real files.")
@@ -84,7 +84,7 @@ class Folder:
             yield
 
     def write(self, name: str, text: str, old: bytes) -> None:
-        """Replace or create an item's file, atomically, and in the form of the `old` one."""
+        """Replace or create an item's file atomically, with the encoding and line endings of the `old` bytes."""
         path = self.path(name)
         with suppress(OSError):  # Writing then says what is wrong.
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -103,7 +103,7 @@ class Folder:
 
 
 def _saved_like(old: bytes, text: str) -> bytes:
-    """Where line endings are mixed, a line keeps its own, and an added line gets the commoner one."""
+    """Encode the text like `old`. With mixed line endings, a line keeps its own, and a new line gets the commoner."""
     form = decode_with_form(old)[1]
     ended = old.decode(form.encoding).lstrip("\ufeff").split("\n")[:-1]
     before = [line.rstrip("\r") for line in ended]
@@ -117,10 +117,10 @@ def _saved_like(old: bytes, text: str) -> bytes:
 
 
 def _identities(lines: list[str], others: list[str]) -> Iterator[Hashable]:
-    """A key for each line, which the same line has in the other version. Unlike a diff, this takes linear time.
+    """A key for each line, equal to that of the same line in the other version. Unlike a diff, this takes linear time.
 
-    Between the start and the end that both share, a line is known by the last one that each version has exactly once,
-    by its text unless that was changed, and by how many such came before it.
+    After the shared start and end are set aside, a line's key has three parts: the nearest earlier line that occurs
+    exactly once in both versions, the line's own text unless it changed, and a count of such lines.
     """
     start = sum(takewhile(bool, map(eq, lines, others)))
     end = sum(takewhile(bool, map(eq, reversed(lines[start:]), reversed(others[start:]))))

@@ -1,12 +1,12 @@
-"""A workspace's context as callers and propagation change it. An item's ledger has:
+"""A workspace's items as a graph of owners: its transitions, and saving edits to files. An item's ledger has:
 
 digest    of its content
 saved     the digest of what its file was last seen to hold
 declared  the dependencies that a caller gave, beside those that are `linked` from its content
 seen      the digest of itself and of each dependency as its owner last knew them; None for one that was removed
-message   what waits to be heard: its place in the conversation, and its sender
-renamed   the renames that wait to be heard, as {old: new}; `linked` already has the new names
-unmended  the renames that its owner has heard, though its content still links the old name
+message   a message that its owner has yet to receive: its index in the conversation, and its sender
+renamed   the renames that its owner has yet to be told of, as {old: new}; `linked` already has the new names
+unmended  the renames that its owner was told of, though its content still links to the old name
 unsaved   what of `seen`, `message` and `renamed` led to an edit that is not in the file yet
 moved_from  where its file still is, between a rename and the move
 """
@@ -33,12 +33,12 @@ SAVE = "(save)"
 
 
 def digest(content: str) -> str:
-    """What stands for a content in ledgers."""
+    """The digest that stands for an item's content in ledgers."""
     return sha256(content.encode()).hexdigest()[:24]
 
 
 class Items(Owners):
-    """A caller's transition is the method of the same name, which raises to refuse it."""
+    """The items of a workspace. Each transition is the method of the same name, which raises to refuse it."""
 
     table = "items"
     large = ("items", "dependents")
@@ -97,7 +97,7 @@ class Items(Owners):
                 self.note(name, saved=None)
             elif digest(found) != self._ledger(name)["saved"]:
                 if text not in (None, found):
-                    message = f"The file {name!r} holds another edit. Submit 'changed' without content to take that."
+                    message = f"The file {name!r} holds another edit. Submit 'changed' without content to accept it."
                     raise WaystateError("OUTSIDE_EDIT", message)
                 self.take(name, found)
             content = text
@@ -174,7 +174,7 @@ class Items(Owners):
             self.attempt.make_internal(self.step.spawn(SAVE, name, name=f"save {name}"[:255]))
 
     def save_early(self, name: str) -> None:
-        """Whatever is in the way is left for `settle` to find."""
+        """Save an owner's edit before its batch ends. Any error is left for `settle` to report."""
         assert self.folder is not None
         with suppress(WaystateError), self.folder.locked():
             self._check_lease()
@@ -210,12 +210,18 @@ class Items(Owners):
                 self.write([["del", ["past", name]]])
 
     def _check_lease(self) -> None:
-        """A holder that slept and was replaced must not put old content back. Its successor waits for the lock."""
+        """Raise if this process has lost the lease, so that it cannot put old content back.
+
+        The process that took over waits for the folder's lock.
+        """
         if not self.attempt.holds_lease():
-            raise RuntimeError("This process no longer holds the run.")
+            raise RuntimeError("This process no longer holds the run's lease, so it did not write the file.")
 
     def _move(self, folder: Folder, name: str) -> None:
-        """After a crash it may have been moved already. A file that has come in the way is an edit from outside."""
+        """Move a renamed item's file, unless that happened before a crash.
+
+        A file in the way counts as an outside edit.
+        """
         source = self._ledger(name)["moved_from"]
         if folder.read(name)[0] is None:
             if self.record(source) is not None:  # The file has become another item's.
@@ -225,7 +231,7 @@ class Items(Owners):
         self.note(name, moved_from=None)
 
     def _save(self, folder: Folder, name: str) -> None:
-        """Write the committed content. After a crash it may be there already; and an edit from outside stands."""
+        """Write the committed content, unless that happened before a crash. An outside edit is never overwritten."""
         record, (found, data) = self.record(name), folder.read(name)
         if found != record["content"]:
             if found is None and record["ledger"]["saved"] is not None:
@@ -237,7 +243,7 @@ class Items(Owners):
         self.note(name, saved=self._digest(name), unsaved=None)
 
     def take(self, name: str, found: str) -> None:
-        """The file was edited. If that undid the owner's own edit, the owner is to hear the reasons for it again."""
+        """Accept an outside edit. If it undid the owner's unsaved edit, the owner is told the causes of that again."""
         ledger = dict(self._ledger(name))
         self._replace(name, found, outside=True)
         self.note(name, saved=digest(found), unsaved=None)
@@ -291,7 +297,7 @@ class Items(Owners):
         self.put(("items", name, "depends_on"), wanted)
 
     def dependencies(self, name: str) -> list[str]:
-        """None for an item that is not there."""
+        """The item's dependencies, or an empty list if there is no such item."""
         return list(self.record(name)["depends_on"]) if self.record(name) else []
 
     def _refuse_cycle(self, name: str, wanted: Sequence[str]) -> None:
@@ -306,7 +312,7 @@ class Items(Owners):
         return list(dict.fromkeys(map(self.known, depends_on)))
 
     def vacant(self, name: str, advice: str = "") -> str:
-        """The owner for a name that no item has."""
+        """The owner for a new item of this name. Raises if no owner matches, or the name is taken."""
         owner = self.layout.owner(name)
         if owner is None:
             patterns = ", ".join(repr(pattern) for kind in self.layout.kinds.values() for pattern in kind.patterns)
@@ -316,7 +322,7 @@ class Items(Owners):
         return owner
 
     def known(self, item: str) -> str:
-        """The name of an item that is there."""
+        """The normalized name of an existing item. Raises `UNKNOWN_ITEM` for any other."""
         name = self.layout.name(item)
         if self.record(name) is None:
             raise WaystateError("UNKNOWN_ITEM", f"{name!r} is not an item.{suggest(name, self.context['items'])}")
@@ -340,9 +346,11 @@ class Items(Owners):
 
 
 def gone(name: str) -> WaystateError:
-    """The refusal of an item without its file."""
+    """The error for an item whose file is missing."""
     return WaystateError("UNREADABLE_FILE", f"The file {name!r} is gone. Put it back, or remove the item.")
 
 
 def _overtaken(name: str) -> WaystateError:
-    return WaystateError("OUTSIDE_EDIT", f"{name!r} was edited while its owner worked. That edit stands.")
+    return WaystateError(
+        "OUTSIDE_EDIT", f"{name!r} was edited while its owner worked. That edit is kept, not the owner's."
+    )

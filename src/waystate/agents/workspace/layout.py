@@ -36,7 +36,7 @@ class Layout:
     cyclic: bool
 
     def name(self, given: str) -> str:
-        """The one spelling of an item's name."""
+        """The normalized name of an item."""
         if not is_name(given):
             raise WaystateError("INVALID_ARGUMENT", f"An item's name is a short line of text, not {given!r:.300}.")
         return given if self.folder is None else self.folder.name(given)
@@ -54,13 +54,13 @@ class Layout:
         return None
 
     def links(self, owner: str, name: str, text: str) -> list[str]:
-        """What the content refers to and somebody could own. The rest, such as addresses and images, is left out."""
+        """The names that the content links to and that have an owner. URLs and unowned files are left out."""
         links = self.kinds[owner].links
         try:
             given = () if links is None else links(name, text)
             found = [given] if isinstance(given, str) else sorted(given) if isinstance(given, set) else list(given)
             if not all(isinstance(each, str) for each in found):
-                raise TypeError("it must give the names of items")
+                raise TypeError("it must return the names of items")
         except Exception as error:
             raise WaystateError("STEP_FAILED", printable(f"links failed on {name!r} with {error!r:.2000}.")) from error
         names = {}
@@ -70,7 +70,7 @@ class Layout:
         return [other for other, local in names.items() if local and other != name and self.owner(other)]
 
     def closing(self, loop: str) -> WaystateError:
-        """The refusal of a cycle. The remedy comes first, since a long cycle is cut short where it is shown."""
+        """The error for a cycle. The remedy comes first, since a long message is truncated where it is shown."""
         remedy = f"Workspace({self.workspace!r}, ..., rounds=3)"
         message = f"Items may depend on each other only with {remedy}, and that would close the cycle {loop}."
         return WaystateError("CYCLE", message)

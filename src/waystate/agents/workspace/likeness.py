@@ -1,4 +1,4 @@
-"""Telling from their contents which of the files that have gone are those that have come."""
+"""Detects renamed files, by comparing the contents of files that disappeared with those that appeared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping

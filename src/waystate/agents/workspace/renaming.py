@@ -1,4 +1,4 @@
-"""Giving an item another name, in every place that holds the old one."""
+"""The `rename` transition: changes an item's name in every record that holds it."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,7 +10,7 @@ from waystate.values.strict import Json
 
 
 def rename(items: Items, item: str, to: str) -> None:
-    """Its file is moved once this is committed, unless somebody has moved it already."""
+    """Rename an item. Its file is moved after the commit, unless somebody has moved it already."""
     old, new = items.known(item), items.layout.name(to)
     owner, record = items.vacant(new), items.record(old)
     found, source = _files(items, old, new)
@@ -46,7 +46,7 @@ def _files(items: Items, old: str, new: str) -> tuple[str | None, str | None]:
 
 
 def _memory(items: Items, record: Json, old: str, owner: str) -> Json:
-    """Another kind of owner must be able to keep all of it."""
+    """The item's memory under its new owner. Raises if another kind of owner could not keep all of it."""
     before, after = (items.layout.kinds[name].memory for name in (record["owner"], owner))
     if record["owner"] == owner:
         return record["memory"]
@@ -62,7 +62,7 @@ def _memory(items: Items, record: Json, old: str, owner: str) -> Json:
 
 
 def _move_records(items: Items, old: str, new: str, record: Json, dependents: list[str]) -> None:
-    """The index of dependents follows from each `depend`."""
+    """Move the item's records to the new name. `depend` keeps the index of dependents up to date."""
     wanted = [each for each in record["depends_on"] if each != new]
     items.depend(old, [])
     ledgers = {other: items.record(other)["ledger"] for other in dependents}
@@ -97,7 +97,7 @@ def _swapped(names: Iterable[str], old: str, new: str) -> list[str]:
 
 
 def _followed(renamed: Mapping[str, str], old: str, new: str) -> dict[str, str]:
-    """An owner that has missed several renames of an item hears of one, from the name that it knew."""
+    """Add a rename to those pending, collapsing a chain into one rename from the name that the owner knew."""
     if old not in renamed.values():
         return {old: new, **renamed}
     latest = {first: new if last == old else last for first, last in renamed.items()}

@@ -13,12 +13,12 @@ from waystate.values.strict import plain
 
 @dataclass(frozen=True)
 class Change:
-    """Why an owner runs.
+    """What an owner's function receives: its `item`, the item's `content`, and why it runs.
 
-    `message` and `sender` are set if someone spoke to it. `upstream` has `(old, new)` for each dependency that changed
-    since it last ran, where None is an item that is not there. `previous` is set if its own item was edited from
-    outside, and is the content that it knew. `renamed` is `{old: new}` for each dependency that has another name now.
-    `dependencies` has the present content of each one that is there, changed or not.
+    `message` and `sender` are set if someone sent the owner a message. `upstream` has `(old, new)` for each dependency
+    that changed since the owner last ran, with None for an item that does not exist. `previous` is set if the item
+    itself was edited from outside, and is the content before that edit. `renamed` is `{old: new}` for each renamed
+    dependency. `dependencies` has the current content of every existing dependency, changed or not.
     """
 
     item: str
@@ -32,7 +32,7 @@ class Change:
     _replies: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def reply(self, text: str) -> None:
-        """Add to the item's conversation, together with the owner's result."""
+        """Add a reply to the item's conversation. It is committed together with the owner's result."""
         if not isinstance(text, str):
             raise WorkError("INVALID_VALUE", f"A reply is text, not {type(text).__name__}.")
         self._replies.append(plain(text, ("reply",)))

@@ -1,4 +1,4 @@
-"""The message that answers a tool call. A tool gives it alone, in a `Command`, or in a list of those."""
+"""Finding and editing the `ToolMessage` in a tool's result, which is a message, a `Command` or a list of those."""
 
 from copy import deepcopy
 from typing import Any, Literal
@@ -8,12 +8,12 @@ from langgraph.types import Command
 
 
 def as_answer(text: str, call: ToolCall, status: Literal["success", "error"] = "success") -> ToolMessage:
-    """An answer of text alone."""
+    """A `ToolMessage` with this text, answering the call."""
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
 
 
 def answer_in(result: Any, call: ToolCall) -> ToolMessage | None:
-    """None if a command leaves the answer to another graph."""
+    """The message in `result` that answers the call. None if a `Command` leaves the answer to another graph."""
     if isinstance(result, Command) and isinstance(result.update, dict):
         return answer_in(result.update.get("messages"), call)
     if isinstance(result, list):

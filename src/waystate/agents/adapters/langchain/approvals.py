@@ -1,4 +1,4 @@
-"""LangChain's approvals, asked as waystate's questions."""
+"""LangChain's human-in-the-loop middleware, asking through `step.ask_human` in place of `interrupt()`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,7 +16,11 @@ from waystate.engine.step.step import Step, current_step
 
 
 class HumanInTheLoopMiddleware(middleware.HumanInTheLoopMiddleware[Any, Any, Any]):
-    """LangChain's middleware of this name. In a step it waits in `step.ask_human`, once for each marked call."""
+    """A replacement for LangChain's middleware of this name that needs no checkpointer.
+
+    In a step, each tool call that `interrupt_on` matches waits in `step.ask_human`. Outside a step it behaves as
+    LangChain's does.
+    """
 
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return super().after_model(state, runtime) if current_step() is None else None
@@ -55,7 +59,10 @@ class HumanInTheLoopMiddleware(middleware.HumanInTheLoopMiddleware[Any, Any, Any
 
 
 def _form(config: InterruptOnConfig) -> type[BaseModel] | None:
-    """`arguments` has a person's edits, and `response` an answer in the tool's place. Anyone may reject."""
+    """The form for the decision: `arguments` holds edits, and `response` replaces the tool's answer.
+
+    None if approving and rejecting are the only choices. Rejecting is always allowed.
+    """
     allowed = config["allowed_decisions"]
     offered = {"edit": ("arguments", dict[str, Any]), "respond": ("response", str)}
     kinds = dict(offered[each] for each in offered if each in allowed)
@@ -72,7 +79,7 @@ def _form(config: InterruptOnConfig) -> type[BaseModel] | None:
 
 
 def _decided(request: ToolCallRequest, answer: Any) -> tuple[ToolCallRequest | ToolMessage, str | None]:
-    """The request to run or the answer to give in its place, and what the model is to read of an edit."""
+    """The request to run or the message that replaces it, and a note for the model if arguments were edited."""
     call, who = request.tool_call, answer.actor.name
     if not answer.approved:
         text = f"{who} rejected this call, so it did not run." + (f" Reason: {answer.reason}" if answer.reason else "")

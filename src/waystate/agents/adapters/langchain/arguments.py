@@ -1,4 +1,4 @@
-"""A tool's arguments as the tool will validate them, which is what rules and people must see."""
+"""Validates a tool's arguments as the tool itself will, so that rules and approvers see the real values."""
 
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ from waystate.values.strict import Json
 
 
 def signature_of(tool: BaseTool) -> SchemaSignature:
-    """Injected arguments are no part of it: LangChain supplies those, whatever the model says."""
+    """The tool's signature without injected arguments, which LangChain supplies whatever the model says."""
     full: Any = tool.args_schema
     if full is None:
         return SchemaSignature({"type": "object"})
@@ -24,7 +24,7 @@ def signature_of(tool: BaseTool) -> SchemaSignature:
 
 @lru_cache(maxsize=1024)
 def _of_model(full: type[BaseModel], shown: type[BaseModel]) -> SchemaSignature:
-    """The schema that is shown to the model lacks the validators, so the check is by the full one."""
+    """Validates with the `full` model, because the one `shown` to the LLM lacks the tool's validators."""
     injected: dict[str, Any] = dict.fromkeys(full.model_fields.keys() - shown.model_fields.keys(), (Any, None))
     model = create_model(full.__name__, __base__=full, **injected) if injected else full
 
@@ -42,7 +42,7 @@ def _of_model(full: type[BaseModel], shown: type[BaseModel]) -> SchemaSignature:
 def to_pass(signature: SchemaSignature, asked: Json, allowed: Json) -> Json:
     """What to give the tool, so that its own validation arrives at the arguments that were allowed.
 
-    Where they are as the model asked, that is the model's value, so that no validator is applied twice.
+    An argument that nobody edited keeps the model's raw value, so that no validator is applied twice.
     """
     accepted = signature.accept(asked)
     changed = {name: value for name, value in allowed.items() if name not in accepted or accepted[name] != value}

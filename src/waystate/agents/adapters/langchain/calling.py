@@ -1,4 +1,4 @@
-"""What tells one of an agent's calls from another, and making a call from LangChain's sync side."""
+"""The ids by which a replay recognises model and tool calls, and making a call from LangChain's sync API."""
 
 from collections.abc import Coroutine
 from typing import Any
@@ -13,7 +13,7 @@ from waystate.values.strict import fingerprint
 
 
 def conversation_digest(given: Any) -> str:
-    """Of what a model is asked, without system messages, ids or metadata."""
+    """A digest of a model's prompt, without system messages, ids or metadata."""
     if isinstance(given, PromptValue):
         given = given.to_messages()
     if isinstance(given, list | tuple):
@@ -22,12 +22,12 @@ def conversation_digest(given: Any) -> str:
 
 
 def tool_call_id(call: ToolCall) -> str:
-    """Equal calls run side by side and models reuse ids, so it takes both to tell two apart."""
+    """A digest of the call's id, name and arguments. Equal calls may run in parallel, and models reuse ids."""
     return _digest([call["id"], call["name"], call["args"]])
 
 
 def _digest(value: Any) -> str:
-    """It covers the agent's name and the graph nodes around it, since agents in parallel may be asked the same."""
+    """Includes the agent's name and enclosing graph nodes, since parallel agents may be sent the same prompt."""
     metadata = ensure_config().get("metadata", {})
     nodes = [each.partition(":")[0] for each in metadata.get("langgraph_checkpoint_ns", "").split("|")[:-1]]
     # LangGraph numbers the graphs that one node runs, in the order in which they happen to start.
@@ -54,7 +54,7 @@ def _without_id(block: Any) -> Any:
 
 
 def at_once(result: Any) -> Any:
-    """The result of a call that sync code made. On an event loop it would have to be awaited."""
+    """The result of a call made from sync code. Raises on an event loop, where the call would need `await`."""
     if isinstance(result, Coroutine):
         result.close()
         raise Unsupported(

@@ -1,4 +1,4 @@
-"""Refusing an agent that is put together so that it would slip past the journal or the rules."""
+"""Refuses agent configurations that would bypass the journal or the tool rules."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,9 +10,9 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from waystate.agents.adapters.known_tools import check_tools
+from waystate.agents.adapters.known_tools import check_tools, governs_tools
 from waystate.agents.adapters.langchain.failures import Unsupported
-from waystate.agents.adapters.langchain.watch import has_tool_rules, seen_in
+from waystate.agents.adapters.langchain.watch import seen_in
 from waystate.agents.adapters.options import Options
 from waystate.engine.step.step import Step
 from waystate.values.errors import WorkError
@@ -24,7 +24,7 @@ _NOT_LAST = (
 
 
 def check_model_request(step: Step, options: Options, request: ModelRequest[Any], handler: Callable[..., Any]) -> None:
-    """Before each request. The names of the tools are checked before an agent's first."""
+    """Check the agent before a model request. Tool names are checked only before the agent's first request."""
     # LangChain tells a middleware neither its place nor the agent's tools, so both are read from the handler.
     bind = _closure(handler).get("_get_bound_model")
     if bind is None:
@@ -32,7 +32,7 @@ def check_model_request(step: Step, options: Options, request: ModelRequest[Any]
     _check_graph(step)
     node, seen = _closure(bind)["tool_node"], seen_in(step)
     names = {*node.tools_by_name, *(each.name for each in request.tools if isinstance(each, BaseTool))}
-    if has_tool_rules(step):
+    if governs_tools(step):
         _check_hosted([*request.tools, *getattr(request.model, "kwargs", {}).get("tools", ())], names)
     if id(node) not in seen.agents:
         try:
@@ -43,7 +43,7 @@ def check_model_request(step: Step, options: Options, request: ModelRequest[Any]
 
 
 def check_tool_request(step: Step, handler: Callable[..., Any]) -> None:
-    """Before each tool."""
+    """Check the agent before a tool call."""
     if handler.__module__ != ToolNode.__module__:
         raise Unsupported(_NOT_LAST)
     _check_graph(step)
@@ -57,19 +57,19 @@ def _closure(function: Any) -> dict[str, Any]:
 def _check_graph(step: Step) -> None:
     if get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER):
         raise Unsupported(
-            "The agent, or a graph around it, has a checkpointer. A step runs again from its top, and would add to"
+            "The agent, or a graph around it, has a checkpointer. A replay restarts the step, and would add to"
             " the saved thread each time. Leave the checkpointer out, and keep the messages in step.context."
         )
     if (node := seen_in(step).stray) is not None:
         raise Unsupported(
-            f"In the node {node!r} a model was asked outside the journal, so a replay would ask it again and could go"
-            " another way. Give that middleware or node waystate.langchain.durable(model), as in"
+            f"In the node {node!r} a model was asked outside the journal, so a replay would ask it again and could"
+            " diverge. Give that middleware or node waystate.langchain.durable(model), as in"
             " SummarizationMiddleware(durable(model)), and give every agent a WaystateMiddleware."
         )
 
 
 def _check_hosted(tools: list[Any], names: set[str]) -> None:
-    """A dict may also describe one of the agent's own tools, or a search among them."""
+    """Refuse tools that the provider runs. A dict that describes a local tool, or tool search, is allowed."""
     for tool in (each for each in tools if isinstance(each, dict)):
         kind = str(tool.get("type", ""))
         is_own = kind == "function" or "input_schema" in tool or "parameters" in tool or tool.get("name") in names

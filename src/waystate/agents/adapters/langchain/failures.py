@@ -1,4 +1,4 @@
-"""An exception in a call is stored, and rebuilt with its own class, on which retries and fallbacks match."""
+"""Stores a call's exception and rebuilds it with its own class, which LangChain's retries and fallbacks match on."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -7,7 +7,8 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from waystate.agents.adapters.langchain.stored import loaded_class, name_of
+from waystate.agents.adapters.class_names import error_classes
+from waystate.agents.adapters.langchain.stored import loaded_class
 from waystate.agents.llm.header_keys import sent_keys
 from waystate.agents.llm.secrets import without_secrets
 from waystate.definition.policy import CallPolicy
@@ -17,9 +18,9 @@ _EXCEPTION = "langchain_exception"
 
 
 class Unsupported(WorkError, GraphBubbleUp):
-    """The agent is run in a way that would slip past the journal or the rules.
+    """The agent is run in a way that would bypass the journal or the tool rules.
 
-    As a `GraphBubbleUp` it passes through the middleware that would retry it or show it to the model.
+    It is a `GraphBubbleUp`, so that middleware neither retries it nor shows it to the model.
     """
 
     def __init__(self, message: str, code: str = "INVALID_CALL") -> None:
@@ -31,7 +32,7 @@ class _Retryable(CallFailed):
 
 
 def retrying(policy: CallPolicy) -> CallPolicy:
-    """The policy for a call whose exceptions `storing_errors` replaces."""
+    """The policy with `_Retryable` added to its `Retry(on=...)`, for a call that uses `storing_errors`."""
     retry = policy.get("retry")
     if retry is None:
         return policy
@@ -44,7 +45,10 @@ def _as_tuple(kinds: Any) -> tuple[Any, ...]:
 
 @contextmanager
 def storing_errors(policy: CallPolicy, keys: Collection[str] = ()) -> Iterator[None]:
-    """Inside a call. The exception's own chain is left out of the traceback, since it may quote a key."""
+    """Inside a call, turn an exception into a `CallFailed` that describes it.
+
+    The exception's causes are left out of the traceback, since they may quote an API key.
+    """
     try:
         yield
     except WaystateError:
@@ -53,7 +57,7 @@ def storing_errors(policy: CallPolicy, keys: Collection[str] = ()) -> Iterator[N
         keys = [*keys, *sent_keys(error)]
         attributes = {name: _plain(value, keys) for name, value in vars(error).items() if not name.startswith("_")}
         stored = {
-            "classes": [name_of(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
+            "classes": error_classes(error),
             "args": _plain(error.args, keys),
             "attributes": attributes,
             "text": (text := without_secrets(str(error), keys)),
@@ -65,7 +69,7 @@ def storing_errors(policy: CallPolicy, keys: Collection[str] = ()) -> Iterator[N
 
 
 def _plain(value: Any, keys: Collection[str]) -> Any:
-    """Its JSON parts. A response or any other object becomes None."""
+    """The JSON parts of a value, without secrets. A response or any other object becomes None."""
     if isinstance(value, str):
         return without_secrets(value, keys)
     if isinstance(value, list | tuple):
@@ -77,7 +81,10 @@ def _plain(value: Any, keys: Collection[str]) -> Any:
 
 @contextmanager
 def rebuilding_errors() -> Iterator[None]:
-    """Around a call. Its `CallFailed` stays the cause, so that a retry of the step runs that call again."""
+    """Around a call, raise the stored exception again.
+
+    The `CallFailed` stays its cause, so that a retry of the step runs that call again.
+    """
     try:
         yield
     except CallFailed as failure:
@@ -89,7 +96,7 @@ def rebuilding_errors() -> Iterator[None]:
 
 
 def _rebuilt(name: str, classes: list[str], args: list[Any], attributes: dict[str, Any], text: str) -> Exception:
-    """No constructor is called, since those of providers' errors need the response."""
+    """Rebuild an exception without its constructor, since those of providers' errors need the HTTP response."""
     for kind in filter(None, (loaded_class(each, Exception) for each in classes)):
         with suppress(Exception):  # A class written in C may allow no bare instance.
             error = _bare(kind, args, attributes)

@@ -1,4 +1,4 @@
-"""Watching a model from inside its call: its text is emitted, and its tokens are charged."""
+"""Callback handlers that emit a model's text and charge for its tokens, from inside the model's call."""
 
 import json
 from collections import defaultdict
@@ -20,7 +20,7 @@ Output = TypeVar("Output")
 
 
 class Meter(BaseCallbackHandler):
-    """A model with retries or fallbacks of its own makes several requests in one call, and each is charged."""
+    """Emits and charges for each request in one call. A model with its own retries or fallbacks makes several."""
 
     run_inline = raise_error = True
 
@@ -50,7 +50,10 @@ class Meter(BaseCallbackHandler):
         charge(self._step, self._options, model, self._provider, _tokens(message))
 
     def on_llm_error(self, error: BaseException, **_: Any) -> None:
-        """A stream that ends early lacks its final count, but is billed. Each piece was at least a token."""
+        """Charge for a broken stream, which is billed but has no final count.
+
+        Each chunk counts as at least one token.
+        """
         if self._chunks:
             known = Tokens(*map(sum, zip(*map(_tokens, self._chunks), strict=True)))
             tokens = known._replace(output_tokens=max(known.output_tokens, len(self._chunks)))
@@ -62,7 +65,7 @@ class Meter(BaseCallbackHandler):
 
 
 class StreamingMeter(Meter):
-    """By these two methods a chat model knows that a handler wants it to stream, even in `invoke`."""
+    """A `Meter` with the two methods that tell a chat model to stream, even in `invoke`."""
 
     def tap_output_iter(self, run_id: UUID, output: Output) -> Output:
         return output
@@ -81,7 +84,10 @@ def _tokens(message: AIMessage) -> Tokens:
 
 
 def _set_aside_cut_off_calls(reply: AIMessage, chunks: list[AIMessageChunk]) -> None:
-    """LangChain completes streamed JSON, so that `{"amount": 12` would run. Unstreamed, that call is invalid."""
+    """Mark tool calls with truncated JSON as invalid, as they would be without streaming.
+
+    LangChain completes streamed JSON, so a call with `{"amount": 12` would otherwise run.
+    """
     ids: dict[object, str | None] = {}
     texts: dict[object, str] = defaultdict(str)
     for piece in (piece for chunk in chunks for piece in chunk.tool_call_chunks):

@@ -1,4 +1,4 @@
-"""The middleware that makes an agent's model requests and tools the calls of a step."""
+"""`WaystateMiddleware`, which records an agent's model requests and tool calls as calls of the running step."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,8 +16,8 @@ from waystate.engine.step.step import current_step
 class WaystateMiddleware(AgentMiddleware[Any, Any, Any]):
     """Makes an agent durable, and puts its tools under the workflow's rules. It goes last in `middleware=[...]`.
 
-    `tools` gives a call's policy for each name or pattern, as in `{"refund": {"repeatable": False}}`. `prices` are
-    for a million tokens in and out, in place of the listed ones. Outside a step it does nothing.
+    `tools` maps a tool's name or a pattern to a call policy, as in `{"refund": {"repeatable": False}}`. `prices` are
+    per million input and output tokens, and replace the listed prices. Outside a step the middleware does nothing.
     """
 
     def __init__(self, *, tools: Policies | None = None, prices: Prices | None = None) -> None:
@@ -50,7 +50,7 @@ class WaystateMiddleware(AgentMiddleware[Any, Any, Any]):
         return request.override(model=recorded(request.model, self._options))
 
     def _governed(self, request: ToolCallRequest, handler: Callable[..., Any]) -> ToolRun | None:
-        """For a tool that the agent lacks nothing runs, and LangChain tells the model so."""
+        """None outside a step, and for a tool that the agent lacks: LangChain then tells the model so."""
         if (step := current_step()) is None:
             return None
         check_tool_request(step, handler)

@@ -1,4 +1,4 @@
-"""A model whose requests are calls. Only the reply is stored, and LangChain parses it again on replay."""
+"""A proxy for a chat model that records each request. Only the reply is stored, and a replay parses it again."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,12 +21,12 @@ from waystate.values.arguments import wrong
 
 Model = TypeVar("Model", bound=Runnable[Any, Any])
 
-# The methods that give another model, whose requests must be calls too.
+# The methods that return another model, whose requests must be recorded too.
 _DERIVING = {"bind", "bind_tools", "configurable_alternatives", "configurable_fields", "with_structured_output"}
 _DERIVING |= {"with_alisteners", "with_config", "with_fallbacks", "with_listeners", "with_retry", "with_types"}
-# Those that give a chain, which must hold the stand-in.
+# The methods that return a chain, which must contain the proxy.
 _CHAINING = {"as_tool", "assign", "map", "pick", "pipe"}
-# The other ways to ask. `Runnable` has a form of each that goes through `invoke` or `ainvoke`.
+# The other ways to make a request. `Runnable` implements each of them with `invoke` or `ainvoke`.
 _ASKING = {"batch", "batch_as_completed", "stream", "transform"}
 _ASKING |= {f"a{name}" for name in _ASKING}
 _UNRECORDED = {"generate", "agenerate", "generate_prompt", "agenerate_prompt", "astream_log"}
@@ -34,9 +34,10 @@ _UNRECORDED |= {"stream_events", "astream_events"}
 
 
 def durable(model: Model, *, prices: Prices | None = None) -> Model:
-    """The model, with its requests as calls of the running step. Outside a step it is as it was.
+    """Wrap a model so that its requests are recorded as calls of the running step.
 
-    It is for a model that is asked beside the agent's own: by a middleware, a tool or another node of the graph.
+    Use it for any model other than the agent's own: in a middleware, a tool or another node of the graph. Outside a
+    step the model behaves as before.
     """
     if not isinstance(model, Runnable):
         raise wrong("durable's model", "a chat model, such as init_chat_model(name)", model)
@@ -44,23 +45,23 @@ def durable(model: Model, *, prices: Prices | None = None) -> Model:
 
 
 def recorded(model: Model, options: Options) -> Model:
-    """Prices that it was given before still count."""
+    """The model behind a recording proxy. If it already has one, that proxy's prices are kept."""
     if isinstance(model, _Recorded):
         return cast(Model, model.priced(options))
     return cast(Model, _Recorded(model, lambda same: same, options))
 
 
 class _Recorded:
-    """Stands in for a model of any class. `derive` does to `model` what was asked of it, such as `bind_tools`."""
+    """A proxy for a model of any class. `derive` applies the methods called on the proxy, such as `bind_tools`."""
 
     def __init__(self, model: Any, derive: Callable[[Any], Any], options: Options) -> None:
         self._model, self._derive, self._options = model, derive, options
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """LangChain chooses how to ask for structured output, and how to count tokens, by the model's class.
+        """The model's class, by which LangChain chooses how to ask for structured output and how to count tokens.
 
-        A chain would take a sequence apart, and keep its steps without the stand-in.
+        A sequence reports `Runnable`, because a chain would flatten it and drop the proxy.
         """
         kind = type(self._derive(self._model))
         return Runnable if issubclass(kind, RunnableSequence) else kind
@@ -120,7 +121,10 @@ class _Recorded:
             return decoded(await step.call(ask, conversation_digest(input), name=MODEL_CALL))
 
     def _metered(self, step: Step, config: RunnableConfig | None) -> tuple[Any, RunnableConfig]:
-        """It streams, unless that would lose the count of tokens or, with LangChain's fake model, the tool calls."""
+        """The model and a config with a meter.
+
+        The request streams, unless that would lose the token count or, with LangChain's fake model, the tool calls.
+        """
         model = self._model
         # With a base URL of its own, ChatOpenAI does not ask for the count unless it is told to.
         if isinstance(model, BaseChatModel) and getattr(model, "stream_usage", True) is None:
@@ -131,7 +135,7 @@ class _Recorded:
 
 
 def _unmetered(config: RunnableConfig) -> RunnableConfig:
-    """A durable model may fall back on another, whose request only its own call is to emit and charge."""
+    """The config without outer meters, so that a durable fallback model is not emitted and charged twice."""
     if isinstance(callbacks := config.get("callbacks") or [], list):
         return config | {"callbacks": [each for each in callbacks if not isinstance(each, Meter)]}
     others = callbacks.copy()
@@ -142,7 +146,7 @@ def _unmetered(config: RunnableConfig) -> RunnableConfig:
 
 
 def _keys(model: Any) -> list[str]:
-    """Those of a model, and of the models that it binds or falls back on."""
+    """The API keys of a model, and of the models that it binds or falls back on."""
     keys = []
     for value in vars(model).values():
         for each in value if isinstance(value, list) else [value]:

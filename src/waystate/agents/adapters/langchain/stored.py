@@ -1,11 +1,9 @@
 """Messages, commands and artifacts as JSON that names their classes, so that a replay gets the same objects."""
 
-import sys
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import reduce
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -13,6 +11,7 @@ from uuid import UUID
 from langgraph.types import Send
 from pydantic import AnyUrl, BaseModel, ConfigDict, TypeAdapter
 
+from waystate.agents.adapters.class_names import class_named, name_of
 from waystate.values.errors import WorkError
 
 _CLASS = "$class"
@@ -22,7 +21,7 @@ _BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 def encoded(value: Any) -> Any:
-    """What has no JSON form is left as it is, for the call to refuse."""
+    """The value as JSON tagged with class names. A value with no JSON form is left for the call to refuse."""
     if isinstance(value, list):
         return [encoded(item) for item in value]
     if isinstance(value, dict) and _CLASS not in value and all(type(key) is str for key in value):
@@ -47,7 +46,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
 
 
 def decoded(stored: Any) -> Any:
-    """Only classes of the kinds that `encoded` takes apart are built."""
+    """The reverse of `encoded`. It builds only the kinds of class that `encoded` handles."""
     if isinstance(stored, list):
         return [decoded(item) for item in stored]
     if not isinstance(stored, dict):
@@ -67,19 +66,12 @@ def decoded(stored: Any) -> Any:
     raise WorkError("INVALID_VALUE", message)
 
 
-def name_of(kind: type) -> str:
-    """How a class is named in the journal."""
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
 def loaded_class(name: str, root: type) -> Any:
     """The subclass of `root` with that name, or None. The journal never causes an import."""
-    module, _, path = name.partition(":")
-    found: Any = reduce(lambda outer, part: getattr(outer, part, None), path.split("."), sys.modules.get(module))
-    if isinstance(found, type):
+    if (found := class_named(name)) is not None:
         return found if issubclass(found, root) else None
     # A class that a function has defined is in no module. The newest is the one in use.
-    kinds = [root]
+    kinds, path = [root], name.partition(":")[2]
     for kind in kinds:
         kinds += type.__subclasses__(kind)
     return next((kind for kind in reversed(kinds) if kind.__qualname__ == path and name_of(kind) == name), None)

@@ -1,4 +1,4 @@
-"""One call of a tool, through `step.tool`."""
+"""Runs one LangChain tool call through `step.tool`."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -28,12 +28,12 @@ _ERROR_ANSWER = "langchain_answer"
 
 
 class ToolRun:
-    """The stored result is the tool's text, or its whole answer if that has more to it."""
+    """One tool call. The stored result is the tool's text, or its whole answer if that holds more than text."""
 
     def __init__(self, step: Step, options: Options, request: ToolCallRequest, tool: BaseTool) -> None:
         self._step, self._request, self._call, self._name = step, request, request.tool_call, tool.name
         self._signature, self._policy = signature_of(tool), options.policy(tool.name)
-        # What the tool has given in this process, before a note is added to it.
+        # What the tool returned in this process, before a note is added.
         self._result: Any = None
 
     def run(self, handler: Callable[[ToolCallRequest], Any]) -> Any:

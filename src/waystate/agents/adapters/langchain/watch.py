@@ -1,4 +1,4 @@
-"""Noticing what a graph does in a step without passing the middleware: a model request, a tool or an interrupt."""
+"""A global callback that detects model requests, tools and interrupts that bypass the middleware in a step."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
+from waystate.agents.adapters.known_tools import governs_tools
 from waystate.agents.adapters.langchain.failures import Unsupported
 from waystate.engine.extension import Extension
 from waystate.engine.step.step import Step, current_step
@@ -22,7 +23,7 @@ NO_INTERRUPTS = (
 class Seen:
     """What has happened in one attempt at a step or a call."""
 
-    # The agents with the middleware that have begun, each by the id of its tool node.
+    # The agents with the middleware that have started, each by the id of its tool node.
     agents: set[int] = field(default_factory=set)
     # A node that asked a model outside any call.
     stray: str | None = None
@@ -32,14 +33,8 @@ _SEEN: WeakKeyDictionary[object, Seen] = WeakKeyDictionary()
 
 
 def seen_in(step: Step) -> Seen:
-    """Inside a call, it is that call's."""
+    """The `Seen` of the current attempt. A call has its own, apart from its step's."""
     return _SEEN.setdefault(Extension(step).identity, Seen())
-
-
-def has_tool_rules(step: Step) -> bool:
-    """Whether its workflow has a say in which tools run."""
-    workflow = Extension(step).definition
-    return bool(workflow.tool_rules or workflow.listed_tools)
 
 
 class _Watch(BaseCallbackHandler):
@@ -50,7 +45,7 @@ class _Watch(BaseCallbackHandler):
         return None if current_step() is None else self
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        """It is only noted. It does harm once a call of the agent could depend on the reply."""
+        """Only note the request. It becomes an error at the agent's next call, which could depend on the reply."""
         if (step := current_step()) is not None and (node := (run.get("metadata") or {}).get("langgraph_node")):
             seen_in(step).stray = node
 
@@ -60,7 +55,7 @@ class _Watch(BaseCallbackHandler):
 
     def on_tool_start(self, serialized: Any, input_str: str, **run: Any) -> None:
         step, name = current_step(), serialized["name"]
-        if step is None or run.get("tool_call_id") is None or not has_tool_rules(step):
+        if step is None or run.get("tool_call_id") is None or not governs_tools(step):
             return
         task = Extension(step).task("tools")
         if (task.kind, task.name) != ("tool", name):
@@ -70,7 +65,7 @@ class _Watch(BaseCallbackHandler):
             )
 
     def on_chain_error(self, error: BaseException, **_: Any) -> None:
-        """The graph would return as if it had finished, and the step would go on."""
+        """Refuse `interrupt()`. The graph would return as if it had finished, and the step would continue."""
         if isinstance(error, GraphInterrupt) and (step := current_step()) is not None and seen_in(step).agents:
             raise Unsupported(NO_INTERRUPTS)
 

@@ -1,1 +1,1 @@
-"""The OpenAI Agents SDK inside a step. Where the SDK has no public door, these modules use that of one release."""
+"""The adapter for the OpenAI Agents SDK. Where the SDK has no public hook, it uses private names of one release."""

@@ -17,7 +17,7 @@ _MODELS: WeakKeyDictionary[Any, type[BaseModel]] = WeakKeyDictionary()
 
 
 def parsed(text: str) -> Any:
-    """What is no JSON stays text, which `step.tool` refuses."""
+    """The parsed JSON. Invalid JSON is returned as text, which `step.tool` refuses."""
     try:
         return json.loads(text or "{}")
     except (ValueError, RecursionError):
@@ -25,7 +25,7 @@ def parsed(text: str) -> Any:
 
 
 def signature_of(tool: FunctionTool) -> SchemaSignature:
-    """By its function's parameters if it has a plain function, and else by its schema."""
+    """The tool's signature: from its function's parameters if it wraps a plain function, or else from its schema."""
     with suppress(AttributeError, TypeError):
         function = tool.__wrapped__
         if function not in _MODELS:

@@ -1,4 +1,4 @@
-"""Guardrails and `on_handoff` are calls: they may have effects, and may not decide otherwise on replay."""
+"""Records guardrails and `on_handoff` as calls, since they may have effects and must decide the same on replay."""
 
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -22,7 +22,7 @@ from waystate.values.strict import Json
 
 
 def input_guardrails(guardrails: Iterable[InputGuardrail[Any]]) -> list[InputGuardrail[Any]]:
-    """They run before the model, since a replay could not repeat a race with it."""
+    """Recorded input guardrails. They run before the model, since a replay could not repeat a race with it."""
     return [
         replace(_guardrail(each, lambda _, agent, input: (agent.name, content(input))), run_in_parallel=False)
         for each in guardrails
@@ -30,12 +30,12 @@ def input_guardrails(guardrails: Iterable[InputGuardrail[Any]]) -> list[InputGua
 
 
 def output_guardrails(guardrails: Iterable[OutputGuardrail[Any]]) -> list[OutputGuardrail[Any]]:
-    """Of an agent or a run."""
+    """Recorded output guardrails, of an agent or a run."""
     return [_guardrail(each, lambda _, agent, output: (agent.name, output)) for each in guardrails]
 
 
 def tool_guardrails(guardrails: Iterable[Any] | None) -> list[Any]:
-    """Of a tool's input or its output."""
+    """Recorded guardrails of a tool's input or output."""
     return [
         _guardrail(each, lambda data: (data.context.tool_name, data.context.tool_arguments))
         for each in guardrails or ()
@@ -63,13 +63,13 @@ def _guardrail(guardrail: Any, subject: Callable[..., object]) -> Any:
 
 
 def target(given: Handoff[Any, Any]) -> Any:
-    """The agent, if `handoff()` made it. One made by hand names its agent only when it is invoked."""
+    """The agent that a handoff leads to. None unless `handoff()` made it."""
     reference = given._agent_ref  # noqa: SLF001
     return reference and reference()
 
 
 def handoff(given: Handoff[Any, Any], copy_of: Callable[[Agent[Any]], Any]) -> Handoff[Any, Any]:
-    """It leads to the run's copy of the agent."""
+    """A recorded copy of the handoff, which leads to the run's copy of the agent."""
     if (agent := target(given)) is None:
         advice = "Make it with handoff(agent, ...), one for each agent that it may lead to, and choose by is_enabled."
         raise unsupported(f"The Handoff {given.tool_name!r}", advice)

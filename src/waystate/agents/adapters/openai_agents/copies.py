@@ -1,4 +1,4 @@
-"""Copies of a user's agent, which is never changed: the one that `durable` gives, and the one that a run uses."""
+"""Copies of a user's agent, which is never changed: the copy that `durable` returns, and the copy that a run uses."""
 
 from typing import Any, ClassVar, TypeVar
 
@@ -12,11 +12,11 @@ AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 
 
 class Marked:
-    """An agent that is recorded inside a step. Its class has the options, so that `clone` keeps them."""
+    """A mixin for an agent that is recorded inside a step. The options are on the class, so `clone` keeps them."""
 
     waystate_options: ClassVar[Options]
     waystate_class: ClassVar[type]
-    # Of the copy that a run uses: the agent that it stands for.
+    # Set on a run's copy: the agent that was copied.
     waystate_source: Any = None
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
@@ -30,7 +30,7 @@ class Marked:
 
 
 def marked(agent: AnyAgent, options: Options, kind: type[Marked] = Marked) -> AnyAgent:
-    """A shallow copy, which shares the agent's lists of tools and handoffs."""
+    """A shallow copy of the agent with the mixin `kind`. It shares the agent's lists of tools and handoffs."""
     agent = unrecorded(agent)
     own = getattr(agent, "waystate_class", type(agent))
     derived: Any = type(own.__name__, (kind, own), {"waystate_options": options, "waystate_class": own})
@@ -40,5 +40,5 @@ def marked(agent: AnyAgent, options: Options, kind: type[Marked] = Marked) -> An
 
 
 def unrecorded(agent: AnyAgent) -> AnyAgent:
-    """A run's own copy reaches the user as `last_agent`, and may start another run."""
+    """The agent behind a run's copy. Users get such a copy as `last_agent`, and may start another run with it."""
     return getattr(agent, "waystate_source", None) or agent

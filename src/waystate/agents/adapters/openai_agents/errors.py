@@ -1,4 +1,4 @@
-"""Exceptions as the journal keeps them, so that the SDK and the step meet the same one on replay."""
+"""Stores and rebuilds exceptions, so that the SDK and the step see the same exception on replay."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -8,7 +8,8 @@ from typing import Any
 import httpx2
 from agents import UserError
 
-from waystate.agents.adapters.openai_agents.values import class_named, is_json, name_of
+from waystate.agents.adapters.class_names import class_named, error_classes
+from waystate.agents.adapters.openai_agents.values import is_json
 from waystate.agents.llm.header_keys import sent_keys
 from waystate.agents.llm.secrets import without_secrets
 from waystate.engine.step.step import current_step
@@ -16,7 +17,7 @@ from waystate.values.errors import CallFailed, WorkError
 from waystate.values.strict import Json
 
 _NOT_FOR_THE_MODEL = ("INVALID_CALL", "INVALID_DEFINITION", "OUTCOME_UNKNOWN", "LIMIT_REACHED", "REPLAY_DIVERGED")
-# Those that the SDK's retries read.
+# The response headers that the SDK's retries read.
 _HEADERS = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id")
 
 
@@ -25,17 +26,17 @@ class Fatal(WorkError, UserError):
 
 
 def unsupported(what: str, advice: str) -> Fatal:
-    """The refusal of what would slip past the journal or the rules."""
+    """The error for a feature of the SDK that would bypass the journal or the tool rules."""
     return Fatal("INVALID_CALL", f"{what} cannot be recorded in a step. {advice}")
 
 
 def is_fatal(error: Exception) -> bool:
-    """Whether it is a fault of the program, which no model is to read and work around."""
+    """Whether the error must end the agent's run, and not be shown to the model to work around."""
     return isinstance(error, Fatal) or (isinstance(error, WorkError) and error.code in _NOT_FOR_THE_MODEL)
 
 
 def failure(error: Exception, keys: Iterable[str] = (), kind: type[CallFailed] = CallFailed, **more: Json) -> Exception:
-    """What a call raises in place of `error`. Raise it `from None`, since the original may quote a key."""
+    """What a call raises in place of `error`. Raise it `from None`, since the original may quote an API key."""
     if is_fatal(error):
         return error
     keys = [*keys, *sent_keys(error)]
@@ -48,7 +49,7 @@ def failure(error: Exception, keys: Iterable[str] = (), kind: type[CallFailed] =
         return without_secrets(value, keys) if isinstance(value, str) else value
 
     described: Json = {
-        "classes": [name_of(each) for each in type(error).__mro__ if issubclass(each, Exception)],
+        "classes": error_classes(error),
         "args": list(error.args) if is_json(list(error.args)) else [str(error)],
         "attributes": {name: each for name, each in vars(error).items() if name[:1] != "_" and is_json(each)},
     }
@@ -61,7 +62,7 @@ def failure(error: Exception, keys: Iterable[str] = (), kind: type[CallFailed] =
 
 
 def rebuilt(failed: CallFailed) -> Exception:
-    """Of the original's class, or else of its nearest base class that can be found and made."""
+    """The stored exception, with its original class or else the nearest base class that can be rebuilt."""
     described = details(failed).get("error")
     if described is not None:
         for kind in filter(None, map(class_named, described["classes"])):
@@ -85,7 +86,7 @@ def details(failed: CallFailed) -> dict[str, Json]:
 
 
 async def call(name: str, digest: str, function: Callable[[], Awaitable[Json]]) -> Any:
-    """`function()` as a call of the running step, which raises what the function raised."""
+    """Run `function()` as a call of the running step. A failure is raised as the function's own exception."""
 
     async def work(_: str) -> Any:
         try:

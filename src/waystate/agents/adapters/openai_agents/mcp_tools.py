@@ -1,4 +1,4 @@
-"""The tools of MCP servers. The SDK gives a server's error result to the model as if the tool had succeeded."""
+"""MCP tools whose error results count as failures. The SDK itself passes them on as if the tool had succeeded."""
 
 from typing import Any
 
@@ -25,12 +25,12 @@ class _Raising(MCPUtil):
 
 
 def is_mcp(tool: Tool) -> bool:
-    """Whether it was fetched from a server."""
+    """Whether the tool came from an MCP server."""
     return getattr(tool, "_mcp_tool_binding", None) is not None
 
 
 async def listed(agent: Any, context: RunContextWrapper[Any]) -> list[Tool]:
-    """As `Agent.get_mcp_tools`, but they raise `ErrorResult`."""
+    """Like `Agent.get_mcp_tools`, but the tools raise `ErrorResult` for an error result."""
     config = agent.mcp_config
     prefixed = config.get("include_server_in_tool_names", False)
     return await _Raising.get_all_function_tools(

@@ -1,4 +1,4 @@
-"""A request to a model as a call: streamed, charged, and stored without its prompt."""
+"""Records a model request as a call: it is streamed, charged, and stored without its prompt."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -25,7 +25,7 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "res
 
 
 class Turn(NamedTuple):
-    """What the agent whose turn it is adds to a request."""
+    """The name, options and timeout of the agent that is making a request."""
 
     agent: str
     options: Options
@@ -33,7 +33,7 @@ class Turn(NamedTuple):
 
 
 class RecordedModel(Model):
-    """Around the model that the SDK would have asked."""
+    """Wraps the model that the SDK would have used, and records its requests."""
 
     def __init__(self, inner: Model, turn: Callable[[], Turn]) -> None:
         self.inner, self._turn = inner, turn
@@ -86,14 +86,18 @@ class _Request:
             raise rebuilt(failed) from failed
 
     def _replay(self, stored: Json) -> None:
-        """The SDK retries no stream that had begun. And the time that the provider asked for has passed."""
+        """Adjust a stored failure for replay.
+
+        A stream that had begun emits its text again, because the SDK does not retry such a stream. `Retry-After`
+        becomes 0, because that time has passed.
+        """
         if self._live is not None and "text" in stored:
             self._live.put_nowait(replies.text_event(stored["text"]))
         headers = stored.get("error", {}).get("response", {}).get("headers", {})
         headers.update({name: "0" for name in headers if name.startswith("retry-after")})
 
     async def _send(self, _: str) -> Any:
-        """Inside the call."""
+        """Send the request. This runs inside the call, so a replay skips it."""
         self._was_sent, timeout = True, self._turn.timeout
         try:
             async with asyncio.timeout(timeout) as timer:
@@ -162,6 +166,6 @@ class _Request:
         charge(step, self._turn.options, self._name, None, tokens, **notes)
 
     def _keys(self) -> list[str]:
-        """The model's and its client's."""
+        """The API keys of the model and its client."""
         keys = [getattr(each, "api_key", None) for each in (self._model, getattr(self._model, "_client", None))]
         return [each for each in keys if isinstance(each, str)]

@@ -1,4 +1,4 @@
-"""One run of the SDK's runner inside a step: its configuration and its agents, with all their parts recorded."""
+"""Builds the recorded copies of the agents and the `RunConfig` for one run of the SDK's runner."""
 
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -8,7 +8,7 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, RunConfig, RunContextWrapper, Tool
 from agents.sandbox import SandboxAgent
 
-from waystate.agents.adapters.known_tools import check_tools, is_governed
+from waystate.agents.adapters.known_tools import check_tools, governs_tools, is_governed
 from waystate.agents.adapters.openai_agents import callbacks, mcp_tools, tools
 from waystate.agents.adapters.openai_agents.copies import Marked, marked, unrecorded
 from waystate.agents.adapters.openai_agents.errors import Fatal, unsupported
@@ -29,7 +29,7 @@ def active() -> "Recording | None":
 
 
 class Recording(ModelProvider):
-    """It is also the run's provider, so that a model given by name is recorded."""
+    """One recorded run of the SDK. It is also the run's model provider, so that a model given by name is recorded."""
 
     given: RunConfig
 
@@ -61,12 +61,12 @@ class Recording(ModelProvider):
         return self._model(self.given.model_provider.get_model(model_name))  # type: ignore[no-any-return]
 
     async def close(self) -> None:
-        """The SDK closes a provider that it made itself, which it now takes for the user's."""
+        """Close the default provider. The SDK would, but it now takes this object for a provider of the user's."""
         if self._owns_provider:
             await self.given.model_provider.aclose()
 
     def copy_of(self, agent: Agent[Any]) -> Any:
-        """One for each agent, so that handoffs may form a cycle."""
+        """The run's recorded copy of an agent. Each agent is copied once, so that handoffs may form a cycle."""
         agent = unrecorded(agent)
         if id(agent) in self._copies:
             return self._copies[id(agent)][1]
@@ -89,7 +89,10 @@ class Recording(ModelProvider):
         return twin
 
     async def check_names(self, context: RunContextWrapper[Any]) -> None:
-        """Once, before the first request. The rules were checked for a run inside another by the outer one."""
+        """Check once, before the first request, that rules and policies name existing tools.
+
+        For a nested run, the outer run has checked the rules already.
+        """
         if self._is_checked:
             return
         self._is_checked = True
@@ -101,7 +104,7 @@ class Recording(ModelProvider):
         check_tools(self.step, await self.tool_names(context), Options(patterns, None), _inside)
 
     async def tool_names(self, context: RunContextWrapper[Any]) -> set[str]:
-        """Those of every agent that it can reach, and of the runs around it."""
+        """The tool names of every agent that this run can reach, and of the runs around it."""
         names = set() if self._outer is None else await self._outer.tool_names(context)
         agents = [agent for agent, _ in self._copies.values()]
         for agent in agents:
@@ -142,7 +145,7 @@ class _Running(Marked):
 
 
 class _Inherited(Options):
-    """With those of the agents that led to this one, so its patterns need not name this one's tools."""
+    """Options merged with those of earlier agents, so their patterns need not match this agent's tools."""
 
 
 def _merged(outer: Options, agent: Agent[Any]) -> Options:
@@ -154,18 +157,18 @@ def _merged(outer: Options, agent: Agent[Any]) -> Options:
 
 
 def _untimed(settings: Any) -> Any:
-    """The SDK's own timer would abandon a call and record nothing, so the call keeps the time."""
+    """The settings without a timeout. The call enforces it, since the SDK's timer would record nothing."""
     return settings if settings is None or settings.timeout is None else replace(settings, timeout=None)
 
 
 def check_ungoverned(first: Agent[Any]) -> None:
-    """An agent without `durable` may run in a step, unless it can reach a tool that the workflow governs."""
+    """Refuse to run an agent without `durable` in a step, if it can reach a tool that the workflow governs."""
     if (step := current_step()) is None:
         return
     workflow, agents = Extension(step).definition, [first]
     for agent in agents:
         # The names of a server's tools are not known yet.
-        may_be = agent.mcp_servers and (workflow.tool_rules or workflow.listed_tools)
+        may_be = agent.mcp_servers and governs_tools(step)
         if may_be or any(is_governed(workflow, each.name) for each in agent.tools):
             advice = "Put durable() around the agent that the run starts with."
             raise Fatal("INVALID_CALL", f"The tools of {agent.name!r} would not pass the workflow's rules. {advice}")

@@ -13,7 +13,7 @@ from waystate.values.strict import Json
 
 
 def stored(reply: ModelResponse, model: str) -> dict[str, Json]:
-    """Without the request's instructions and tools, which the provider echoes."""
+    """The reply as JSON, without the request's instructions and tools, which the provider echoes."""
     names = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
     output = [each.model_dump(mode="json", exclude_unset=True, by_alias=True, warnings=False) for each in reply.output]
     more = {name: value for name in names if (value := getattr(reply, name)) is not None}
@@ -21,7 +21,7 @@ def stored(reply: ModelResponse, model: str) -> dict[str, Json]:
 
 
 def of_stream(end: Any, items: list[Any]) -> ModelResponse:
-    """From the last event of a stream. Some servers leave the `items` out of it, having sent them before."""
+    """The reply, from a stream's last event. Some servers leave out of that event the `items` already sent."""
     response, control = end.response, getattr(end, "_agents_control", None)
     reply = ModelResponse([], usage_of(response), response.id, getattr(response, "_request_id", None))
     reply.output = response.output or items
@@ -32,14 +32,14 @@ def of_stream(end: Any, items: list[Any]) -> ModelResponse:
 
 
 def usage_of(response: responses.Response) -> Usage:
-    """That of one request."""
+    """The usage of one request."""
     counts = {name: value for name, value in response.usage or () if value and name in Usage.__dataclass_fields__}
     counts["requests"] = 1
     return Usage(**counts)
 
 
 def response(reply: Json) -> ModelResponse:
-    """For `get_response`."""
+    """A stored reply as the result of `get_response`."""
     more = {name: reply.get(name) for name in ("request_id", "raw_usage", "checkpoint_reason", "end_turn")}
     id = reply.get("response_id")
     rebuilt = ModelResponse([], deserialize_usage(reply["usage"]), None if id == "__fake_id__" else id, **more)
@@ -58,7 +58,7 @@ def _response(reply: Json) -> responses.Response:
 
 
 def text_event(text: str, item: str = "", place: tuple[int, int] = (0, 0), number: int = 0) -> TResponseStreamEvent:
-    """A piece of text."""
+    """A stream event for a piece of text."""
     where: Any = {"item_id": item, "output_index": place[0], "content_index": place[1], "sequence_number": number}
     return responses.ResponseTextDeltaEvent.construct(
         type="response.output_text.delta", delta=text, logprobs=[], **where
@@ -66,7 +66,7 @@ def text_event(text: str, item: str = "", place: tuple[int, int] = (0, 0), numbe
 
 
 def events(reply: Json, *, only_the_end: bool) -> Iterator[TResponseStreamEvent]:
-    """Each text comes in one piece."""
+    """A stored reply as stream events. Each text comes in one piece."""
     whole, numbers = _response(reply), count()
 
     def event(kind: Any, type: str, **fields: Any) -> Any:

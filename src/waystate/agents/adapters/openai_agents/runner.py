@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from waystate.agents.adapters.openai_agents.copies import Marked, marked, unrecorded
+from waystate.agents.adapters.openai_agents.copies import AnyAgent, Marked, marked, unrecorded
 from waystate.agents.adapters.openai_agents.errors import unsupported
 from waystate.agents.adapters.openai_agents.recording import ACTIVE, Recording, active, check_ungoverned
 from waystate.agents.adapters.openai_agents.sessions import RecordedSession
@@ -17,15 +17,14 @@ from waystate.agents.llm.charges import Prices
 from waystate.engine.step.step import current_step
 from waystate.values.arguments import wrong
 
-AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
-
 _INSTALLING = Lock()
 
 
 def durable(agent: AnyAgent, *, tools: Policies | None = None, prices: Prices | None = None) -> AnyAgent:
-    """A copy of the agent whose model requests and tool calls are recorded when it runs inside a step.
+    """Return a copy of the agent whose model requests and tool calls are recorded when it runs inside a step.
 
-    `tools` maps a tool's name or a pattern to a call's policy. `prices` are for a million tokens in and out.
+    `tools` maps a tool's name or a pattern to a call policy, as in `{"refund": {"repeatable": False}}`. `prices` are
+    per million input and output tokens, and replace the listed prices.
     """
     if not isinstance(agent, Agent):
         raise wrong("agent", "an Agent of the OpenAI Agents SDK", agent)
@@ -37,7 +36,7 @@ def durable(agent: AnyAgent, *, tools: Policies | None = None, prices: Prices | 
 
 
 class _Runner(AgentRunner):
-    """It hands every run to the runner that was there before, and changes only those that are to be recorded."""
+    """Passes every run to the previous default runner, and changes only the runs that are to be recorded."""
 
     def __init__(self, inner: AgentRunner) -> None:
         self._inner = inner
@@ -66,7 +65,7 @@ class _Runner(AgentRunner):
 
 
 def _is_recorded(agent: Agent[Any]) -> bool:
-    """An agent that a recorded one runs, in a tool or a guardrail, is recorded too."""
+    """Whether to record this run. An agent started by a recorded agent's tool or guardrail is recorded too."""
     return current_step() is not None and (isinstance(agent, Marked) or active() is not None)
 
 

@@ -12,7 +12,7 @@ from waystate.engine.step.step import current_step
 
 
 class RecordedSession:
-    """The SDK's `Session`, around the user's."""
+    """Wraps a user's `Session`, and records each read and write as a call."""
 
     def __init__(self, inner: Session) -> None:
         if isinstance(inner, OpenAIConversationsSession):

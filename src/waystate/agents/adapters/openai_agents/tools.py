@@ -1,4 +1,4 @@
-"""A function tool as a call of `step.tool`, with its approval, its timeout and its handling of errors."""
+"""Runs a function tool through `step.tool`, with the SDK's approvals, timeouts and error handlers."""
 
 import asyncio
 import json
@@ -30,6 +30,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.usage import deserialize_usage, serialize_usage
 
+from waystate.agents.adapters.known_tools import governs_tools
 from waystate.agents.adapters.openai_agents import callbacks
 from waystate.agents.adapters.openai_agents.arguments import parsed, signature_of
 from waystate.agents.adapters.openai_agents.errors import Fatal, call, details, failure, is_fatal, rebuilt, unsupported
@@ -38,18 +39,17 @@ from waystate.agents.adapters.openai_agents.values import as_json, digest, packe
 from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.tool_calls import edit_note, with_signature
 from waystate.definition.policy import CallPolicy, seconds
-from waystate.engine.extension import Extension
 from waystate.engine.step.step import current_step
 from waystate.values.errors import CallFailed, Refused, WorkError
 from waystate.values.strict import Json
 
-# Marks a stored result that has more than the tool's own JSON. One that an operator supplies has not.
+# Marks a stored result that holds more than the tool's own JSON. A result that an operator supplies lacks it.
 _ENVELOPE = "openai_agents"
 _PASSES_TO_CANCEL = 64
 
 
 def recorded(tool: Tool, options: Options) -> Tool:
-    """The tool that a run uses in its place."""
+    """The recorded tool that a run uses in place of `tool`."""
     if not isinstance(tool, FunctionTool):
         _check_hosted(tool)
         return tool
@@ -65,15 +65,14 @@ def recorded(tool: Tool, options: Options) -> Tool:
 
 
 def _check_hosted(tool: Tool) -> None:
-    """A hosted tool runs inside the model's request, and is recorded with its reply."""
+    """Refuse a tool that cannot be recorded or governed. A hosted tool is recorded as part of the model's reply."""
     what = f"The {type(tool).__name__} {tool.name!r}"
     is_local = isinstance(tool, ShellTool) and tool.executor is not None
     if is_local or isinstance(tool, LocalShellTool | ComputerTool | ApplyPatchTool | CustomTool):
         raise unsupported(what, "Do its work in a function tool, which is recorded and passes the rules.")
     if isinstance(tool, HostedMCPTool) and tool.tool_config.get("require_approval") != "never":
         raise unsupported(f"{what}, which may ask for approval,", "Connect to the server with mcp_servers=.")
-    workflow = Extension(_step()).definition
-    if workflow.tool_rules or workflow.listed_tools:
+    if governs_tools(_step()):
         advice = "Use a function tool or mcp_servers=, or run the agent in a workflow without tool rules and tools=."
         raise Fatal("INVALID_CALL", f"{what} runs at the provider, where the workflow cannot govern it. {advice}")
 
@@ -105,7 +104,7 @@ class _Recorder:
             self._policy["retry"] = replace(self._retry, on=(_Retried, *timeouts))
 
     async def invoke(self, context: ToolContext[Any], text: str) -> Any:
-        """What the model reads."""
+        """Run the tool as a call, and return what the model is to read."""
 
         async def work(**arguments: Any) -> Any:
             return await self._run(context, arguments)
@@ -130,7 +129,10 @@ class _Recorder:
         return self._output(context, stored[_ENVELOPE]) if _is_enveloped(stored) else stored
 
     async def _objection(self, context: ToolContext[Any], given: Any, signature: Any) -> str | None:
-        """Why a person did not approve. Nobody is asked about arguments that `step.tool` will refuse."""
+        """Ask for approval if the tool needs it, and return the rejection's text or None.
+
+        Nobody is asked about arguments that `step.tool` will refuse.
+        """
         name, needs_approval = self._tool.name, self._tool.needs_approval
         try:
             accepted = signature.accept(given) if isinstance(given, dict) else None
@@ -144,7 +146,7 @@ class _Recorder:
             needed = await needed if isawaitable(needed) else needed
             return {"needed": bool(needed), "arguments": accepted}
 
-        # Stored, since neither the function nor a default need give the same on replay.
+        # Stored, since `needs_approval` or an argument's default may give another value on replay.
         decision = await call("needs_approval", digest(name, given), decide)
         if not decision["needed"]:
             return None
@@ -155,7 +157,7 @@ class _Recorder:
         return f"{answer.actor.name} rejected this call of {name}" + (f": {answer.reason}" if answer.reason else ".")
 
     async def _run(self, outer: ToolContext[Any], arguments: Json) -> Json:
-        """Inside the call. The SDK's handler of errors runs here too, where it has the real exception."""
+        """Run the tool, inside the call. The SDK's error handler runs here too, where it has the real exception."""
         context, usage, note = copy(outer), _Tally(outer.usage), edit_note(_step())
         context.usage, context.tool_arguments = usage, json.dumps(arguments)
         raising = set_function_tool_failure_error_function(copy(self._tool), None)
@@ -222,7 +224,7 @@ def _is_enveloped(stored: Json) -> bool:
 
 
 def _own(stored: Json) -> Json:
-    """For rules and people: the tool's value, and of an MCP tool's one text that text."""
+    """The result as rules and people see it: the tool's value, or the text of an MCP result with one text part."""
     value = stored[_ENVELOPE]["value"] if _is_enveloped(stored) else stored
     is_text = isinstance(value, dict) and value.keys() == {"type", "text"} and value["type"] == "text"
     return value["text"] if is_text else value
@@ -247,6 +249,6 @@ def _noted(context: ToolContext[Any], output: Any, note: str) -> Any:
 
 
 def _error_text(context: ToolContext[Any], text: Any) -> Any:
-    """Tell the SDK that it need not fit the tool's output schema."""
+    """Return `text`, and tell the SDK that it need not fit the tool's output schema."""
     setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
     return text

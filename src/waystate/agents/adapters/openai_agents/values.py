@@ -1,13 +1,13 @@
-"""What a tool or a guardrail returns may be any object. The journal keeps its JSON, its text and its class's name."""
+"""Stores any result of a tool or guardrail as its JSON, its text and its class's name, and makes digests for calls."""
 
-import sys
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from waystate.agents.adapters.class_names import class_named, name_of
 from waystate.values.errors import WorkError
 from waystate.values.strict import Json, fingerprint, plain, printable
 
@@ -15,7 +15,7 @@ _IDS = ("id", "call_id", "provider_data")
 
 
 def is_json(value: object) -> bool:
-    """Whether it would come back from the journal as it is."""
+    """Whether the value would come back from the journal unchanged."""
     try:
         return repr(plain(value)) == repr(value)
     except WorkError:
@@ -23,7 +23,7 @@ def is_json(value: object) -> bool:
 
 
 def as_json(value: object) -> Json:
-    """A part that has no JSON becomes its text."""
+    """The value as JSON. A part that has no JSON form becomes its text."""
     try:
         return plain(to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64"))
     except (ValueError, WorkError):
@@ -31,7 +31,10 @@ def as_json(value: object) -> Json:
 
 
 def packed(value: object) -> dict[str, Json]:
-    """`text` is what the SDK would show the model. `class` is there only if the JSON gives an equal object."""
+    """The value as it is stored.
+
+    `text` is what the SDK would show the model. `class` is there only if the JSON rebuilds an equal object.
+    """
     if is_json(value):
         return {"value": value}
     stored = {"value": as_json(value), "text": printable(str(value)), "class": name_of(type(value))}
@@ -60,20 +63,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def name_of(kind: type) -> str:
-    """For `class_named`."""
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def class_named(name: str) -> Any:
-    """Only in a module that is loaded already: nothing in a journal makes us import."""
-    module, _, path = name.partition(":")
-    found = reduce(lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(module))
-    return found if isinstance(found, type) else None
-
-
 def digest(*parts: object) -> str:
-    """Tells a call from others of its name, without storing what it is about."""
+    """A digest that tells a call from others of the same name, without storing its content."""
     return fingerprint(to_jsonable_python(parts, fallback=lambda each: type(each).__name__, bytes_mode="base64"))[:32]
 
 

@@ -1,4 +1,4 @@
-"""A tool's arguments as JSON, for rules and people, and as the tool takes them. Both are one value."""
+"""Converts a tool's arguments between JSON, which rules and people see, and the typed values that the tool takes."""
 
 from typing import Any
 
@@ -13,23 +13,23 @@ _LENIENT = ("any", "dict[str,any]")
 
 
 class Arguments:
-    """`typed` is what pydantic-ai has made of what the model `sent`, if that is known."""
+    """The arguments of one tool call. `typed` is pydantic-ai's validated form of what the model `sent`, if known."""
 
     def __init__(self, tool: ToolsetTool[Any], ctx: RunContext[Any], typed: dict[str, Any], sent: Json) -> None:
         self._tool, self._ctx, self._typed = tool, ctx, typed
         self._schema = tool.tool_def.parameters_json_schema
-        # The fields of a lone parameter that is a model stand in its place.
+        # If the tool's only parameter is a model, the schema has that model's fields in its place.
         self._lone = None
         if len(typed) == 1 and (name := next(iter(typed))) not in self._schema.get("properties", ()):
             is_record = name not in (typed if sent is None else sent) or type(typed[name]) is not dict
             self._lone = name if is_record and isinstance(_json(typed[name]), dict) else None
         self._accepted = self._shown(typed)
-        # A replay goes by these, since a default may differ each time.
+        # A replay matches the call by these, since a default may differ each time.
         self.given: Json = self._accepted if sent is None else sent
 
     @property
     def signature(self) -> SchemaSignature:
-        """It also checks a person's edit."""
+        """The signature for `step.tool`, which also validates a person's edits."""
         if getattr(self._tool.args_validator, "title", None) not in _LENIENT:
             return SchemaSignature(self._schema, self._accept)
         by_schema = SchemaSignature(self._schema)

@@ -1,4 +1,4 @@
-"""Tools that run in the background. When their results reach the agent is recorded, so that a replay does the same."""
+"""Records when the results of background tools reach the agent, so that a replay delivers them at the same point."""
 
 import asyncio
 from collections.abc import Awaitable, Iterator
@@ -18,20 +18,20 @@ _KIND = "background_tool"
 
 
 class Background:
-    """A result is held back until the end of the agent's present node, where a call says which ones go on."""
+    """Holds each result until the agent's current node ends. A recorded call then lists the results to deliver."""
 
     def __init__(self, registry: InFlightRegistry) -> None:
         self._registry = registry
         self._claimed: set[InFlightWork[Any]] = set()
         self._origins: dict[InFlightWork[Any], str] = {}
-        # The results that no call has let through yet, in the order of their arrival.
+        # The results that are not delivered yet, in the order of their arrival.
         self._arrived: dict[str, InFlightWork[Any]] = {}
         self._passing: set[str] = set()
         self._foreground = 0
         self._news = asyncio.Event()
 
     def claim(self, name: str, call_id: str | None) -> InFlightWork[Any] | None:
-        """The work that this call of a tool is, if it is in the background."""
+        """The background work that belongs to this tool call, or None for a foreground call."""
         for work in self._live():
             if work not in self._claimed and work.name == name and call_id in (work.id, work.id.rpartition("#")[0]):
                 self._claimed.add(work)
@@ -39,11 +39,11 @@ class Background:
         return None
 
     def began_after(self, work: InFlightWork[Any], latest: str) -> str:
-        """The digest of the request whose reply made the call. The agent may have gone on before the call is made."""
+        """The digest of the request that led to the work. The agent may have made later requests by now."""
         return self._origins.setdefault(work, latest)
 
     async def held(self, work: InFlightWork[Any], call: Awaitable[Json]) -> Json:
-        """The call's result or failure, once the agent may have it."""
+        """Await the call, and hold its result or failure until the agent may have it."""
         try:
             result = await call
         except Exception:
@@ -60,7 +60,7 @@ class Background:
 
     @contextmanager
     def foreground(self) -> Iterator[None]:
-        """Around a tool that really runs. It may wait for the background, and the node cannot end before it does."""
+        """Deliver results at once while a foreground tool runs, since that tool may be waiting for one of them."""
         self._foreground += 1
         self._announce()
         try:
@@ -69,7 +69,7 @@ class Background:
             self._foreground -= 1
 
     async def after_node(self, ctx: RunContext[Any], result: object, digest: str) -> None:
-        """Let through what has arrived, and whatever the agent is about to wait for."""
+        """Deliver the results that have arrived, and those that the agent is about to wait for."""
         if not (self._arrived or self._live()):
             return
         for work in self._live():
@@ -86,7 +86,7 @@ class Background:
         async def background_results(digest: str) -> list[str]:
             return list(self._arrived)
 
-        # Outside the call, so that the step can be parked meanwhile. A call that a hook turns down never arrives.
+        # Wait outside the call, so that the step can be suspended. A tool call that a hook rejects never arrives.
         works = self._live()
         while waits and not self._arrived and all(each.state == "running" for each in works):
             await _first_of(self._news.wait(), *(each.wait() for each in works))

@@ -1,4 +1,4 @@
-"""What a user adds to an agent, and what pydantic-ai asks of a durable execution engine."""
+"""`WaystateDurability`, the capability that implements pydantic-ai's durable execution interface."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -27,11 +27,11 @@ _RUNS: "WeakKeyDictionary[object, count[int]]" = WeakKeyDictionary()
 
 
 class WaystateDurability(BaseDurabilityCapability[Any]):
-    """Inside a step, makes each model request and tool call of the agent a call. Outside one it does nothing.
+    """Makes an agent durable inside a step, by recording each model request and tool call. Outside a step it is idle.
 
-    `tools` gives patterns of tools' names a policy, as in `{"refund": {"repeatable": False}}`. `prices` are for a
-    million tokens in and out, in place of the listed ones. With `stream=False`, `agent.run` asks for whole replies.
-    `models` has the other `Model` objects that a capability's durable operation may meet.
+    `tools` maps a tool's name or a pattern to a call policy, as in `{"refund": {"repeatable": False}}`. `prices` are
+    per million input and output tokens, and replace the listed prices. With `stream=False`, `agent.run` asks for whole
+    replies. `models` names any other `Model` objects that a capability's durable operation may use.
     """
 
     engine_spec = DurabilityEngineSpec(
@@ -96,7 +96,10 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
             MODELS_CALL.reset(outer)
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        """Here and not in the `Recorder`, since the innermost capability's comes first."""
+        """Deliver background results.
+
+        This is not in the `Recorder`, because the innermost capability's hook runs first.
+        """
         for each in ctx.capabilities.values():
             if isinstance(each, Recorder) and each.recording is not None:
                 await each.recording.background.after_node(ctx, result, each.recording.digest.latest)
@@ -125,7 +128,7 @@ class WaystateDurability(BaseDurabilityCapability[Any]):
 
 
 class _Registered(WrapperAgent[Any, Any]):
-    """The agent as the base class is to see it. It wants a name, a model and an id for each toolset, and we do not."""
+    """The agent with the name, model and toolset ids that the base class requires and waystate does not."""
 
     def __init__(self, agent: AbstractAgent[Any, Any], relay: Relay) -> None:
         super().__init__(agent)

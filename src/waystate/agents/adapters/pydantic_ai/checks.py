@@ -1,4 +1,4 @@
-"""Refusing, before a model is asked, an agent whose tools would slip past the journal or the rules."""
+"""Refuses, before any model request, an agent whose tools would bypass the journal or the tool rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from waystate.agents.adapters.known_tools import check_tools, is_governed, named_by_rules
+from waystate.agents.adapters.known_tools import check_tools, governs_tools, is_governed, named_by_rules
 from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.pydantic_ai.operations import running_step
 from waystate.agents.adapters.pydantic_ai.toolsets import Named, RecordedToolset
@@ -31,7 +31,7 @@ from waystate.engine.step.step import Step
 
 @dataclass
 class Checked(WrapperToolset[Any]):
-    """Around all that the model is offered. Each tool is checked when it first appears."""
+    """Wraps all the tools that the model is offered, and checks each when it first appears."""
 
     options: Options
     seen: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ class Checked(WrapperToolset[Any]):
         return tools
 
     async def _names(self, ctx: RunContext[Any], offered: dict[str, ToolsetTool[Any]]) -> set[str]:
-        """Also of the tools that are hidden for now, or that the model reaches through another."""
+        """All tool names, including tools that are hidden for now or that the model reaches through another tool."""
         inner: AbstractToolset[Any] = self.wrapped
         while isinstance(inner, WrapperToolset) and not isinstance(inner, Named):
             inner = inner.wrapped
@@ -63,14 +63,11 @@ class Checked(WrapperToolset[Any]):
 
 
 def check_hosted_tools(step: Step, model: Model, settings: Any, parameters: ModelRequestParameters) -> None:
-    """The provider runs these, inside a request."""
+    """Refuse tools that the provider runs inside a request, if the workflow governs its tools."""
     if not parameters.native_tools:
         return
-    workflow = Extension(step).definition
     hosted = [each.kind for each in model.prepare_request(settings, parameters)[1].native_tools]
-    if (workflow.tool_rules or workflow.listed_tools) and (
-        hosted := [each for each in hosted if each != "tool_search"]
-    ):
+    if governs_tools(step) and (hosted := [each for each in hosted if each != "tool_search"]):
         raise UserError(
             f"The provider runs the tool {hosted[0]!r} itself, so the workflow's rules and its list of tools cannot"
             " govern it. Give the agent a function or an MCP toolset in its place."
@@ -83,7 +80,10 @@ def _is_recorded(tool: ToolsetTool[Any]) -> bool:
 
 
 def _check_tool(workflow: Definition, name: str, tool: ToolsetTool[Any]) -> None:
-    """pydantic-ai's own wrappers have tools that only steer the loop, or call others, and these must run on replay."""
+    """Refuse an unrecorded tool, unless no rule governs it and it may run again on replay.
+
+    pydantic-ai's own wrappers have such tools, which only steer the loop or call other tools.
+    """
     if _is_recorded(tool):
         return
     is_of_loop = isinstance(tool.toolset, WrapperToolset) and type(tool.toolset).__module__.startswith("pydantic_ai")
@@ -99,8 +99,8 @@ def _check_tool(workflow: Definition, name: str, tool: ToolsetTool[Any]) -> None
         )
     if is_governed(workflow, name):
         raise UserError(
-            f"The tool {name!r} runs outside the journal, so it cannot be kept to some states. Make it an ordinary"
-            " tool, or offer it everywhere with Workflow(tools=[...])."
+            f"The tool {name!r} runs outside the journal, so it cannot be limited to some states. Make it an"
+            " ordinary tool, or offer it everywhere with Workflow(tools=[...])."
         )
 
 
@@ -123,7 +123,7 @@ def _inside(workflow: Definition, value: object) -> Iterator[tuple[str, object]]
         for name, tool in (item for toolset in value.toolsets for item in _functions(toolset)):
             if named_by_rules(workflow, name) and BaseDurabilityCapability.from_agent(value) is None:
                 raise UserError(
-                    f"A rule names the tool {name!r}, but the agent that has it would pass the rules by."
+                    f"A rule names the tool {name!r}, but the agent that has it would bypass the rules."
                     " Give that agent capabilities=[WaystateDurability()] too."
                 )
             yield name, tool.function

@@ -1,4 +1,4 @@
-"""What tells one request from another on replay: what was said, without instructions, ids or times."""
+"""The digests by which a replay recognises a request. They cover content, but not instructions, ids or times."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -17,20 +17,20 @@ _SAID = {"user-prompt", "text", "tool-return", "tool-call"}
 
 
 class Digest:
-    """Of the conversation of one run of an agent. Each message is read once, however many requests repeat it."""
+    """The running digest of one agent run's conversation. Each message is hashed once, however often it is sent."""
 
     def __init__(self, agent_name: str) -> None:
         self._messages: list[ModelMessage] = []
-        # That of no message, of the first, of the first two, and so on.
+        # The digests of no message, of the first, of the first two, and so on.
         self._digests = [of_json(agent_name)]
 
     @property
     def latest(self) -> str:
-        """That of the last request."""
+        """The digest of the last request."""
         return self._digests[-1]
 
     def of(self, messages: Sequence[ModelMessage]) -> str:
-        """It depends on their content alone, and not on which were seen before."""
+        """The digest of these messages. It depends only on their content, and not on which were seen before."""
         changed = compress(count(), map(is_not, messages, self._messages))
         same = next(changed, min(len(messages), len(self._messages)))
         del self._digests[same + 1 :]
@@ -44,12 +44,12 @@ class Digest:
 
 
 def of_arguments(arguments: object) -> str:
-    """Of what a capability's operation is given, which may hold messages and times."""
+    """A digest of the arguments of a capability's operation, which may hold messages and times."""
     return of_json(_steady(arguments))
 
 
 def of_json(value: object) -> str:
-    """Of anything that pydantic can write."""
+    """A digest of anything that pydantic can serialize."""
     text = to_json(value, bytes_mode="base64", fallback=lambda other: type(other).__name__)
     return blake2b(text, digest_size=12).hexdigest()
 

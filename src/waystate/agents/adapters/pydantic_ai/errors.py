@@ -1,4 +1,4 @@
-"""pydantic-ai's errors through the journal and back, since its retries and fallbacks go by their types."""
+"""Stores pydantic-ai's errors and rebuilds them with their types, which its retries and fallbacks match on."""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -21,13 +21,13 @@ _CLASSES["ResponseRejected"] = ResponseRejected
 
 
 def failure(error: Exception, model: Any, **more: Json) -> CallFailed:
-    """What a call raises in place of that error. It holds no key."""
+    """What a call raises in place of that error, with API keys hidden."""
     message, stored = without_keys([str(error), _stored(error)], model, sent_keys(error))
     return CallFailed(message, {KEY: {"error": stored, **more}}, type=type(error).__name__)
 
 
 def raise_stored(error: Exception) -> NoReturn:
-    """Inside a call. An error of the user's own stays what it is, for the call's `Retry(on=...)`."""
+    """Inside a call, raise pydantic-ai's errors in stored form. Others keep their class, for `Retry(on=...)`."""
     if _stored(error) is not None:
         raise failure(error, None) from None
     hide_in(error, None)
@@ -35,14 +35,17 @@ def raise_stored(error: Exception) -> NoReturn:
 
 
 def raise_again(failed: CallFailed) -> NoReturn:
-    """Outside the call. The failure is the cause, so that a retry of the step runs that call again."""
+    """Outside the call, raise the stored error again.
+
+    The `CallFailed` is its cause, so that a retry of the step runs that call again.
+    """
     if (stored := wrapped_in(failed.data).get("error")) is None:
         raise failed
     raise _rebuilt(stored) from failed
 
 
 def wrapped_in(stored: Json) -> dict[str, Json]:
-    """What the adapter put there, if anything."""
+    """The adapter's data under `KEY` in a stored result or failure, or an empty dict."""
     return stored[KEY] if isinstance(stored, dict) and isinstance(stored.get(KEY), dict) else {}
 
 
@@ -61,7 +64,10 @@ def without_keys(value: Json, model: Any, sent: Iterable[str] = ()) -> Json:
 
 
 def _header_keys(model: Any) -> list[str]:
-    """A `FallbackModel` that has got its reply keeps only the text of the errors before it."""
+    """The keys in a model's headers.
+
+    They are read from the model, since a `FallbackModel` that succeeds keeps only the text of earlier errors.
+    """
     client, settings = getattr(model, "client", None), getattr(model, "settings", None) or {}
     own = [*keys_in(getattr(client, "_custom_headers", None)), *keys_in(settings.get("extra_headers"))]
     return own + [key for each in getattr(model, "models", ()) for key in _header_keys(each)]

@@ -30,7 +30,7 @@ _SENDING: ContextVar[Recording | None] = ContextVar("sending", default=None)
 
 
 class RecordedModel(WrapperModel):
-    """It is made for one request of one run."""
+    """Wraps the model for one request of one agent run, and records that request as a call."""
 
     def __init__(self, wrapped: Model, recording: Recording) -> None:
         super().__init__(wrapped)
@@ -161,7 +161,7 @@ class RecordedModel(WrapperModel):
         return self._accepted(response)
 
     def _accepted(self, response: ModelResponse) -> Json:
-        """A reply that `ask` will turn down is a failure of the call, so that a retry asks for another."""
+        """The reply to store. If `ask` would reject it, the call fails, so that a retry asks for another."""
         meter, stored = self._recording.meter, self._stored(response)
         if meter is not None and not meter.accepts(ending := ending_of(response, streamed=False)):
             error = unfinished(ending, response, self.wrapped)
@@ -180,7 +180,7 @@ class RecordedModel(WrapperModel):
             running_step().emit(printable(text))
 
     def _charge(self, response: ModelResponse, pieces: int = 0) -> None:
-        """`pieces` are those of a stream that lacks its final count. Each was at least a token."""
+        """Charge for a reply. `pieces` counts the chunks of a stream without final usage, each at least one token."""
         self._charge_attempts(response.failed_attempts or ())
         tokens, name = tokens_of(response.usage), response.model_name or self.model_name
         tokens = tokens._replace(output_tokens=max(tokens.output_tokens, pieces))
@@ -188,7 +188,7 @@ class RecordedModel(WrapperModel):
         charge(running_step(), self._recording.options, name, response.provider_name, tokens, **notes)
 
     def _charge_attempts(self, attempts: Any) -> None:
-        """A reply that a `FallbackModel` turned down was billed too."""
+        """Charge for replies that a `FallbackModel` rejected, which the provider bills too."""
         for each in attempts:
             if each.usage is not None:
                 options = self._recording.options

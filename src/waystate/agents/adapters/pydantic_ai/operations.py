@@ -1,4 +1,4 @@
-"""The units of work that pydantic-ai hands to an engine, as calls: capabilities' operations, and workspaces'."""
+"""The backend that runs pydantic-ai's durable operations, of capabilities and workspaces, as calls."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def running_step() -> "AsyncStep":
-    """For code that is reached only inside a step."""
+    """The current step, for code that runs only inside one."""
     return cast("AsyncStep", current_step())
 
 
@@ -42,15 +42,15 @@ class Codec:
 
 @lru_cache(maxsize=512)
 def _adapter(kind: Any) -> TypeAdapter[list[Any]]:
-    """Of a list, since a dataclass on its own takes no config."""
+    """An adapter for a list of `kind`, since that of a bare dataclass takes no config."""
     return TypeAdapter(list[kind], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 
 
 @dataclass(kw_only=True)
 class Relayed(ToolsetTool[Any]):
-    """Any toolset's tool on its way through the base class, which wraps only some kinds of toolset.
+    """Carries any toolset's tool through pydantic-ai's durability base class, which wraps only some toolsets.
 
-    `record` is given a function of the arguments, which has the base class call `run` and gives its result.
+    `record` receives a function of the arguments. That function has the base class call `run`, and returns the result.
     """
 
     run: Callable[[dict[str, Any], RunContext[Any]], Awaitable[Any]]
@@ -58,7 +58,7 @@ class Relayed(ToolsetTool[Any]):
 
 
 class Relay(FunctionToolset[Any]):
-    """The one toolset that the base class knows."""
+    """The only toolset that is registered with the durability base class. It runs `Relayed` tools."""
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]

@@ -21,7 +21,10 @@ from waystate.engine.step.step import current_step
 
 @dataclass
 class Recorder(AbstractCapability[Any]):
-    """Each run inside a step has a copy with a `recording`. Without one it changes nothing."""
+    """Wraps an agent's model and toolsets.
+
+    Each run inside a step gets a copy with a `recording`; others are unchanged.
+    """
 
     engine: BaseDurabilityCapability[Any]
     # Runs a function as one of the engine's tools, with a record of what that emits and enqueues.
@@ -61,7 +64,7 @@ class Recorder(AbstractCapability[Any]):
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        # Already here, since hooks may use the model, as to compact the conversation.
+        # Wrap it this early, since hooks may use the model, for example to compact the conversation.
         request_context.model = self.get_wrapper_model(request_context.model) or request_context.model
         return await handler(request_context)
 

@@ -10,7 +10,7 @@ from waystate.agents.llm.meter import Meter
 
 @dataclass
 class Recording:
-    """`meter` is there if `ask` started it."""
+    """The adapter's state for one agent run. `meter` is set if `ask` started the run."""
 
     options: Options
     streams: bool
@@ -20,7 +20,7 @@ class Recording:
     background: Background = field(init=False)
 
     def take_over(self, meter: Meter) -> None:
-        """Emit and charge in its place, on its terms."""
+        """Emit and charge in place of the meter of `ask`, with its settings."""
         self.meter, self.emits = meter, meter.emit is not None
         self.streams = self.streams and self.emits
         if meter.prices is not None:

@@ -1,4 +1,4 @@
-"""A reply on its way from the call that streams it to the agent: live the first time, and at once on replay."""
+"""Relays a streamed reply from its call to the agent: live the first time, and all at once on replay."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -25,7 +25,7 @@ def streams_as_it_answers(model: Model) -> bool:
 
 @cache
 def _has_own_stream(kind: type) -> bool:
-    """A class that overrides only `request` would be passed by."""
+    """Whether the class streams by its own code. Streaming would bypass a subclass that overrides only `request`."""
     return "request_stream" in next(vars(each) for each in kind.__mro__ if vars(each).keys() & _REQUESTS)
 
 
@@ -34,7 +34,7 @@ _REQUESTS = {"request", "request_stream"}
 
 @dataclass
 class Feed:
-    """From the call: the provider's stream, its events, and then None. Without a queue, nobody listens."""
+    """Carries the provider's stream, its events and then None out of the call. Without a queue, it drops them."""
 
     queue: asyncio.Queue[Any] | None = None
     is_unwanted: bool = False
@@ -51,7 +51,7 @@ class Feed:
 async def relayed(
     reply: Coroutine[Any, Any, ModelResponse], feed: Feed, parameters: ModelRequestParameters
 ) -> AsyncIterator[StreamedResponse]:
-    """It fails where the provider's stream did: on opening, or after some pieces."""
+    """The stream that the agent reads. It fails where the provider's did: on opening, or after some events."""
     assert feed.queue is not None
     call = asyncio.create_task(reply)
     call.add_done_callback(lambda _: feed.put(None))

@@ -1,4 +1,4 @@
-"""One call of a tool: what is stored of it, and what the model reads."""
+"""Runs one pydantic-ai tool call through `step.tool`, and stores its outcome."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -29,7 +29,7 @@ _Unit = Callable[[dict[str, Any]], Awaitable[Any]]
 
 
 class ToolCall:
-    """A plain result is stored as it is, so an operator can supply one. Anything more is wrapped."""
+    """One tool call. A plain result is stored as it is, so that an operator can supply one. Others are wrapped."""
 
     def __init__(
         self,
@@ -45,7 +45,10 @@ class ToolCall:
         self._used: RunUsage | None = None
 
     async def make(self, name: str, typed: dict[str, Any], sent: Json, recording: Recording) -> Any:
-        """Through the rules. Its id tells it from an equal call in another conversation, whichever comes first."""
+        """Run the tool under the rules.
+
+        The call's id covers the conversation, so that equal calls of parallel agents are told apart in any order.
+        """
         arguments, background = Arguments(self._tool, self._ctx, typed, sent), recording.background
         work = None if sent is None else background.claim(name, self._ctx.tool_call_id)
         latest = recording.digest.latest
@@ -92,7 +95,10 @@ class ToolCall:
             await verdict
 
     async def _through_base(self, run: Any, call: Callable[[_Unit], Awaitable[Json]]) -> Any:
-        """The base class keeps what the function emits and enqueues, and turns its signals into values and back."""
+        """Run through pydantic-ai's durability base class.
+
+        It records what the function emits and enqueues, and converts signals such as `ModelRetry` to values and back.
+        """
 
         async def record(unit: _Unit) -> Any:
             try:

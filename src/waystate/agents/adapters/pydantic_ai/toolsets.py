@@ -19,7 +19,7 @@ _NAME: ContextVar[str | None] = ContextVar("tool_name", default=None)
 
 @dataclass
 class Named(WrapperToolset[Any]):
-    """Around all of an agent's toolsets. Below it, a prefix or a new name is taken off again."""
+    """Wraps all of an agent's toolsets, to note a tool's name before inner wrappers strip a prefix or rename it."""
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -33,7 +33,7 @@ class Named(WrapperToolset[Any]):
 
 @dataclass
 class RecordedToolset(WrapperToolset[Any]):
-    """Around one toolset that runs tools itself. A wrapper that asks for approval is outside, and so comes first."""
+    """Wraps one toolset that runs tools itself. An approval wrapper is outside it, so approval comes first."""
 
     units: AbstractToolset[Any]
     recording: Recording

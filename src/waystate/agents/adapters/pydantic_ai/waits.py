@@ -1,4 +1,4 @@
-"""What an agent waits for, as a step does: a person's approval, a time, and an event from outside."""
+"""Maps an agent's waits to the step's: approvals to questions, sleeps to timers, external events to messages."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,12 +15,12 @@ from waystate.values.strict import Json
 if TYPE_CHECKING:
     from waystate.engine.step.step import AsyncStep
 
-# A pause between two tries of a request should need no worker to end it.
+# In seconds. A shorter pause, such as one between retries, is slept in the process so that it needs no worker.
 _LONGEST_PAUSE = 60
 
 
 async def approvals(step: "AsyncStep", requests: DeferredToolRequests) -> DeferredToolResults:
-    """Each call that needs approval is a question, and all are open at once."""
+    """Ask a question for each tool call that needs approval. All the questions are open at once."""
 
     async def ask(call: ToolCallPart) -> bool | ToolDenied:
         details = {"tool": call.tool_name, "arguments": call.args_as_dict()}
@@ -36,7 +36,7 @@ async def approvals(step: "AsyncStep", requests: DeferredToolRequests) -> Deferr
 
 
 async def sleep(step: "AsyncStep", seconds: float) -> None:
-    """Its length may be random, so it is the result of a call and no argument."""
+    """Sleep durably. The length may be random, so it is stored as a call's result and not matched as an argument."""
 
     async def pause() -> float:
         if seconds > _LONGEST_PAUSE:
@@ -49,7 +49,7 @@ async def sleep(step: "AsyncStep", seconds: float) -> None:
 
 
 class MessageWaiter(ExternalEventWaiter):
-    """The token is the name of a message to the run, whose arguments are a `payload` or an `error`."""
+    """Waits for an external event as a message to the run, named by the token, with a `payload` or an `error`."""
 
     async def wait(self, name: str, *, ask: Callable[[str], Awaitable[Any]], timeout: timedelta | None) -> Any:
         async def announce(name: str) -> Json:

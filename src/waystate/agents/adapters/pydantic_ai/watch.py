@@ -1,4 +1,4 @@
-"""Stopping a governed tool of an agent that lacks the adapter, however the step has come by that agent.
+"""Stops an agent without the adapter from running a governed tool in a step.
 
 pydantic-ai has no hook that sees every agent, so this wraps the one method through which all of them run a tool.
 """
@@ -17,7 +17,7 @@ from waystate.engine.step.step import current_step
 
 @cache
 def watch_other_agents() -> None:
-    """Once in a process. Outside a step it changes nothing."""
+    """Install the check, once per process. Outside a step it changes nothing."""
     execute = ToolManager.execute_tool_call
 
     @wraps(execute)
