@@ -1,4 +1,4 @@
-"""Showing a run to the person at the keyboard. The demos share this, and a copy of one gets its own."""
+"""Terminal output and input that the demos share. `waystate demo NAME --copy` copies this file too."""
 
 import os
 import shlex
@@ -10,16 +10,16 @@ from waystate import Run, Runtime
 
 
 def show(text: str) -> None:
-    """Print words from a document or a model, without what a terminal would obey."""
+    """Print text from a document or a model, without control characters."""
     plain = "".join(each if each.isprintable() or each in "\n\t" else " " for each in text)
     encoding = sys.stdout.encoding or "utf-8"
     print(plain.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def watch(rt: Runtime, run: Run) -> Run:
-    """Drive the run until it waits or ends, while another thread prints what its steps emit.
+    """Resume the run until it waits or ends, while another thread prints what its steps emit.
 
-    Of a failed run, only what did not complete is tried again.
+    A failed run is retried first. Only the work that did not complete runs again.
     """
     if run.status == "failed":
         run = rt.retry(run.id, wait=False)
@@ -31,9 +31,9 @@ def watch(rt: Runtime, run: Run) -> Run:
 
     narrator = Thread(target=narrate, daemon=True)
     narrator.start()
-    rested = rt.resume(run.id)
+    resumed = rt.resume(run.id)
     narrator.join()
-    return rested
+    return resumed
 
 
 def typed_unless_moved(rt: Runtime, run: Run, prompt: str) -> str | None:

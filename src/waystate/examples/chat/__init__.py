@@ -1,6 +1,6 @@
 """A chat agent with durable model and tool calls, an approval, a Stop button and a budget.
 
-On a terminal you talk to it: Ctrl-C stops a reply, and Ctrl-D leaves. Kill it at any time, and go on with --run ID.
+On a terminal you talk to it: Ctrl-C stops a reply, and Ctrl-D leaves. Kill it at any time, and resume with --run ID.
 """
 
 import argparse
@@ -100,7 +100,7 @@ def read(rt: Runtime, run: Run, prompt: str, scripted: str | None) -> str | None
 
 
 def watch(rt: Runtime, run: Run, impatient: bool = False) -> Run:
-    """Drive the run on another thread, and print what has happened since `run` was read. Ctrl-C is the Stop button."""
+    """Resume the run on another thread, and print what has happened since `run` was read. Ctrl-C stops a reply."""
     seen = run.seq
     with ThreadPoolExecutor(1) as driver:
         driven = driver.submit(rt.resume, run.id)
@@ -118,7 +118,7 @@ def watch(rt: Runtime, run: Run, impatient: bool = False) -> Run:
 
 
 def stop(rt: Runtime, id: str) -> None:
-    """A refund cannot be stopped, nor a reply that has just ended."""
+    """Press the Stop button. It is refused during a refund, or if the reply has just ended."""
     with suppress(Refused):
         rt.submit(id, "stop", actor=CUSTOMER, wait=False)
 
@@ -139,5 +139,5 @@ def show(entry: Entry) -> None:
 
 
 def plain(text: str) -> str:
-    """Text without what a terminal would obey, or could not decode."""
+    """Text without control characters or anything else that a terminal cannot print."""
     return "".join(each if each.isprintable() or each == "\n" else " " for each in text)

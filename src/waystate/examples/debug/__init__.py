@@ -1,4 +1,4 @@
-"""A debugging agent that mends failing tests, by a race between small edits in a growing task graph.
+"""A debugging agent that fixes failing tests, by racing small edits against each other in a growing task graph.
 
 It works on copies, and prints a patch. It finds slips within one line, such as a wrong operator or variable.
 """
@@ -19,7 +19,7 @@ SHOP = str(Path(__file__).with_name("shop"))
 
 
 def main(argv: list[str], store: str) -> int:
-    """Mend one project."""
+    """Fix the failing tests of one project."""
     parser = argparse.ArgumentParser(prog="waystate demo debug", description=__doc__)
     parser.add_argument("--project", default=SHOP, metavar="DIR", help="code with unittest tests (default: a shop)")
     parser.add_argument("--tries", type=int, default=100, metavar="N", help="edits for each failure (default: 100)")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .project import Edit, Outcomes, Project, failing
 
-# Any of a group may have been written for another.
+# Each token in a group may have been typed by mistake for another of that group.
 GROUPS = ["< <= > >= == !=", "+ - * // / %", "+= -= *=", "and or", "True False", "min max", "any all", "break continue"]
 TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\d+\.\d+|\w+|[<>=!+*-]=|//|\*\*|->|\S""")
 # Each match in a line is one edit.

@@ -60,7 +60,7 @@ class Project(BaseModel):
         return self.model_copy(update={"edits": [*self.edits, edit]})
 
     def editable(self, file: str) -> bool:
-        """Not if the tests made the file, or it is in another encoding than UTF-8."""
+        """Whether the file can be edited: not if the tests made it, or if it is not UTF-8."""
         try:
             return bool(self.original(file))
         except (UnicodeDecodeError, FileNotFoundError):

@@ -52,7 +52,7 @@ def main(argv: list[str], store: str) -> int:
 
 
 def unfinished(rt: Runtime, brief: Brief, anything: bool) -> Run | None:
-    """The latest run with this brief, or with `anything` one that was killed, if it is open and the user wants it."""
+    """The latest open run with this brief (or with `anything`, any killed run), if the user wants to resume it."""
     runs = [run for run in rt.list(research) if not isinstance(run.context, dict)]
     runs = [run for run in runs if run.context.brief == brief or (anything and run.status == "running")]
     if not runs or runs[-1].status in ("completed", "cancelled"):

@@ -1,4 +1,4 @@
-"""What can be done with sentences by counting their words. It knows only English's small words and endings."""
+"""Keyword matching and sentence extraction without a model. It knows only English stop words and endings."""
 
 import re
 import sqlite3
@@ -18,7 +18,7 @@ NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 
 
 def keywords(question: str) -> list[str]:
-    """The words that matter. A small one does too in "the with statement", or in quotes."""
+    """The question's words without stop words. A stop word is kept in quotes, or as in "the with statement"."""
     words = re.findall(r"[^\W_]+", question.lower())
     quoted = re.findall(r"""["'`](\w+)["'`]""", question.lower())
     named = [word for before, word in pairwise(words) if before in ("a", "an", "the") and "differ" not in word]

@@ -99,7 +99,7 @@ def decide(rt: Runtime, question: Run) -> bool:
 
 
 def kill(rt: Runtime, run: Run, store: str) -> int:
-    """Let another process go on with the run, and die. Returns how far the journal has then been shown."""
+    """Let another process continue the run and be killed. Returns the seq of the last entry shown."""
     show("\nAnother process takes the run over.")
     victim = multiprocessing.get_context("spawn").Process(target=drive_and_die, args=(store, run.id))
     victim.start()
@@ -114,13 +114,13 @@ def kill(rt: Runtime, run: Run, store: str) -> int:
 
 
 def drive_and_die(store: str, id: str) -> None:
-    """On PostgreSQL the next process waits for the lease to run out, so it is short."""
+    """Continue the run until the model kills this process. On PostgreSQL the next one waits out the short lease."""
     with Runtime(store, workflows, lambda name: Fatal(model_named(name)), lease=3) as rt:
         rt.resume(id)
 
 
 def watch(rt: Runtime, id: str, after: int | None) -> Run:
-    """Drive the run until it waits or ends, and print the journal's entries as they land."""
+    """Resume the run until it waits or ends, and print the journal's entries as they are committed."""
     with ThreadPoolExecutor(1) as driver:
         driven = driver.submit(rt.resume, id)
         for entry in rt.follow(id, after):

@@ -20,7 +20,7 @@ def model_named(name: str | None) -> Model:
 
 
 async def script(messages: list[ModelMessage], _: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
-    """It is hasty and generous, but it reads what its tools answer."""
+    """A scripted model that refunds too early and too much, but corrects itself from its tools' answers."""
     parts = [part for message in messages for part in message.parts]
     prompt = next(str(part.content) for part in parts if isinstance(part, UserPromptPart))
     order = int(re.findall(r"order (\d+)", prompt)[0])
@@ -46,7 +46,7 @@ def call(tool: str, **arguments: object) -> DeltaToolCalls:
 
 
 class Fatal(WrapperModel):
-    """The first request that reaches it kills the process. One that is replayed from the journal does not reach it."""
+    """A model that kills the process on its first real request. Replayed requests do not reach it."""
 
     def request_stream(self, *_: Any, **__: Any) -> NoReturn:
         os.kill(os.getpid(), SIGKILL)

@@ -36,7 +36,7 @@ support = Workflow(
 
 @support.step(to="closed")
 async def answer(step: Step[Ticket]) -> None:
-    """`step.deps` makes a model of its name."""
+    """Run the agent. `step.deps` is a function that turns a model's name into a model."""
     ticket = step.context
     agent = assistant(step.deps(ticket.model))
     result = await agent.run(f"About order {ticket.order}: {ticket.message}", deps=Shop(ticket.shop))

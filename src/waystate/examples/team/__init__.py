@@ -71,10 +71,10 @@ def read(files: list[str]) -> dict[str, str]:
 def report(run: Run) -> bool:
     """Show who ran, and the page if it is new. False if an agent failed, which leaves it stale until the next time."""
     state = run.context
-    rested = [name for name in state.agents if name not in state.agent_execution_order]
+    idle = [name for name in state.agents if name not in state.agent_execution_order]
     show(f"  ran:          {', '.join(state.agent_execution_order) or 'nobody'}")
-    if rested:
-        show(f"  did not run:  {', '.join(rested)}")
+    if idle:
+        show(f"  did not run:  {', '.join(idle)}")
     for name, reason in state.stale.items():
         show(f"  {name} is stale: {reason}")
     if "reporter" in state.agent_execution_order:

@@ -38,10 +38,8 @@ def main(argv: list[str], store: str) -> int:
             script = [("style.css", f"Rename {rename}."), ("order.js", WHY), ("receipt.html", WHY)]
         for item, message in script:
             show(f"\nTo {item}: {message}")
-            before, run = (
-                run,
-                rt.submit(run.id, "tell", {"item": item, "message": message}, Actor.human("you")),
-            )
+            before = run
+            run = rt.submit(run.id, "tell", {"item": item, "message": message}, Actor.human("you"))
             report(before, run)
             if run.context.stale:
                 return 1

@@ -61,7 +61,7 @@ def stylesheets(page: str, html: str) -> list[str]:
 
 
 def relinked(page: str, html: str, moved: Renames) -> str:
-    """Mend the links to stylesheets that have moved, or from which the page has."""
+    """Fix the links to stylesheets after they, or the page, have moved."""
     was = next((old for old, new in moved.items() if new == page), page)
 
     def mended(found: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""An owner for each file. It changes only its own, hears when one that it depends on changes, and remembers why."""
+"""An owner for each file. It edits only that file, is told when a dependency changes, and remembers its edits."""
 
 import re
 from collections.abc import Callable
@@ -69,7 +69,7 @@ def script(step: Owner, change: Change) -> str:
 
 
 def follow(step: Owner, change: Change, rename: Callable[[str, classes.Renames], str]) -> str:
-    """Compare each stylesheet with what it was, and take over its renames. So one made in an editor counts too."""
+    """Apply the class renames found by comparing each stylesheet's old and new text, so manual edits count too."""
     content = change.content
     for item, (old, new) in change.upstream.items():
         for was, now in classes.renamed(old or "", new or "").items():
