@@ -170,7 +170,7 @@ def test_send_starts_a_missing_run_once_and_says_what_takes_each_message(waystat
     assert first.startswith("Started run c (chat).") and "as a transition of 'idle'" in first
     run = waystate(*words, "--json").json
     assert (run["context"], [each["actor"]["name"] for each in run["messages"]]) == ({"topic": "tea"}, ["bo", "agent"])
-    assert "once it is at rest in 'reviewing'" in waystate("send", "c", "reopen").out
+    assert "once it is waiting in 'reviewing'" in waystate("send", "c", "reopen").out
     run = waystate(*suggested(waystate("show", "c").out, "A worker"), "--json").json
     assert (run["context"]["said"], [each["name"] for each in run["messages"]]) == (["hi", "hi"], ["reopen"])
     assert "human bo took 'say' (sent as entry 2)" in waystate("history", "c").out

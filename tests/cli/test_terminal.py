@@ -109,7 +109,7 @@ def test_progress_counts_tasks_and_ctrl_c_says_how_to_carry_on(waystate, process
     Path("go").touch()
     waystate("resume", "s")
     assert marks() == ["fan", "held", "held", "after"]
-    assert "cut short by a shutdown" in waystate("history", "s").out
+    assert "interrupted by a shutdown" in waystate("history", "s").out
 
 
 def test_on_a_terminal_approve_asks_until_it_gets_a_transition(waystate, order, process, screen):

@@ -56,7 +56,7 @@ def test_work_that_outlasts_the_grace_is_handed_back(waystate, busy):
     assert worker.wait() == 0
     Path("go").touch()
     assert waystate("resume", "s", "--json").json["status"] == "completed"
-    assert "cut short by a shutdown" in waystate("history", "s").out
+    assert "interrupted by a shutdown" in waystate("history", "s").out
 
 
 def test_a_second_signal_stops_it_at_once(busy):
@@ -74,7 +74,7 @@ def test_another_worker_finishes_what_a_killed_one_began(waystate, busy, process
     Path("go").touch()
     assert process("worker").stdout.readline() == "s  slow  completed in 'done'\n"
     assert marks() == ["fan", "held", "held", "after"]
-    assert "cut short by a crash" in waystate("history", "s").out
+    assert "interrupted by a crash" in waystate("history", "s").out
 
 
 @pytest.mark.parametrize(("options", "most"), [(["--concurrency", 2], 2), ([], 5)])
@@ -118,7 +118,7 @@ def test_a_second_sigterm_hands_a_commands_work_back(waystate, process, marks):
     assert command.wait() == 143
     Path("go").touch()
     waystate("resume", "s")
-    assert "cut short by a shutdown" in waystate("history", "s").out
+    assert "interrupted by a shutdown" in waystate("history", "s").out
 
 
 @pytest.mark.parametrize("words", [["resume", "f"], ["worker", "--until-idle"]], ids=lambda words: words[0])

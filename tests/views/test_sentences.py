@@ -9,8 +9,8 @@ from waystate.views.timeline import is_told
 @pytest.mark.parametrize(
     ("kind", "data", "said", "runs"),
     [
-        ("held", {"by": "top"}, "it stands still, because the run top above it has failed", ["top"]),
-        ("released", {}, "it goes on, since no failed run above holds it any longer", []),
+        ("held", {"by": "top"}, "it is paused, because the run top above it has failed", ["top"]),
+        ("released", {}, "it continues, since no failed run above it pauses it any longer", []),
     ],
 )
 def test_a_child_says_why_it_stands_still_and_when_it_goes_on(kind, data, said, runs):

@@ -1,1 +1,1 @@
-"""Recorded conversations: reading them, and holding their calls against a workflow's tool rules."""
+"""Reads recorded conversations, and checks their tool calls against a workflow's tool rules."""

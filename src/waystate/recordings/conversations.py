@@ -1,4 +1,4 @@
-"""The conversations of a file: lists of messages, objects that hold one, or messages that stand alone."""
+"""Finds the conversations in a file: lists of messages, objects with a `messages` list, or bare messages."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from waystate.values.text import FilePath
 
 
 class Conversation(NamedTuple):
-    """It is in the value that starts on `line`. If that is a list of conversations, `item` is its place, from 1."""
+    """A conversation in the JSON value that starts on `line`. If that lists several, `item` is its number, from 1."""
 
     id: str | None
     line: int
@@ -19,7 +19,7 @@ class Conversation(NamedTuple):
 
 
 def read_conversations(path: FilePath) -> Iterator[Conversation | Broken]:
-    """Each conversation of a file. The messages that stand alone are one, which comes last."""
+    """Each conversation of a file. All bare messages form one conversation, which comes last."""
     loose = None
     for each in read_values(path):
         if isinstance(each, Broken):

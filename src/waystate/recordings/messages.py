@@ -1,4 +1,4 @@
-"""The calls of tools and their answers, in OpenAI's and Anthropic's messages."""
+"""Extracts tool calls and their results from messages in OpenAI's and Anthropic's formats."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from waystate.recordings.stream import why_unreadable
 from waystate.values.strict import Json
 
-# How the types end of the items of OpenAI's Responses API that stand among its messages, and have no role.
+# The type suffixes of the items in OpenAI's Responses API that appear among messages but have no role.
 _ITEMS = ("_call", "_output", "reasoning", "item_reference", "compaction", "_list_tools", "_request", "_response")
 
 
@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 
 class Misshapen(Exception):
-    """A message is of neither format. The text says how, as the rest of a sentence."""
+    """A message is in neither format. The text completes a sentence that starts with "The message"."""
 
 
 class _Request(NamedTuple):
@@ -47,9 +47,9 @@ class _Reply(NamedTuple):
 
 
 class Transcript:
-    """`events` is in the order of the messages. `strays` is how many answers were to no call.
+    """A conversation's calls and answers, as `events` in order. `strays` counts the answers that match no call.
 
-    Ids repeat, so an answer is to the latest message that has a call of its id open, and there to the first.
+    Ids may repeat. An answer belongs to the first open call with its id in the latest message that has one.
     """
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Transcript:
         self._open: dict[str | None, list[list[Call]]] = {}
 
     def add(self, message: Json) -> None:
-        """Take in the next message, or none of it if it is `Misshapen`."""
+        """Add the next message. If it raises `Misshapen`, nothing of the message is added."""
         made: dict[str | None, list[Call]] = {}
         for part in list(_parts(message)):
             id = id_from(part.id)
@@ -117,7 +117,7 @@ def _parts(message: Json) -> Iterator[_Request | _Reply]:
 
 
 def _blocks(content: Json) -> Iterator[_Request | _Reply]:
-    """Anthropic's. Those of the tools that it runs itself have longer names, and no rule would see them."""
+    """The calls and results in Anthropic's content blocks. Server tools are skipped, since no rule would see them."""
     for block in content if isinstance(content, list) else [content]:
         match block:
             case {"type": "tool_use"}:
@@ -150,7 +150,7 @@ def _function(id: Json, function: Json) -> _Request:
 
 
 def _joined(content: Json) -> Json:
-    """Blocks that are all text are that text, a line each."""
+    """Content that has only text blocks becomes their text, one per line."""
     if isinstance(content, list) and content and all(map(_is_text, content)):
         return "\n".join(block["text"] for block in content)
     return content

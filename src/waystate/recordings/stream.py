@@ -1,4 +1,4 @@
-"""The JSON values of a file, one after another: a document has one, and JSON Lines has one on each line."""
+"""Reads the JSON values of a file one after another, from a single document or from JSON Lines."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Value(NamedTuple):
 
 
 class Broken(NamedTuple):
-    """What starts on that line cannot be used."""
+    """A value that starts on `line` and cannot be used, with the reason."""
 
     line: int
     problem: str

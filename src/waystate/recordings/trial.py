@@ -1,4 +1,4 @@
-"""Holding conversations against a workflow's tool rules, by the decision that a run's calls get."""
+"""Checks recorded conversations against a workflow's tool rules, with the same decision as live calls."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from waystate.values.errors import WaystateError, WorkError
 from waystate.values.size import check_size
 from waystate.values.strict import Json, dumps
 
-# What stands for the rule, where a call is refused by none.
+# Shown in place of a rule, for a call that is refused for another reason.
 INVALID, NOT_OFFERED = "not a valid call", "no state offers the tool"
 
 
@@ -40,7 +40,7 @@ class Asked(NamedTuple):
 
 
 class Trial:
-    """Each conversation is a new run, at the time `now`. The counts are of all that it has been given."""
+    """Checks each conversation as a new run at the time `now`, and keeps totals over all of them."""
 
     def __init__(self, workflow: Definition, deps: Any, now: float) -> None:
         self._scene = Scene(workflow, History(), None, _first_context(workflow), now, deps)
@@ -84,7 +84,7 @@ class Trial:
 
 
 def _first_context(workflow: Definition) -> Json:
-    """That of a run which is started with no input. If it needs some, conditions that read the context refuse."""
+    """The context of a run started with no input. If input is required it is empty, so conditions on it refuse."""
     try:
         return opened(workflow, None)[0]
     except WaystateError:
@@ -93,7 +93,7 @@ def _first_context(workflow: Definition) -> Json:
 
 def _arguments(call: Call) -> Json:
     if not is_name(call.tool):
-        raise WorkError("INVALID_VALUE", "A tool's name is a short line of text.")
+        raise WorkError("INVALID_VALUE", "A tool's name must be a short line of text.")
     if call.problem is not None:
         raise WorkError("INVALID_VALUE", call.problem)
     check_size(call.arguments, ("arguments",))
@@ -101,7 +101,7 @@ def _arguments(call: Call) -> Json:
 
 
 def _verdict(scene: Scene, tool: str, arguments: Json) -> Verdict:
-    """A recording has no states, so a tool is on offer if any state offers it. If none does, any one refuses it."""
+    """A recording has no states, so a tool is on offer if any state offers it. Otherwise the first state refuses it."""
     state = None if scene.workflow.offered_in(tool) else scene.workflow.initial
     return judge(scene._replace(state=state), Proposal(tool, arguments, AGENT))
 

@@ -1,1 +1,1 @@
-"""One reading of a run, for the command line, the console, the gateway and models."""
+"""Read-only views of a run, shared by the command line, the console, the gateway and models."""

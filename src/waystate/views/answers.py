@@ -1,4 +1,4 @@
-"""What an asking step made of an answer that was stored by a process without the answer's model."""
+"""Finds out whether a person's answer was valid, when the process that stored it lacked the answer's model."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from waystate.values.strict import Json
 
 
 class Check(NamedTuple):
-    """`problem` says why the answer did not fit, and `again` is the id of the question that was then put anew."""
+    """The result of validating an answer. `problem` says why it failed, and `again` is the repeated question's id."""
 
     problem: str | None
     again: str | None = None
 
 
 def check_of(store: Store, asker: str, question: str) -> Check | None:
-    """None while the step has yet to check the answer."""
+    """How the run `asker` judged the answer to `question`, or None if its step has not validated it yet."""
     # One step may ask several questions at once, so its calls are told apart by their caller and their arguments.
     callers: dict[str, str | None] = {}
     caller = answer = checking = problem = asking = None

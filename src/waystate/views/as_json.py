@@ -1,4 +1,4 @@
-"""What scripts get as JSON, beyond `Run.to_json`. These keys are released, so none may be renamed or dropped."""
+"""The JSON output for scripts, beyond `Run.to_json`. These keys are released, so none may be renamed or dropped."""
 
 from collections.abc import Mapping
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Hearing of a runtime's commits. The engine goes on changing a run's state, so what is needed of it is copied."""
+"""Listening to a runtime's commits. Each listener gets a copy, since the engine keeps changing a run's state."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from waystate.machine.state import RunState
 
 
 class Commit(NamedTuple):
-    """A run's new entries, and how they leave it."""
+    """A run's new entries, and its state after them."""
 
     id: str
     workflow: str
@@ -22,7 +22,7 @@ class Commit(NamedTuple):
 
 
 def on_commit(host: Host, hear: Callable[[Commit], None]) -> Callable[[], None]:
-    """Call `hear` on the engine's thread, where it must be quick. Gives the function that stops that."""
+    """Call `hear` after each commit, on the engine's thread, so it must be quick. Returns a function to stop."""
 
     def listener(run: RunState, definition: Definition, entries: Sequence[Entry]) -> None:
         hear(Commit(run.id, run.workflow, run.state, run.status, run.version, definition, tuple(entries)))

@@ -1,4 +1,4 @@
-"""Messages and a model's replies, in the forms that contexts and the adapters store them in."""
+"""Recognises chat messages and models' replies in stored contexts, memories and adapters' calls."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -28,7 +28,7 @@ class Reply(NamedTuple):
 
 
 def said_in(item: Json) -> list[Said]:
-    """The messages that one item of a list is. It has none if it is anything else."""
+    """The messages in one item of a list. The result is empty if the item is not a message."""
     match item:
         case {"kind": "request" | "response", "parts": list(parts)} if all(isinstance(part, dict) for part in parts):
             return [_part(part) for part in parts]

@@ -1,4 +1,4 @@
-"""What became of a caller's decision, and who else has moved the run. All of it is read from the journal."""
+"""Reads from the journal what became of a submitted transition, and who else has moved the run."""
 
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -15,9 +15,10 @@ _ASKING = ("claimed", "transition")
 
 
 class Outcome(NamedTuple):
-    """`entry` is the transition if it was taken, and else its claim. `reason` says why one that `failed` did.
+    """What became of a submit. `entry` is its transition if that was taken, or else its claim.
 
-    An answer to a question is taken only once its model has passed it. If that refuses, the question is put `again`.
+    `reason` says why it failed. An answer to a question counts as taken only once it passes validation. If it does not,
+    `again` is the id of the repeated question.
     """
 
     entry: Entry
@@ -27,12 +28,12 @@ class Outcome(NamedTuple):
 
 
 def decision_with(store: Store, id: str, after: int, key: str) -> Entry | None:
-    """The first entry of the submit that had this key."""
+    """The first entry of the submit that had this idempotency key."""
     return next((entry for entry in history(store, id, after, _ASKING) if entry.data.get("key") == key), None)
 
 
 def outcome_of(store: Store, detail: Detail, seq: int) -> Outcome | None:
-    """That of the decision at a seq, if there is one."""
+    """The outcome of the submit at entry `seq`, or None if that entry is not a submit."""
     run = detail.run
     found = store.entries(run.id, seq - 1, 1) if 0 < seq <= run.seq else []
     entry = unseal(run.id, found[0]) if found else None
@@ -68,7 +69,7 @@ def _unchecked(store: Store, asker: str, answer: Entry) -> Outcome:
 
 
 def last_setback(store: Store, detail: Detail) -> Outcome | None:
-    """The latest decision on the run as it stands, if its action failed."""
+    """The latest submit at the run's current version, if its action failed."""
     run = detail.run
     claims, _ = latest(store, run.id, run.seq + 1, 1, ("claimed",))
     outcome = outcome_of(store, detail, claims[0].seq) if claims and claims[0].version == run.version else None
@@ -76,7 +77,7 @@ def last_setback(store: Store, detail: Detail) -> Outcome | None:
 
 
 def moves_since(store: Store, detail: Detail, version: int, seq: int, most: int = 3) -> list[Entry]:
-    """The first things that took the decision from somebody who saw the run at that version and seq."""
+    """The first entries that moved or ended the run after somebody saw it at that version and seq."""
 
     def counts(entry: Entry) -> bool:
         if entry.kind == "claimed":
@@ -88,7 +89,7 @@ def moves_since(store: Store, detail: Detail, version: int, seq: int, most: int 
 
 
 def last_by_a_person(store: Store, detail: Detail, state: str | None = None) -> Entry | None:
-    """The latest transition that a person took, or took from that state, unless it is far back."""
+    """The latest transition that a person took (from `state`, if given), among the last 30 transitions."""
     entries, _ = latest(store, detail.run.id, detail.run.seq + 1, 30, ("transition",))
     theirs = (entry for entry in reversed(entries) if entry.actor.kind == "human")
     return next((entry for entry in theirs if state in (None, entry.data["from"])), None)

@@ -1,4 +1,4 @@
-"""One run in full: its public view, and what people must also know to act on it."""
+"""`Detail`, a run's public view plus what people need to act on it, and the `Reader` that loads it."""
 
 from itertools import islice
 from threading import Lock
@@ -24,16 +24,16 @@ _PAST_KEPT = 8
 
 
 class Begun(NamedTuple):
-    """A running attempt. One that is not `repeatable` fails the run if it is cut off."""
+    """A running attempt. If it is not `repeatable`, a crash during it fails the run."""
 
     name: str
     repeatable: bool
 
 
 class Detail(NamedTuple):
-    """A run at one moment. It shares nothing that changes.
+    """An unchanging copy of a run at one moment.
 
-    `retriable` and `resolvable` go by this run alone. `views.remedies` also asks its code and its ancestors.
+    `retriable` and `resolvable` consider this run alone. `views.remedies` also checks its code and its ancestors.
     """
 
     run: Run
@@ -50,7 +50,7 @@ class Detail(NamedTuple):
     retriable: bool
     # The name of each failed task, by its id.
     resolvable: dict[str, str]
-    # The ids of the child runs that it has not gone on without.
+    # The ids of the child runs whose results it still wants.
     wanted_children: frozenset[str]
     # The status of each task that has not ended, by its id.
     open_tasks: dict[str, str]
@@ -60,12 +60,12 @@ class Detail(NamedTuple):
     claim: int | None
     is_fork: bool
     has_spawned: bool
-    # The words that the inbox finds it by, if it waits for a person.
+    # The text that an inbox search matches, if it waits for a person.
     card: str
 
 
 class Reader:
-    """Reads the runs of a host. It keeps those that it read last, so that a second look only reads what is new."""
+    """Reads the runs of a host. It caches recent runs, so that reading one again loads only its new entries."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -74,7 +74,7 @@ class Reader:
         self._lock = Lock()
 
     def get(self, id: str, version: int | None = None) -> Detail:
-        """A run, now or at a version, or the error that says there is none."""
+        """A run, now or at a version. Raises if there is none."""
         if version is not None:
             return _detail(self.host.read(id, version), now=False)
         if (found := self.find(id)) is None:
@@ -82,7 +82,7 @@ class Reader:
         return found
 
     def at(self, id: str, seq: int) -> Detail:
-        """A run as one of its entries left it."""
+        """A run as it was after the entry `seq`."""
         store = self.host.store
         if not (found := store.entries(id, seq - 1, 1) if seq else []):
             raise Refused("UNKNOWN_VERSION", f"Run {id} has no entry {seq}.")

@@ -140,7 +140,7 @@ def _workflow(definition: Definition, taken: Iterable[Move], current: str | None
 
 
 def _key(move: Move) -> Move:
-    """What tells one arrow from another, whoever took it."""
+    """The move without the details of who took it, so that it identifies an arrow."""
     if move.via in ("error", "deadline"):
         return Move(move.source, "", move.target, move.via)
     return Move(move.source, move.name, move.target)

@@ -1,4 +1,4 @@
-"""What a `Run` holds beyond its public fields. The layers above take these from here, and import no machine."""
+"""Accessors for a `Run`'s internal data, re-exported so that upper layers need not import `machine`."""
 
 from waystate.machine.run import facts, had_its_effect, met_its_limits, stored_context, stored_memory
 from waystate.machine.task_view import stored_values

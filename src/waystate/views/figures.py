@@ -1,4 +1,4 @@
-"""How many runs of a workflow stand in each of its states."""
+"""Counts a workflow's runs by state."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,9 +12,10 @@ _OPEN, _ENDED = ("running", "waiting", "failed"), ("completed", "cancelled")
 
 @dataclass
 class StateFigures:
-    """`counts` has those that are "asking" a person, otherwise "open", "completed" or "cancelled".
+    """The runs in one state. `counts` has the columns "asking" (a person), "open", "completed" and "cancelled".
 
-    `renamed` has how many of them are still stored under each earlier name. It is `partial` if counting stopped.
+    `renamed` counts those still stored under each earlier name of the state. `partial` has the columns whose count
+    stopped at the limit.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -23,7 +24,7 @@ class StateFigures:
 
 
 def state_figures(host: Host, definition: Definition, most: int) -> dict[str, StateFigures]:
-    """By state, and then for each state that only runs of an earlier version are in. Each count stops at `most`."""
+    """The figures for each state, then for states that only earlier versions have. Each count stops at `most`."""
     figures = {name: StateFigures() for name in definition.states}
     shapes = map(host.stored_shape, host.store.shapes_of(definition.name))
     for name in dict.fromkeys([*definition.states, *(name for shape in shapes for name in shape.states)]):

@@ -1,6 +1,7 @@
-"""Graphviz in a process of its own, since a layout cannot be stopped in any other way.
+"""Runs Graphviz in a subprocess, since a slow layout cannot be stopped in any other way.
 
-This file is also that process's script. It answers each line of JSON with one, and ends with its input or its time.
+This file is also the subprocess's script. It answers each line of JSON with one line, and exits when its input ends or
+a layout times out.
 """
 
 import atexit
@@ -47,7 +48,7 @@ def _ask(request: str) -> dict[str, str]:
 
 
 def _process() -> "subprocess.Popen[str]":
-    """It is kept for the next picture, since Graphviz takes about a second to compile."""
+    """The subprocess. It is kept for the next picture, since Graphviz takes about a second to compile."""
     if os.getpid() in _started and _started[os.getpid()].poll() is not None:
         _stop()
     if os.getpid() not in _started:

@@ -10,7 +10,7 @@ from waystate.views.detail import Detail, Reader
 from waystate.views.offers import for_people
 
 _WORDS = 20
-# A page ends early once it has read this many runs in vain.
+# A page ends early once it has read and skipped this many runs.
 _PASSED = 500
 
 
@@ -23,7 +23,7 @@ class Inbox(NamedTuple):
 
 
 def read_inbox(reader: Reader, wanted: Query, size: int | None) -> Inbox:
-    """Up to `size` of those that a query finds. A run that cannot be read hides no other."""
+    """A page of up to `size` waiting runs that match the query. An unreadable run does not hide the others."""
     store = reader.host.store
     since = _resume_at(store, wanted.after) if wanted.since is None else wanted.since
     wanted = wanted._replace(since=since, limit=None if size is None else size + 1)
@@ -55,7 +55,7 @@ def read_inbox(reader: Reader, wanted: Query, size: int | None) -> Inbox:
 
 
 def searching(wanted: Query, text: str) -> Query:
-    """The query, for the runs whose cards have every word of a text."""
+    """The query, narrowed to runs whose search text (their card) has every word of `text`."""
     words = words_of(text)
     if len(words) > _WORDS:
         raise Refused("INVALID_ARGUMENT", f"A search has at most {_WORDS} words, and this has {len(words)}.")
@@ -68,19 +68,22 @@ def count_waiting(store: Store, most: int) -> int:
 
 
 def _resume_at(store: Store, after: str | None) -> float:
-    """When the last run of the page before began to wait. Once it is answered, only its start is sure to skip none."""
+    """When the previous page's last run began to wait.
+
+    If that run has been answered since, its creation time is used, which skips no other run.
+    """
     last = None if after is None else store.row(after)
     return -inf if last is None else last.summary.awaiting or last.created
 
 
 def _still_asks(detail: Detail) -> bool:
-    """It may have been answered since the index was read. One that the loaded code does not fit stays in sight."""
+    """Whether the run still waits for a person. A run that the loaded code does not fit stays listed too."""
     run = detail.run
     return bool(for_people(run)) or (run.error is not None and run.status in ("waiting", "running"))
 
 
 def _is_wanted(detail: Detail, row: Row, wanted: Query) -> bool:
-    """The index lets through each run that began to wait before it had cards."""
+    """Filter by role and words here if the index could not, because the run was stored before it had cards."""
     if row.summary.card is not None:
         return True
     roles = {offer.role for offer in for_people(detail.run).values()}

@@ -50,10 +50,10 @@ def model_details(spent: Json) -> Json:
 
 @dataclass(eq=False)
 class Line:
-    """An entry that is told as a sentence, or a piece of work with all that later entries say of it.
+    """A transcript's line: one entry shown as a sentence, or a piece of work with what later entries say about it.
 
     `kind` is "event", "model", "output", "task", "child", "call", "tool", "question", "approval", "sleep" or "receive".
-    `entry` is the one that began it, and `ending` the one with its result.
+    `entry` is the entry that began it, and `ending` the one with its result.
     """
 
     kind: str
@@ -89,7 +89,7 @@ class Line:
         return "".join(self.pieces)
 
     def stop(self, entry: Entry, status: str) -> None:
-        """Its attempt has ended."""
+        """End the line's attempt, add its duration, and set the status."""
         if self.since is not None:
             self.seconds, self.since = (self.seconds or 0) + max(entry.time - self.since, 0), None
         self.status = status

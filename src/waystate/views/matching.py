@@ -1,4 +1,4 @@
-"""What two sequences have in common, in a time that grows little faster than their length."""
+"""A diff algorithm: finds the items that two sequences share, in close to linear time."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -15,7 +15,7 @@ _DEEPEST = 4
 
 
 class Matcher:
-    """It has a number of steps to spend on all that it is given. After that it goes by the unique items alone."""
+    """Matches sequences within one budget of steps for all its calls. After that it matches only unique items."""
 
     def __init__(self) -> None:
         self._steps = _STEPS
@@ -35,7 +35,7 @@ class Matcher:
         ]
 
     def _by_anchors(self, old: Sequence[str], new: Sequence[str], depth: int) -> Iterator[Pair]:
-        """Items that each side has just once cut it into stretches, which are matched one by one."""
+        """Split both sequences at the items that occur once in each, and match the stretches in between."""
         if depth == _DEEPEST or not (anchors := _anchors(old, new)):
             return
         for (one, other), (end, other_end) in pairwise([(-1, -1), *anchors, (len(old), len(new))]):
@@ -45,7 +45,7 @@ class Matcher:
                 yield one + 1 + at, other + 1 + other_at
 
     def _by_fewest_edits(self, old: Sequence[str], new: Sequence[str]) -> list[Pair] | None:
-        """Myers' search, or None if it gives up. A diagonal is a place in `old` less one in `new`."""
+        """Myers' diff, or None if it gives up. A diagonal is an index in `old` minus an index in `new`."""
         rounds: list[dict[int, int]] = [{1: 0}]
         for edits in range(_EDITS + 1):
             reached = {}

@@ -28,9 +28,9 @@ class Change(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """Each owner is in one of the lists. Those that are `unchanged` ran, and those `left_alone` did not.
+    """What a submit did to the owners. Each is in one list: `unchanged` ones ran, and `left_alone` ones did not.
 
-    One that was `renamed`, as `{new: old}`, is listed by its new name.
+    `renamed` is `{new: old}`, and a renamed owner is listed by its new name.
     """
 
     before: Run
@@ -43,7 +43,7 @@ class Effect(NamedTuple):
 
 
 def owners_of(detail: Detail) -> tuple[str, dict[str, Json]]:
-    """Its kind, and the record of each owner. Any other run has neither."""
+    """The kind ("team" or "workspace") and each owner's record. Both are empty for any other run."""
     kind = detail.definition.about.get("kind")
     return (kind, stored_context(detail.run).get(_TABLES[kind], {})) if kind in _TABLES else ("", {})
 
@@ -64,7 +64,7 @@ def submits_to(reader: Reader, run: Run) -> list[Entry]:
 
 
 def is_addressed(submit: Entry, name: str) -> bool:
-    """Whether it names that owner."""
+    """Whether the submit's arguments name that owner."""
     arguments = submit.data.get("arguments", {})
     return name in (arguments.get("item"), arguments.get("to"), arguments.get("agent"))
 

@@ -1,4 +1,4 @@
-"""The calls of tools that a loop elsewhere has asked to make, and has yet to finish."""
+"""A run's open permits: tool calls that an external agent loop has asked to make and has not finished."""
 
 from typing import Literal, NamedTuple
 
@@ -17,7 +17,7 @@ _WORDS: dict[Stage, str] = {
 
 
 class OpenPermit(NamedTuple):
-    """One such call. `question` is the id of the latest question about it, until it is allowed."""
+    """One open permit. `question` is the id of the latest question about it, until the call is allowed."""
 
     call_id: str
     tool: str
@@ -32,7 +32,7 @@ class OpenPermit(NamedTuple):
 
 
 def open_permits(run: RunState) -> list[OpenPermit]:
-    """Those that need a person come first. The calls of a step are its tasks, and those of a child are the child's."""
+    """The run's open permits, those that need a person first. Calls of its steps and child runs are not included."""
     prefix = permit_id("")
     uses = () if run.tools is None else run.tools.open.values()
     asked = (_asked(run, call_id, run.graph.task(id)) for call_id, id in run.permits.items())
@@ -44,7 +44,7 @@ def open_permits(run: RunState) -> list[OpenPermit]:
 
 
 def _asked(run: RunState, call_id: str, task: Node) -> OpenPermit | None:
-    """None for one that was rejected, which can never be allowed."""
+    """The permit that was put to a person, or None if it was rejected."""
     if not task.below:
         return None
     question = run.graph.task(task.below[-1])

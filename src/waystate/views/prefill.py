@@ -1,4 +1,4 @@
-"""The starting values that a transition's own function gives."""
+"""Calls transitions' `prefill` functions, which return the starting values of their forms."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ class Prefill(NamedTuple):
 
 
 def prefills(host: Host, run: Run, actor: Actor) -> dict[str, Prefill]:
-    """Those of each transition that the run offers and that has a function, which sees the run as a guard does."""
+    """The prefill of each offered transition that has one. The function sees the run as a guard does."""
     found: dict[str, Prefill] = {}
 
     def as_guard(edge: Edge) -> Edge:
@@ -46,5 +46,5 @@ def _called(edge: Edge, step: Any) -> Prefill:
         reason = error.message if isinstance(error, WorkError) else f"It raised {error!r:.2000}."
         return Prefill({}, printable(f"The prefill of {edge.name!r} failed. {reason}"))
     if not isinstance(values, dict | None):
-        return Prefill({}, f"The prefill of {edge.name!r} must give a dict or a model, not {type(given).__name__}.")
+        return Prefill({}, f"The prefill of {edge.name!r} must return a dict or a model, not {type(given).__name__}.")
     return Prefill(values or {})

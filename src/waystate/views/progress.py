@@ -1,4 +1,4 @@
-"""How far a run that is being driven has come, in one line."""
+"""A one-line progress report for a running run."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COUNTED_PER_COMMIT = 100
 
 
 class Progress:
-    """A listener for a `Host` that drives one family. Any thread may read `text`, and only the engine's the rest."""
+    """A commit listener for a `Host` that runs one run and its children. Other threads may read only `text`."""
 
     def __init__(self) -> None:
         self.text = "waiting for the run"

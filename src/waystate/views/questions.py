@@ -1,4 +1,4 @@
-"""A step's question to a person, which is a run of its own."""
+"""Reads the questions that steps ask people. Each question is a child run."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class Approval(NamedTuple):
 
 
 def question_of(run: Run) -> Question | None:
-    """What it asks, if it is a question."""
+    """What the run asks, or None if it is not a question."""
     if run.workflow != QUESTION:
         return None
     shown = stored_context(run)
@@ -42,7 +42,7 @@ def question_of(run: Run) -> Question | None:
 
 
 def approval_of(run: Run) -> Approval | None:
-    """The call that it asks about, if it is a tool rule's question."""
+    """The tool call that the run asks about, or None if it is not a tool rule's question."""
     question = question_of(run)
     if question is None or facts(run).input["model"] is not None:
         return None

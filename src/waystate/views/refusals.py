@@ -7,12 +7,12 @@ from waystate.values.strict import Json
 
 
 def is_refusal(details: Mapping[str, Json] | None) -> bool:
-    """Whether an error with these details is a refusal of the call, and not a failure of the tool."""
+    """Whether these error details mean that the call was refused, and not that the tool failed."""
     return "refused" in (details or ())
 
 
 def status_of(task: Task) -> str:
-    """Its status for people, to whom a call that never ran has not failed."""
+    """A task's status as people see it: "refused" in place of "failed" for a call that never ran."""
     return "refused" if task.status == "failed" and task.error and is_refusal(task.error.details) else task.status
 
 

@@ -1,4 +1,4 @@
-"""Which of Retry, Resolve and Fork the machine would take, so that no other is offered."""
+"""Which of retry, resolve and fork would be accepted for a run, so that only those are offered."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Remedies(NamedTuple):
 
 
 def remedies(reader: Reader, run: Run) -> Remedies:
-    """What can be done about `run.error`. Nothing, if the run is past it, or the loaded code does not fit the run."""
+    """What can be done about `run.error`. Nothing, if the error is out of date or the loaded code does not fit."""
     detail = reader.find(run.id) if run.error else None
     if run.error is None or detail is None or run.error.code != detail.stored_error:
         return Remedies()
@@ -35,7 +35,7 @@ def remedies(reader: Reader, run: Run) -> Remedies:
 
 
 def is_call(task: Task) -> bool:
-    """Whether it is resolved with its result alone, after which its step goes on."""
+    """Whether the task is a call, which is resolved with just its result. Its step then continues."""
     return task.kind in ("call", "tool")
 
 
@@ -57,7 +57,7 @@ def fork_obstacle(host: Host, id: str, version: int) -> str | None:
         apply(journal.run, entry)
     _, state, definition = host.read_journal(journal)
     if definition.name == QUESTION:
-        return "A question cannot be forked, since no step would hear its answer."
+        return "A question cannot be forked, since no step would receive its answer."
     if not definition.forkable:
         return "A run that owns files cannot be forked."
     return "A version with open tasks cannot be forked." if has_open_tasks(state) else None

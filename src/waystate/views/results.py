@@ -12,12 +12,12 @@ _BATCH = 200
 
 
 def result_in(returned: Json) -> Json:
-    """From the data of the entry that ends a call."""
+    """A call's result, from the data of the entry that ends it."""
     return returned.get("result", returned.get("output"))
 
 
 def results_of(store: Store, run: Run, tasks: Iterable[Task]) -> dict[str, Json]:
-    """The output of each task by its id, and of a tool its own result."""
+    """The output of each task by its id. For a tool, that is the tool's own result without an adapter's envelope."""
     results, tools = {}, set()
     for task in tasks:
         results[task.id] = stored_values(task)[1]

@@ -1,4 +1,4 @@
-"""What an entry says in words, for the command line and the console. Each shows the details in its own way."""
+"""Describes each journal entry as a sentence. The command line and the console each format its parts."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,9 +13,10 @@ from waystate.views.refusals import is_refusal, refusing_rule, with_rule
 from waystate.views.results import result_in
 
 Part = tuple[str, Json]
-"""A role and a value: "person" has an `Actor`, "value" any JSON, and the others text.
+"""A part of a sentence, as a role and a value.
 
-"words" are the sentence's own, "name" is a state or a workflow, and "transition", "task", "run" and "text" are that.
+The role "person" has an `Actor` and "value" any JSON. The others have text: "words" is the sentence's own wording,
+"name" a state or a workflow, and "transition", "task", "run" and "text" are what they say.
 """
 
 _MOVERS = ("step", "timer", "chain", "deadline")
@@ -34,7 +35,7 @@ def sentence(entry: Entry) -> list[Part]:
 
 
 def fault(entry: Entry) -> Json:
-    """The error that an entry tells of, if any."""
+    """The error in an entry, if any."""
     data = entry.data
     match entry.kind:
         case "refused":
@@ -116,7 +117,7 @@ def _wording(entry: Entry) -> tuple[str, Json]:
         case "interrupted" if "forked" in data:
             return "{name:task} was left behind by the fork", {}
         case "interrupted":
-            return "{name:task} was cut short by a " + ("crash" if "crash" in data else "shutdown"), {}
+            return "{name:task} was interrupted by a " + ("crash" if "crash" in data else "shutdown"), {}
         case "failed":
             return "the run failed", {}
         case "cancelled" if "unknown" in data:
@@ -129,15 +130,15 @@ def _wording(entry: Entry) -> tuple[str, Json]:
         case "reopened":
             return "{who} reopened the run, to resolve a task" + " of the child run {run:run}" * ("run" in data), {}
         case "forked":
-            repeats = ", which went on to begin the unrepeatable {names:text}" * ("repeats" in data)
+            repeats = ", which went on to begin {names:text} (not repeatable)" * ("repeats" in data)
             wording = "{who} forked this run from version {version} of {source:run}" + repeats
             return wording, _names(data.get("repeats", ()))
         case "resumed":
             return "the fork went on", {}
         case "held":
-            return "it stands still, because the run {by:run} above it has failed", {}
+            return "it is paused, because the run {by:run} above it has failed", {}
         case "released":
-            return "it goes on, since no failed run above holds it any longer", {}
+            return "it continues, since no failed run above it pauses it any longer", {}
         case "redefined":
             return "its definition changed", {}
         case "migrated":
@@ -197,7 +198,7 @@ def _recorded(data: Json) -> tuple[str, Json]:
 
 
 def _returned(data: Json) -> tuple[str, Json]:
-    """The entry does not say what kind of call it ends, so a function of a wait's name must fit these words too."""
+    """The entry does not name its kind of call, so these words must also fit a user's function named `sleep`."""
     output = result_in(data)
     if "resolved" in data:
         return "{who} resolved {name:task} as {output:value}", {"output": output}

@@ -1,4 +1,4 @@
-"""Why a run that should be going on is not."""
+"""Diagnoses why a run that should be making progress is stuck."""
 
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ _CHILDREN = 20
 
 
 class Standstill(NamedTuple):
-    """`cut_off` has the work that a process began before it was lost, and `timer` the one that is overdue."""
+    """Why a run is stuck. `cut_off` has the work that a dead process had begun, and `timer` the overdue timer."""
 
     cause: Literal["fork", "died", "untaken", "overdue"]
     cut_off: list[Begun]
@@ -21,7 +21,7 @@ class Standstill(NamedTuple):
 
 
 def standstill(reader: Reader, detail: Detail, now: float) -> Standstill | None:
-    """None if the run is being driven, waits as it should, or is over."""
+    """Why the run is stuck, or None if a process is running it, it waits as it should, or it has ended."""
     run = detail.run
     root = reader.host.store.row(detail.root) if run.status in ("running", "waiting") else None
     if root is None:

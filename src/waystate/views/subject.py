@@ -36,7 +36,7 @@ class Messages(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """Of a run, or for a question of the run that asks it. No value is in two of these."""
+    """What a decision is about: the run itself, or the run that asks a question. No value is in two fields."""
 
     run: Run
     input: Shown | None
@@ -77,7 +77,7 @@ def gist_of(run: Run, most: int) -> list[tuple[str, Json]]:
 
 
 def _plain(name: str, value: Json, depth: int = 0) -> Iterator[tuple[str, Json]]:
-    """Outer ones first."""
+    """The scalar values and short lists in a value, with their names, outer ones first."""
     if isinstance(value, dict):
         fields = list(islice(value.items(), 20)) if depth < 3 else []
         for key, part in sorted(fields, key=lambda field: isinstance(field[1], dict | list)):
@@ -112,7 +112,7 @@ def _newest(talk: Shown) -> Messages:
 
 
 def _said_lately(reader: Reader, detail: Detail) -> list[Said]:
-    """The models' replies, tools' results and messages since a conversation in the context last took them in."""
+    """The latest model replies, tool results and messages that a stored conversation does not have yet."""
     said: list[Said] = []
     has_conversation = any(_conversations(detail.run))
     for line in flattened(transcript(reader.host.store, detail, _LINES).lines):

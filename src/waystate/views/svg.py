@@ -40,7 +40,7 @@ def svg(dot: str, links: Sequence[str] = ()) -> str:
 
 @lru_cache(maxsize=32)
 def _picture(dot: str, links: tuple[str, ...]) -> str | None:
-    # Ranks read best, but springs can place almost anything.
+    # The layered `dot` layout reads best, but the force-directed `sfdp` can place almost any graph.
     drawn = _render(dot, "dot") or _render(dot.replace("{", "{ overlap=false outputorder=edgesfirst ", 1), "sfdp")
     if drawn is None:
         return None

@@ -14,7 +14,7 @@ _WORST_FIRST = ("failed", "running", "waiting", "pending", "cancelled", "skipped
 
 
 class Round(NamedTuple):
-    """The tasks that one step or action spawned. They stand as they ended at the entry `until`, or with None now."""
+    """The tasks that one step or action spawned. `until` is the seq at which the round ended, or None if it is open."""
 
     name: str
     time: float
@@ -36,7 +36,7 @@ def spawned(run: Run) -> list[Task]:
 
 
 def rounds_of(store: Store, run: Run) -> list[Round]:
-    """All of them, the first first. This reads the whole journal."""
+    """The run's rounds of spawned tasks, oldest first. This reads the whole journal."""
     rounds: list[Round] = []
     members: set[str] = set()
     for entry in history(store, run.id, 0, ("completed", "transition")):
@@ -57,7 +57,7 @@ def rounds_of(store: Store, run: Run) -> list[Round]:
 
 
 def boxes_of(run: Run, tasks: Sequence[Task]) -> list[Box]:
-    """One for each task. Of many, those that run the same function at the same depth share one, or at any depth."""
+    """One box for each task. If that is too many, tasks are grouped by function and depth, or by function alone."""
     works = {node.id: node.work or node.workflow or node.name for node in facts(run).nodes}
     depths: dict[str, int] = {}
     for task in tasks:

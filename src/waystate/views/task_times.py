@@ -1,4 +1,4 @@
-"""When tasks ran. A task's own times also cover its back-offs, and the time that it lay failed."""
+"""When each attempt of a task ran. A task's own start and end also include back-offs and time spent failed."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 
 def spans_of(store: Store, run: Run, tasks: Sequence[Task], now: float) -> dict[str, list[Span]]:
-    """Those of each task, by its id."""
+    """The spans of each task's attempts, by the task's id."""
     begun = {task.id: task for task in tasks if task.began is not None}
     spans: dict[str, list[Span]] = {task.id: [] for task in tasks}
     since: dict[str, float] = {}

@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
 
 def text_changes(old: str, new: str) -> list[Piece]:
-    """All but the added pieces make `old`, and all but the removed ones `new`."""
+    """A diff by words. The pieces that are not "added" make up `old`, and those not "removed" make up `new`."""
     found = _pieces(Matcher(), old.splitlines(keepends=True), new.splitlines(keepends=True), by_words=False)
     groups = groupby((piece for piece in found if piece.text), key=lambda piece: piece.kind)
     pieces = [Piece(kind, "".join(piece.text for piece in group)) for kind, group in groups]

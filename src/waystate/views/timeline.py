@@ -1,4 +1,4 @@
-"""Which of a run's entries are told to people, and the path that they make."""
+"""Selects the journal entries that people are shown, and reads the path that a run has taken."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Stretch(NamedTuple):
 
 
 def is_told(entry: Entry) -> bool:
-    """Whether a reader who skips the bookkeeping would miss it."""
+    """Whether the entry is shown in a timeline that leaves out bookkeeping."""
     match entry.kind:
         case "began":
             return "child" in entry.data or "arguments" in entry.data
@@ -62,7 +62,7 @@ def entry_after(store: Store, id: str, previous: Run | None) -> Entry:
 
 
 def path(store: Store, run: Run) -> list[Move]:
-    """All the moves that it had made."""
+    """All the moves that the run has made, up to its `seq`."""
     return _moves(entry for entry in history(store, run.id, 0, MOVING) if entry.seq <= run.seq)
 
 

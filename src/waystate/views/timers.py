@@ -16,7 +16,7 @@ class Timer(NamedTuple):
 
     @property
     def threat(self) -> str | None:
-        """What it does to a run that nobody moves first, if that takes the decision away."""
+        """What the timer will do unless somebody moves the run first. None if it leaves the run in its state."""
         if self.kind == "time limit":
             return f"{self.name} cancels it"
         subject = f"the timer {self.name}" if self.kind == "transition" else self.name

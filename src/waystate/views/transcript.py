@@ -36,10 +36,8 @@ class Transcript(NamedTuple):
 
 def transcript(store: Store, detail: Detail, most: int, before: int | None = None) -> Transcript:
     """About the last `most` lines before a seq, at a cost that does not grow with the journal."""
-    run, writer = (
-        detail.run,
-        _Writer({node.id for node in facts(detail.run).nodes if node.call is None and not node.internal}),
-    )
+    run = detail.run
+    writer = _Writer({node.id for node in facts(run).nodes if node.call is None and not node.internal})
     end = min(before or run.seq + 1, run.seq + 1)
     stretch = _stretch(store, run.id, end, most)
     for sealed in stretch:
@@ -70,7 +68,7 @@ def _part(entry: Entry, *path: str | int) -> Part | None:
 
 
 class _Writer:
-    """Takes entries in order. A step has no line of its own, so its calls stand at the top."""
+    """Builds a transcript's lines from entries, in order. A step has no line, so its calls are at the top level."""
 
     def __init__(self, shown: set[str]) -> None:
         self._shown = shown
@@ -105,13 +103,13 @@ class _Writer:
         }
 
     def take(self, entry: Entry) -> None:
-        """An entry that belongs to no piece of work is an event."""
+        """Add an entry to the line of its work, or else as an event of its own."""
         taker = self._takers.get(entry.kind)
         if taker is None or not taker(entry):
             self._event(entry)
 
     def finish(self, detail: Detail, *, is_latest: bool) -> None:
-        """Work that is cancelled gets no entry, so the run says what became of the lines that are still open."""
+        """Set the status of lines that are still open from the run's state, since cancelled work gets no entry."""
         gone = "cancelled" if is_latest else "ended later"
         permits = {permit_id(each.call_id): each.stage for each in detail.permits}
         for key, line in self._work.items():
@@ -163,7 +161,10 @@ class _Writer:
             line.status = "completed"
 
     def _line(self, entry: Entry) -> Line | None:
-        """That of the entry's task. A spawned task gets one when it is first heard of, as does a call from before."""
+        """The line of the entry's task.
+
+        It is created if this is the first entry of a spawned task or an earlier call.
+        """
         task, name = entry.data["task"], entry.data.get("name", "")
         if task in self._work:
             return self._work[task]

@@ -1,4 +1,4 @@
-"""What a run's step waits for, and what its messages wait for."""
+"""What a run's step is waiting for, and when a queued message will be taken."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from waystate.values.suggestions import suggest
 
 
 class Prospect(NamedTuple):
-    """What will take a message, in a sentence. One that `is_ready` only needs the run to be driven."""
+    """A sentence on what will take a message. If `is_ready`, the run only needs to be resumed."""
 
     words: str
     is_ready: bool = False
@@ -40,6 +40,6 @@ def prospect(run: Run, name: str) -> Prospect:
     edges = [(state, edge) for state in states for edge in state.edges.values() if edge.by == "caller"]
     if places := [repr(state.name) for state, edge in edges if edge.name == name and not edge.human]:
         where = " or ".join(places)
-        return Prospect(f"The run takes it once it is at rest in {where}, unless a step receives it first.")
+        return Prospect(f"The run takes it once it is waiting in {where}, unless a step receives it first.")
     known = [edge.name for _, edge in edges] + [message_name(task) for task in waits(run) if task.kind == "receive"]
     return Prospect(f"No state offers it, so it waits for a step to receive it.{suggest(name, known)}")
