@@ -275,7 +275,8 @@ from waystate.llm import ask
 workflow = Workflow("w")
 workflow.step(to="done", name="think")(lambda step: ask(step, "test", "Hi"))
 workflow.state("done", terminal=True)
-print(Runtime(":memory:", [workflow]).start(workflow).error)
+error = Runtime(":memory:", [workflow]).start(workflow).error
+print(error.code, error.message)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert "MISSING_EXTRA" in printed and "its extra 'llm'" in printed
