@@ -312,7 +312,7 @@ def test_a_call_cannot_change_what_its_step_has(plain):
         step.call(lambda: current_step().context.update(lost=True))
 
     run = plain(one_step(work)).start("flow")
-    assert (run.error.code, run.context) == ("INVALID_CALL", {}) and "changed the context" in run.error.message
+    assert (run.error.code, run.context) == ("INVALID_CALL", {}) and "cannot change the context" in run.error.message
 
 
 def test_a_workflow_is_called_as_a_child_even_with_one_slot(runtime, ledger):

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tests.simulation.checks import calls as of_calls
 from tests.simulation.checks import tools as of_tools
-from waystate.engine.invocation import Invocation
 from waystate.engine.following import Follower
 from waystate.engine.heartbeat import Heartbeat
+from waystate.engine.invocation import Invocation
 from waystate.engine.open_calls import OpenCalls
 from waystate.engine.runner import Runner
 from waystate.engine.step.calls import Calls

@@ -8,8 +8,8 @@ from typing import Any
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition
 from waystate.definition.policy import Limits
-from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.waiting import Waiting
 from waystate.journal.replay import history
 from waystate.machine.answers import Permit
@@ -60,9 +60,8 @@ def start(
     _check_open_to_callers(code)
     name = id or new_id(engine)
     row = engine.store.row(name) if id else None
-    with Call(
-        shell, engine.runner(row.root if row else name), name, workflow=row.workflow if row else code.name
-    ) as invocation:
+    root, workflow = (row.root, row.workflow) if row else (name, code.name)
+    with Invocation(shell, engine.runner(root), name, workflow=workflow) as invocation:
         command = Start(
             name, code, given, actor, engine.system.token(12), labels, limits, invocation.trace, is_new=not id
         )

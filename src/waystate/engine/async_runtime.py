@@ -15,8 +15,8 @@ from waystate.engine.arguments import counted, positive
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
 from waystate.engine.following import Follower
-from waystate.engine.poller import Watch
 from waystate.engine.loops import on_a_loop
+from waystate.engine.poller import Watch
 from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, with_shell, worker_for
 from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting

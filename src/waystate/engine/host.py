@@ -11,8 +11,8 @@ from waystate.definition.compiled import Definition, Edge
 from waystate.definition.tools.signature import Signature
 from waystate.engine import acting, operating, reading
 from waystate.engine.arguments import query as query
-from waystate.engine.invocation import Shell
 from waystate.engine.catalog import definitions
+from waystate.engine.invocation import Shell
 from waystate.engine.runtime import CONCURRENCY, Runtime, engine_of, worker_for
 from waystate.engine.services import Committed
 from waystate.engine.signals import on_signal as on_signal

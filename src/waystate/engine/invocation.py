@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 from waystate.engine.callers import Caller
 from waystate.engine.engine import Engine
 from waystate.engine.lease import Where
-from waystate.engine.poller import Watch
 from waystate.engine.loops import on_a_loop
+from waystate.engine.poller import Watch
 from waystate.engine.reading import view
 from waystate.engine.runner import Runner
 from waystate.engine.step.attempt import INSIDE

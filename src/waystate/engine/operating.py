@@ -5,8 +5,8 @@ from functools import partial
 from waystate.definition.actor import Actor, is_name
 from waystate.definition.compiled import Definition
 from waystate.engine.acting import invocation_on, new_id
-from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.source import StoredRuns, descendants
 from waystate.engine.waiting import Waiting
 from waystate.journal.chain import verified

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from waystate.engine.after_commit import AfterCommit
 from waystate.engine.callers import Caller, Callers
 from waystate.engine.family_lock import FamilyLock
-from waystate.engine.after_commit import AfterCommit
 from waystate.engine.lease import Event, Where
 from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt, Message

@@ -23,9 +23,9 @@ from waystate.engine.arguments import (
     stored_key,
     submitted,
 )
-from waystate.engine.invocation import Shell
 from waystate.engine.catalog import definitions
 from waystate.engine.engine import Engine
+from waystate.engine.invocation import Shell
 from waystate.engine.services import Clock
 from waystate.engine.waiting import Waiting
 from waystate.journal import replay

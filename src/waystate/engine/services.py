@@ -10,8 +10,8 @@ from waystate.engine.alarms import Alarms
 from waystate.engine.batches import Batches
 from waystate.engine.catalog import Catalog
 from waystate.engine.heartbeat import Heartbeat
-from waystate.engine.poller import Poller
 from waystate.engine.loops import Loop
+from waystate.engine.poller import Poller
 from waystate.engine.pool import Pool
 from waystate.engine.quarantine import Quarantine
 from waystate.engine.system import System

@@ -4,8 +4,8 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 
-from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.engine import Engine
+from waystate.engine.invocation import Invocation, Shell
 from waystate.engine.runner import Runner
 from waystate.engine.services import Committed
 from waystate.engine.signals import on_sigterm

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from waystate.journal.replay import history
 from waystate.journal.store import Store
+from waystate.machine.node import TaskStatus
 from waystate.machine.run import Run, Task, facts
 from waystate.views import diagram
 
 _BOXES = 30
-_WORST_FIRST = ("failed", "running", "waiting", "pending", "cancelled", "skipped", "completed")
+_WORST_FIRST: tuple[TaskStatus, ...] = ("failed", "running", "waiting", "pending", "cancelled", "skipped", "completed")
 
 
 class Round(NamedTuple):

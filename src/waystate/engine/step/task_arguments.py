@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from waystate.definition.codec import ANY, Codec
+from waystate.definition.codec import Codec
 from waystate.definition.codec.records import mark_unset
 from waystate.definition.compiled import Definition
 from waystate.definition.work import Work

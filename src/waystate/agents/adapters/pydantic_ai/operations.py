@@ -22,7 +22,7 @@ from waystate.values.errors import CallFailed
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
-    from waystate.engine.step.step import AsyncStep
+    from waystate.engine.step.async_step import AsyncStep
 
 
 def running_step() -> "AsyncStep":

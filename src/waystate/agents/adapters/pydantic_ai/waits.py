@@ -13,7 +13,7 @@ from waystate.agents.adapters.pydantic_ai.operations import running_step
 from waystate.values.strict import Json
 
 if TYPE_CHECKING:
-    from waystate.engine.step.step import AsyncStep
+    from waystate.engine.step.async_step import AsyncStep
 
 # In seconds. A shorter pause, such as one between retries, is slept in the process so that it needs no worker.
 _LONGEST_PAUSE = 60
