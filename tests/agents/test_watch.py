@@ -181,10 +181,10 @@ def test_edits_made_while_an_owner_waits_are_taken_up_once_it_has_ended(tmp_path
         (question,) = rt.submit("site", "tell", {"item": "a", "message": "new"}).pending
         (root / "b").rename(root / "z")
         (root / "c").write_text("edited")
-        assert main(command(root, "--once")) == 1 and "An owner waits" in capsys.readouterr().err
+        assert main(command(root, "--once")) == 1 and "An owner is waiting" in capsys.readouterr().err
         with subprocess.Popen([sys.executable, "-m", "waystate", *command(root)], text=True, **PIPES) as watch:
             try:
-                assert "An owner waits" in watch.stderr.readline()
+                assert "An owner is waiting" in watch.stderr.readline()
                 rt.submit(question, "approve", actor=ANA)
                 assert [watch.stdout.readline() for _ in "zc"] == ["b renamed to z\n", "c changed; ran c\n"]
             finally:

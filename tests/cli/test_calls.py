@@ -10,6 +10,22 @@ from waystate import Actor, Runtime
 
 FINANCE = ("--role", "finance")
 HOSTILE = "\x1b[2J[red]x\u202e\nNext: rm"
+NAPS = """
+from waystate import Workflow
+
+naps = Workflow("naps")
+
+@naps.task
+def nap(step):
+    step.sleep(3600)
+
+@naps.step(to="rested")
+def rest(step):
+    for _ in range(42):
+        step.spawn(nap)
+
+naps.state("rested", terminal=True)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -81,13 +97,14 @@ def test_without_the_app_an_answer_is_stored_and_the_step_asks_again_if_it_does_
     question = asked()
     monkeypatch.delenv("WAYSTATE_APP")
     out, err = process("approve", question, "approve", {"amount": 7}, *FINANCE).communicate()
-    assert "The answer is stored, and run r has yet to go on" in out and err == ""
-    (again,) = waystate(*suggested(out, "A worker drives it on", APP="helpdesk.py"), "--json").json["pending"]
+    assert "The answer is stored, and run r has not continued yet" in out and err == ""
+    (again,) = waystate(*suggested(out, "A worker will continue it", APP="helpdesk.py"), "--json").json["pending"]
     shown = waystate("show", again).out
     assert "The last answer did not fit: 'amount': Value error, Refunds come in tens" in shown
     assert "prefilled with 7" in shown
     assert (
-        "A worker drives it on" in waystate("submit", again, "approve", {"amount": 10}, "--human", "bo", *FINANCE).out
+        "A worker will continue it"
+        in waystate("submit", again, "approve", {"amount": 10}, "--human", "bo", *FINANCE).out
     )
     assert 'outcome: "paid 10"' in waystate("resume", "r", "--app", "helpdesk.py").out
 
@@ -123,7 +140,7 @@ def test_a_runs_text_stays_text_and_is_bounded(waystate, asked):
         printed = result.out + result.err
         assert "[red]x" in printed and not {"\x1b", "\u202e"} & {*printed} and "\nNext: rm" not in printed
         assert max(map(len, printed.splitlines())) < 2100
-    whole = waystate(*suggested(result.out, "That is not all of it")).out
+    whole = waystate(*suggested(result.out, "This is shortened")).out
     assert whole.count("y" * 5000) == 2
 
 
@@ -139,6 +156,15 @@ def test_a_sleeping_run_says_until_when(waystate):
     run = waystate("show", "s", "--json").json
     assert run["timers"] == [{"name": "the end of the sleep", "due": run["tasks"][0]["until"]}]
     assert "sleep (task 2) began, to last 5 d" in waystate("history", "s").out
+
+
+def test_show_says_how_many_timers_it_leaves_out(waystate):
+    Path("naps.py").write_text(NAPS)
+    waystate("--app", "naps.py", "start", "naps", "--id", "n")
+    timers = waystate("--app", "naps.py", "show", "n").out.partition("\nTimers\n")[2]
+    assert timers.count(": due in") == 40 and "and 2 more; --full shows all." in timers
+    whole = waystate("--app", "naps.py", "show", "n", "--full").out
+    assert whole.count(": due in") == 42 and "--full shows all" not in whole
 
 
 def test_a_step_that_receives_is_sent_its_message_by_the_suggested_command(waystate, monkeypatch, on_each_store):

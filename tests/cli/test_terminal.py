@@ -104,7 +104,7 @@ def test_progress_counts_tasks_and_ctrl_c_says_how_to_carry_on(waystate, process
     command = process("start", "slow", "--id", "s", **screen.streams)
     screen.wait_for("fan: 3 of 4 tasks, 1 running")
     command.send_signal(signal.SIGINT)
-    screen.wait_for("Carry on with: waystate resume s")
+    screen.wait_for("Continue the run with: waystate resume s")
     assert command.wait() == 130 and b"Traceback" not in screen.printed
     Path("go").touch()
     waystate("resume", "s")

@@ -104,7 +104,7 @@ def test_on_sigterm_a_command_finishes_its_step_and_starts_no_other(waystate, pr
     wait_until(marks)
     stop(command)
     Path("go").touch()
-    assert "Carry on with: waystate resume t" in command.stderr.read()
+    assert "Continue the run with: waystate resume t" in command.stderr.read()
     assert (command.wait(), marks()) == (143, ["remit"])
     waystate("resume", "t")
     assert marks() == ["remit", "book"]

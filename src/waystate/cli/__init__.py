@@ -1,7 +1,7 @@
-"""The `waystate` command. Only the module of the command that was asked for is imported.
+"""The `waystate` command: the list of subcommands, and the dispatch to one. Only that one's module is imported.
 
-A command is a function named after it. Its first parameter is the `Invocation`, which stands for the shared options;
-the others are typer's; its docstring is its help; and it returns an exit code, or None for 0.
+A subcommand is a function of the same name. Its first parameter is the `Invocation`, which carries the shared options,
+and typer parses the others. Its docstring is its `--help` text. It returns an exit code, or None for 0.
 """
 
 import os
@@ -20,39 +20,39 @@ _COMMANDS = {
     "Define": [
         ("check", "define", "Prove the rules, and warn of likely mistakes"),
         ("draw", "define", "Draw a workflow, a run's path or its tasks"),
-        ("replay", "replay", "Hold recorded conversations against the tool rules"),
+        ("replay", "replay", "Test the tool rules on recorded conversations"),
         ("demo", "demo", "List the demos, run one, or copy one out"),
     ],
     "Act": [
         ("start", "act", "Start a run"),
         ("submit", "act", "Take a transition"),
-        ("send", "send", "Store a message that a run takes when it can"),
+        ("send", "send", "Queue a message for a run"),
         ("inbox", "look", "List the runs that wait for a person"),
-        ("approve", "approve", "Take a transition as the person at this terminal"),
-        ("resume", "act", "Drive a run on from where it is"),
-        ("drive", "drive", "Let a model walk a run"),
-        ("watch", "watch", "Tell a workspace of edits to its files"),
+        ("approve", "approve", "Approve or reject, as the person at this terminal"),
+        ("resume", "act", "Continue a run, such as after a crash"),
+        ("drive", "drive", "Let an LLM choose a run's transitions"),
+        ("watch", "watch", "Watch a workspace's files, and submit each edit"),
     ],
     "Look": [
         ("list", "look", "List runs"),
-        ("show", "show", "Show where a run stands"),
-        ("history", "history", "Tell who did what to a run"),
+        ("show", "show", "Show a run's state, context and tasks"),
+        ("history", "history", "Show who did what to a run"),
         ("diff", "look", "Show how the context changed between versions"),
-        ("verify", "look", "Check that journals are as they were written"),
+        ("verify", "look", "Check that no journal was altered or damaged"),
     ],
     "Operate": [
         ("fork", "operate", "Make a new run from a version of another"),
-        ("cancel", "operate", "End a run and its descendants"),
-        ("retry", "operate", "Run again what failed"),
+        ("cancel", "operate", "Cancel a run and its child runs"),
+        ("retry", "operate", "Retry the failed tasks of a run"),
         ("resolve", "operate", "Record what a failed task really did"),
-        ("migrate", "operate", "Carry open runs over to changed workflows"),
-        ("delete", "operate", "Remove ended runs for good"),
+        ("migrate", "operate", "Migrate unfinished runs to changed workflows"),
+        ("delete", "operate", "Delete completed and cancelled runs permanently"),
         ("copy", "operate", "Copy runs to another store"),
     ],
     "Serve": [
-        ("worker", "worker", "Drive every run that is due"),
+        ("worker", "worker", "Execute runs and fire timers as they become due"),
         ("serve", "serve", "Offer workflows and tools to agents over MCP"),
-        ("console", "console", "Serve the web pages for people"),
+        ("console", "console", "Serve the web console for approvals and inspection"),
     ],
 }
 _MODULES = {name: module for group in _COMMANDS.values() for name, module, _ in group}
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, 1 for a refusal or a failed run or check, or 2 for wrong usage."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:  # A supervisor may start us with it closed.
+        if getattr(sys, name) is None:  # A supervisor may start the process with the stream closed.
             nowhere = os.open(os.devnull, os.O_RDWR)
             os.set_inheritable(nowhere, True)
             setattr(sys, name, os.fdopen(nowhere, "r+", encoding="utf-8", closefd=False))

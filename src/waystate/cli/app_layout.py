@@ -23,9 +23,9 @@ from waystate.values.text import decode, read_bytes
 class Layout:
     """How to import a file.
 
-    `chain` has its packages' folders from the outermost in, and then the file, unless that is an `__init__.py`.
-    `first` and `last` go at the two ends of `sys.path`. With `gives_way`, the outermost leaves its name to the standard
-    or installed module that also has it.
+    `chain` lists the folders of its packages, outermost first, and then the file, unless that is an `__init__.py`.
+    `first` and `last` go at the two ends of `sys.path`. `gives_way` means that a standard or installed module has the
+    same name as the outermost, which must then be imported under another name.
     """
 
     chain: list[Path]
@@ -48,19 +48,22 @@ class _Import(NamedTuple):
         return self.module if self.member is None else (*self.module, self.member)
 
     def reaches_into(self, folder: Path) -> bool:
-        """Whether it names the folder, and then a module that is in it."""
+        """Whether the import names this folder, followed by a module inside it."""
         named = self.start is None and self.parts[0] == folder.name and len(self.parts) > 1
         return named and module_in(folder, self.parts[1]) is not None
 
     def is_hidden_in(self, folder: Path) -> bool:
-        """Whether it needs a package, where a script in the folder would find a plain file of that name."""
+        """Whether the import needs a package, but the folder has a plain module of that name, which would shadow it."""
         if self.start is not None or len(self.module) < 2 or self.module[0] in sys.modules:
             return False
         return module_in(folder, self.module[0]) == folder / f"{self.module[0]}.py"
 
 
 def layout_of(file: Path) -> Layout:
-    """The layout of a file, given by its absolute path. It is a script, unless `__init__.py` or an import says more."""
+    """The layout of the file at an absolute path.
+
+    It is a script, unless `__init__.py` or its imports show a package.
+    """
     if file != file.resolve():
         file = max(file, file.resolve(), key=_imports_found)
     imports = _reachable_imports(file)
@@ -81,7 +84,7 @@ def layout_of(file: Path) -> Layout:
 
 
 def source_of(file: Path) -> str | bytes:
-    """A file's code, for `compile`. That reads a BOM and a coding line itself, but not the UTF-16 of some shells."""
+    """A file's source, for `compile`. UTF-16, which some shells write, is decoded here, since `compile` cannot."""
     data = read_bytes(file)
     return data if json.detect_encoding(data).startswith("utf-8") else decode(data, file)
 
@@ -160,7 +163,7 @@ def _projects(file: Path) -> list[Path]:
 
 
 def _imports_found(file: Path) -> int:
-    """How many of its imports name something near the file. It tells whether a link or its target is at home."""
+    """How many of the file's imports resolve near it. This decides between importing a symlink and its target."""
     nearest = _above_packages(file.parent)
     return sum(
         module_in(each.start or nearest, each.parts[0]) is not None or any(map(each.reaches_into, file.parents))

@@ -1,4 +1,4 @@
-"""`waystate approve`: a person reads what a run asks, and decides."""
+"""`waystate approve`: show what a run asks of a person, and take the transition that they choose."""
 
 import sys
 from itertools import islice
@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from waystate import Offer, Run
-from waystate.cli.act import Arguments, Seen, Wait, driven, has_code, runtime_to_move
+from waystate.cli.act import Arguments, Seen, Wait, execute, has_code, runtime_to_move
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import Human, Roles, RunId, json_or_text, person, read_json
 from waystate.cli.questions import answering, fields_of, gist, how_to_answer, kinds_of, put
 from waystate.cli.runs import fields, headline
-from waystate.cli.terminal import Misuse, encoded, line
+from waystate.cli.terminal import Misuse, json_line, line
 from waystate.values.errors import Refused
 from waystate.views.facts import stored_context
 from waystate.views.offers import for_people
@@ -26,7 +26,7 @@ def approve(
     cli: Invocation,
     run: RunId,
     transition: Annotated[
-        str | None, typer.Argument(metavar="TRANSITION", help="Needed only if there are several for a person.")
+        str | None, typer.Argument(metavar="TRANSITION", help="Needed only if a person can take more than one.")
     ] = None,
     arguments: Arguments = None,
     human: Human = None,
@@ -34,10 +34,10 @@ def approve(
     seen: Seen = None,
     wait: Wait = True,
 ) -> int:
-    """Show what a run asks, and take a transition as a person: the one who is logged in, unless --human names another.
+    """Show what a run asks, and take a transition as a person: the logged-in user, or the one that --human names.
 
-    A step's question has the transitions approve and reject, and needs no --app. ARGUMENTS go on top of its prefill.
-    For the call of a tool, they are the arguments that you edit.
+    A question from a step has the transitions approve and reject, and needs no --app. ARGUMENTS override the question's
+    prefilled values. When you approve a tool call, ARGUMENTS are your edits to the call's arguments.
     """
     if transition is not None and arguments is None and (transition == "-" or transition.startswith(("{", "@"))):
         transition, arguments = None, transition
@@ -51,7 +51,7 @@ def approve(
         _show(cli, standing)
     name = names[0]
     if len(names) > 1:
-        # The run may move while the person thinks, and the answer is about where it stood.
+        # The run may move while the person thinks, so the answer is tied to the version that they saw.
         name, seen = _choose(cli, standing, names), standing.version if seen is None else seen
         if given is None and question_of(standing):
             given = _fill_in(cli, standing.transitions[name], starting_values(standing, name))
@@ -59,10 +59,10 @@ def approve(
     if starting and isinstance(given, dict | None):
         given = only_edits(standing, name, starting | (given or {}))
     if transition is None or starting:
-        told = f" with {line(encoded(given, ascii=False), 300)}" if starting and given else ""
+        told = f" with {json_line(given, 300)}" if starting and given else ""
         cli.say(f"Taking {name!r} as {actor}{told}.")
     drives = wait and has_code(runtime)
-    return driven(cli, runtime, id, lambda: runtime.submit(id, name, given, actor, seen, wait=drives))
+    return execute(cli, runtime, id, lambda: runtime.submit(id, name, given, actor, seen, wait=drives))
 
 
 def _can_ask(cli: Invocation) -> bool:
@@ -70,9 +70,10 @@ def _can_ask(cli: Invocation) -> bool:
 
 
 def _question_meant(cli: Invocation, run: Run, transition: str | None, may_ask: bool) -> Run | None:
-    """The question of somebody who named the run that asks it.
+    """The open question that the user means by naming the run that asks it, or None if they mean the run itself.
 
-    By now that run may ask another than the one they read, so it is answered only by a person who is shown it first.
+    The run may have gone on to another question since they looked. So the question is only returned if it can be shown
+    on a terminal before it is answered. Otherwise this raises, and lists the questions' own ids.
     """
     if transition in run.transitions:
         return None
@@ -81,7 +82,7 @@ def _question_meant(cli: Invocation, run: Run, transition: str | None, may_ask: 
         return None
     if len(questions) == 1 and transition is None and may_ask and _can_ask(cli) and not for_people(run):
         return questions[0]
-    lines = [f"Run {run.id} waits for an answer. A question is answered under its own id:"]
+    lines = [f"Run {run.id} waits for an answer. Give the id of the question, not of the run:"]
     for each in questions[:_QUESTIONS]:
         lines += [f"  {line(gist(each), 300)}", f"    {answering(cli, each)}"]
     if len(questions) > _QUESTIONS:
@@ -107,7 +108,9 @@ def _for_people(cli: Invocation, run: Run) -> list[str]:
         raise Refused(run.error.code, run.error.message)
     message = f"Run {run.id} is {run.status} in {run.state!r}, with nothing for a person to approve."
     if run.pending:
-        message += f" Its children wait, each under its own id: {cli.command('inbox', '--parent', run.id)}"
+        message += (
+            f" It waits for child runs. List those that need a person: {cli.command('inbox', '--parent', run.id)}"
+        )
     elif run.transitions:
         message += f" Name one of: {', '.join(run.transitions)}."
     raise Refused("INVALID_TRANSITION", message, run.transitions)
@@ -127,7 +130,7 @@ def _choose(cli: Invocation, run: Run, names: list[str]) -> str:
 
 
 def _fill_in(cli: Invocation, offer: Offer, starting: dict[str, Any]) -> dict[str, Any]:
-    """Ask for each field. What is not JSON is passed on as text, for the answer's model to judge."""
+    """Prompt for each field. Input that is not JSON is passed on as text, and validated with the answer."""
     given: dict[str, Any] = {}
     for name, field in fields_of(offer).items():
         cli.note(f"{line(name)}? (Enter leaves it {'as it is' if name in starting else 'out'})")

@@ -22,7 +22,7 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 @dataclass(frozen=True, slots=True)
 class App:
-    """What `--app` named. `config` is there for a YAML file, and `module` for Python."""
+    """The loaded `--app`. `config` is set for a YAML file, and `module` for Python."""
 
     source: str
     workflows: list[Workflow]
@@ -32,7 +32,7 @@ class App:
 
 
 def is_yaml(source: str) -> bool:
-    """Whether it names a file for the YAML loader, which reads JSON too."""
+    """Whether `source` is a file for the YAML loader, which reads JSON too."""
     return source.lower().endswith((".yaml", ".yml", ".json"))
 
 
@@ -62,7 +62,7 @@ def load_app(source: str) -> App:
 
 
 def imported(source: str) -> ModuleType:
-    """A file or a module, or an error that names the line at which it failed."""
+    """Import a file or a module. If that fails, the error names the line of the user's code."""
     path = Path(os.path.expanduser(source))
     is_file = source.lower().endswith(".py") or not all(part.isidentifier() for part in source.split("."))
     is_file = is_file or os.path.isfile(path / "__init__.py")
@@ -87,7 +87,7 @@ def imported(source: str) -> ModuleType:
 
 
 def _file_at(path: Path) -> Path:
-    """The file itself, or that of a package."""
+    """The path itself if it is a file, or the `__init__.py` of a package's folder."""
     if not os.path.isdir(path):
         return path
     if not os.path.lexists(path / "__init__.py"):
@@ -118,7 +118,7 @@ def demos() -> list[str]:
 
 
 def demo_with(workflow: str, digest: str) -> App | None:
-    """The shipped demo that has a workflow of just that shape. Only those that mention its name are imported."""
+    """The shipped demo that has a workflow of this name and digest. Only demos that mention the name are imported."""
     for name in sorted(demos(), key=lambda name: name != workflow):
         sources = (each for each in (EXAMPLES / name).iterdir() if each.suffix in (".py", ".yaml"))
         if name != workflow and not any(f'"{workflow}"' in read_text(each) for each in sources):

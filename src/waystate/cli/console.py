@@ -1,4 +1,4 @@
-"""`waystate console`: serve the web pages for people."""
+"""`waystate console`: serve the web console."""
 
 import secrets
 import signal
@@ -16,21 +16,24 @@ from waystate.serving.addresses import listen, url_of
 
 def console(
     cli: Invocation,
-    port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")] = 8420,
-    bind: Annotated[str, typer.Option("--bind", metavar="ADDRESS", help="Listen here.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 picks a free port.")] = 8420,
+    bind: Annotated[str, typer.Option("--bind", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     host: Annotated[
-        list[str] | None, typer.Option("--host", metavar="NAME", help="A name that browsers reach it by. Repeatable.")
+        list[str] | None, typer.Option("--host", metavar="NAME", help="A host name that browsers use. Repeatable.")
     ] = None,
     people: Annotated[
-        str | None, typer.Option("--people", metavar="FILE", help="Who may enter, and their roles.")
+        str | None,
+        typer.Option("--people", metavar="FILE", help="A YAML file of the users, with their tokens and roles."),
     ] = None,
     human: Human = None,
     role: Roles = None,
 ) -> None:
-    """Serve pages that show runs and take decisions. With --app it can act; without, only on the shipped demos' runs.
+    """Serve the web console, where people inspect runs and approve what waits for them.
 
-    It prints a link with a secret, by which you enter as an operator. For a team, give --people instead. Ctrl-C lets
-    running work finish, and a second one stops at once.
+    Without --app the console is read-only, except for runs of the shipped demos.
+
+    The command prints a link with a secret token, which signs you in as an operator. For a team, give --people instead.
+    Ctrl-C lets running work finish, and a second Ctrl-C stops at once.
     """
     if people is not None and (human is not None or role):
         raise Misuse("With --people, names and roles come from that file. Leave out --human and --role.")
@@ -46,8 +49,8 @@ def console(
         allowed = People({secret: person(human, sorted({OPERATOR_ROLE, *(role or ())}))}, None)
     else:
         allowed = read_people(people)
-    runtime = cli.runtime(cli.app) if cli.app_option else cli.reader
-    exposed = Misuse(f"Other machines can reach {bind}, so people need names. Give --people FILE.")
+    runtime = cli.runtime_or_reader()
+    exposed = Misuse(f"Other machines can reach {bind}, so each user must sign in by name. Give --people FILE.")
     listener = cli.held.enter_context(listen(bind, port, exposed if people is None else None))
     hosts = [bind, *(host or ())]
     demos = None if cli.app_option else DemoConsole(cli, allowed, hosts)
@@ -62,7 +65,7 @@ def console(
     def stop() -> None:
         server.should_exit = True
 
-    # uvicorn raises the signal again once it has stopped, which must not cut the work short.
+    # uvicorn raises the signal again once it has stopped, which must not interrupt running work.
     with on_signal(signal.SIGINT, stop), on_signal(signal.SIGTERM, stop):
         reads = "" if demos is None else f" {demos.reach()}"
         cli.note(f"The console for {Host(runtime).store.name} is open until Ctrl-C.{reads}", "dim")

@@ -1,4 +1,4 @@
-"""The commands about definitions: check and draw."""
+"""`waystate check` and `waystate draw`."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -37,10 +37,11 @@ _VERDICTS = {
 
 
 def check(cli: Invocation, file: File = None) -> int:
-    """Check workflows, prove their rules, and warn of likely mistakes. It runs no step, and opens no store.
+    """Check workflows, prove their rules, and warn of likely mistakes. No step runs, and no store is opened.
 
-    Exits 1 if a definition is wrong or a rule is broken. Warnings and open doors alone do not fail it.
-    Tool rules are listed as enforced.
+    Exits 1 if a definition is wrong or a rule is broken. Warnings do not fail the check. Nor does an open door: a call
+    that a rule guards in one workflow, but that an agent can also make in another way. Tool rules are listed as
+    enforced, since they are checked on each call.
     """
     from waystate.config.doors import open_doors
     from waystate.config.warnings import endless
@@ -96,7 +97,7 @@ def check(cli: Invocation, file: File = None) -> int:
 
 
 def _proved(cli: Invocation, definition: Definition, doors: "list[Door]") -> dict[str, Any]:
-    """Print a workflow's proofs, its tool rules and what its callers can set, and give them as JSON."""
+    """Print a workflow's proofs, its tool rules and the fields that callers can set. Return the same as JSON."""
     states, transitions, rules = len(definition.states), sum(1 for _ in definition.edges()), []
     cli.say(f"{definition.name}: {count(states, 'state')}, {count(transitions, 'transition')}", "bold")
     for rule, path in prove(definition):
@@ -105,7 +106,7 @@ def _proved(cli: Invocation, definition: Definition, doors: "list[Door]") -> dic
         cli.wrap(describe(rule), *_VERDICTS[verdict])
         if verdict == "open":
             places = ", ".join(dict.fromkeys(f"{each.file}:{each.line}" for each in around))
-            cli.wrap(f"Its runs keep it, but what it gates is also offered at {places}", " " * 10)
+            cli.wrap(f"This workflow keeps the rule, but the call that it guards is also offered at {places}", " " * 10)
         if path is not None:
             cli.wrap(f"The shortest path that breaks it: {spell_path(path)}", " " * 10)
         steps = None if path is None else [move._asdict() for move in path]
@@ -121,7 +122,7 @@ def _proved(cli: Invocation, definition: Definition, doors: "list[Door]") -> dic
 
 
 def _written(clause: Clause) -> dict[str, Any]:
-    """A tool rule under the keys that it is written with."""
+    """A tool rule as JSON, with the keys that `ToolRule` takes."""
     lists = {"after": clause.after, "since": clause.since, "same": clause.same, "edit": clause.edit}
     tests = {"when": clause.when, "require": clause.require, "failed": clause.failed}
     return {
@@ -139,13 +140,13 @@ def draw(
     cli: Invocation,
     file: File = None,
     workflow: Annotated[
-        str | None, typer.Option("--workflow", metavar="NAME", help="Which, if there are several.")
+        str | None, typer.Option("--workflow", metavar="NAME", help="The workflow to draw, if the app has several.")
     ] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Mark this run's path and state.")] = None,
     tasks: Annotated[bool, typer.Option("--tasks", help="With --run, draw its tasks instead.")] = False,
     format: Annotated[
         Format | None,
-        typer.Option("--format", metavar="FORMAT", help="mermaid, dot or svg. By default, by -o's suffix, or mermaid."),
+        typer.Option("--format", metavar="FORMAT", help="mermaid, dot or svg. Default: -o's suffix, or mermaid."),
     ] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
@@ -162,7 +163,7 @@ def draw(
         raise Misuse("--tasks needs --run RUN.")
     picture = diagram.mermaid if format == "mermaid" else diagram.dot
     if run is None:
-        definition = _chosen(cli, workflow)
+        definition = chosen_workflow(cli, workflow)
         text = picture(definition, broken=_breach(cli, definition))
     else:
         detail = cli.details.get(cli.run_id(run))
@@ -184,9 +185,10 @@ def draw(
     cli.answer({"format": format, "output": output, "text": text}, text if output is None else f"Wrote {output}.")
 
 
-def _chosen(cli: Invocation, name: str | None) -> Definition:
+def chosen_workflow(cli: Invocation, name: str | None) -> Definition:
+    """The app's workflow that --workflow names, or else its only one."""
     workflows = cli.app.workflows
-    if name is None:  # Beside one that users start, the others are seldom meant.
+    if name is None:  # Prefer a workflow that users start to the proxy and to internal ones.
         found = [each for each in workflows if each.name != "proxy_default" and not each.internal] or workflows
     else:
         found = [each for each in workflows if each.name == name]

@@ -1,4 +1,4 @@
-"""`waystate demo`: list the shipped demos, run one, or write one out."""
+"""`waystate demo`: list the shipped demos, run one, or copy its source to a folder."""
 
 import ast
 import os
@@ -16,8 +16,8 @@ from waystate.values.errors import WaystateError
 from waystate.values.text import read_text
 
 _USAGE = """
-waystate demo NAME [ARGUMENTS]   Run one. With --help, it tells its arguments.
-waystate demo NAME --copy DIR    Write one out, as a start for your own."""
+waystate demo NAME [ARGUMENTS]   Run a demo. Add --help for its arguments.
+waystate demo NAME --copy DIR    Copy its source, to start your own from."""
 
 
 def demo(
@@ -25,7 +25,7 @@ def demo(
     words: Annotated[list[str] | None, typer.Argument(metavar="NAME")] = None,
     folder: Annotated[str | None, typer.Option("--copy", metavar="DIR")] = None,
 ) -> int:
-    """List the demos, run one with its own arguments, or write one out."""
+    """List the demos, run one with its own arguments, or copy its source to a folder."""
     name, *arguments = words or ["--help"]
     if name in ("-h", "--help") and not arguments and folder is None:
         summaries = {each: _summary(each) for each in demos()}
@@ -60,7 +60,7 @@ vars(demo)["context_settings"] = {"ignore_unknown_options": True, "help_option_n
 
 
 def _summary(name: str) -> str:
-    """Read without importing it, which may be slow or need an extra."""
+    """The first line of a demo's docstring. The demo is not imported, which could be slow or need an extra."""
     return (ast.get_docstring(ast.parse(read_text(EXAMPLES / name / "__init__.py"))) or "").partition("\n")[0]
 
 
@@ -77,7 +77,7 @@ def _copy(cli: Invocation, name: str, folder: Path) -> None:
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise WaystateError(
-                "FOLDER_EXISTS", f"{folder} is in use. Name a new or empty folder. Nothing was written."
+                "FOLDER_EXISTS", f"{folder} is not an empty folder. Name a new or empty folder. Nothing was written."
             )
         for file, data in files.items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from waystate.views.detail import Reader
 
 
 class DemoConsole(Console):
-    """Each demo has `deps` of its own, and so gets a runtime of its own when one of its runs is first looked at."""
+    """A console that can act on runs of the demos. Each demo has its own `deps`, so each gets its own runtime."""
 
     def __init__(self, cli: Invocation, people: People, hosts: list[str]) -> None:
         super().__init__(cli.reader, tokens=people.tokens, identify=people.identify, hosts=hosts)
@@ -23,13 +23,13 @@ class DemoConsole(Console):
 
     @property
     def runtimes(self) -> list[Runtime]:
-        """Those of the demos that it has found."""
+        """The runtimes of the demos that were loaded so far."""
         return [reader.host.runtime for reader in self._by_source.values()]
 
     def reach(self) -> str:
-        """What it can act on in the store as that stands, in a sentence."""
+        """A sentence that says which of the store's runs this console can act on."""
         if not any([*starmap(self._other_code, self._cli.host.store.shapes().items())]):
-            return "It only reads; with --app it can act too."
+            return "It is read-only. To act on runs, start it with --app."
         return f"It acts on the runs of {', '.join(self._by_source)}, and only reads others."
 
     def _other_code(self, workflow: str, shape: str) -> Reader | None:

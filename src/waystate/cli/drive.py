@@ -1,4 +1,4 @@
-"""`waystate drive`: a model walks a run."""
+"""`waystate drive`: let an LLM choose a run's transitions."""
 
 from dataclasses import asdict
 from typing import Annotated, cast
@@ -18,23 +18,23 @@ from waystate.engine.host import on_sigterm
 def drive(
     cli: Invocation,
     run: RunId,
-    model: Annotated[str, typer.Option("--model", metavar="PROVIDER:NAME", help="As pydantic-ai names it.")],
-    goal: Annotated[str | None, typer.Option(metavar="TEXT", help="What it should bring about.")] = None,
-    max_turns: Annotated[int, typer.Option(metavar="N", min=1, help="How often it is asked, at most.")] = 20,
+    model: Annotated[str, typer.Option("--model", metavar="PROVIDER:NAME", help="The model, as pydantic-ai names it.")],
+    goal: Annotated[str | None, typer.Option(metavar="TEXT", help="What the model should achieve.")] = None,
+    max_turns: Annotated[int, typer.Option(metavar="N", min=1, help="The most turns that the model gets.")] = 20,
     role: Annotated[
-        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that it holds. Repeatable.")
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that the model holds. Repeatable.")
     ] = None,
     prices: Annotated[
         str | None,
         typer.Option(
             metavar="IN,OUT",
-            help="For a million tokens, in place of the listed prices. Add ,READ,WRITE for those of the cache.",
+            help="Prices per million tokens, instead of the listed ones. Add ,READ,WRITE for the cache's prices.",
         ),
     ] = None,
 ) -> int:
-    """Let a model take a run's transitions, as an agent, until it ends or it is a person's turn.
+    """Let an LLM take a run's transitions, as an agent, until the run ends or waits for a person.
 
-    Exits 1 if the run fails, or if the model runs out of turns or money.
+    Exits 1 if the run fails, or if the model uses up its turns or reaches the cost limit.
     """
     options: Options = {"roles": role or ()}
     if prices is not None:

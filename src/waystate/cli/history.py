@@ -1,4 +1,4 @@
-"""`waystate history`: a journal as sentences."""
+"""`waystate history`: print a run's journal as sentences."""
 
 from collections.abc import Iterable
 from heapq import merge
@@ -9,7 +9,7 @@ import typer
 from waystate import Entry
 from waystate.cli.invocation import Invocation
 from waystate.cli.options import RunId
-from waystate.cli.terminal import encoded, line
+from waystate.cli.terminal import json_line, line
 from waystate.journal import replay
 from waystate.values.strict import Json
 from waystate.views.sentences import fault, sentence
@@ -21,12 +21,16 @@ _STYLES = {"refused": "yellow", "denied": "yellow", "attempt_failed": "red", "fa
 def history(
     cli: Invocation,
     run: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run waits or ends.")] = False,
-    children: Annotated[bool, typer.Option("--children", help="With the entries of its descendants.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print new entries until the run waits or ends.")
+    ] = False,
+    children: Annotated[bool, typer.Option("--children", help="Include the entries of child runs.")] = False,
     after: Annotated[int, typer.Option("--after", metavar="N", min=0, max=2**31 - 1, help="Skip N entries.")] = 0,
-    full: Annotated[bool, typer.Option("--full", help="Whole values, and starts of work, emits and spends.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Do not shorten values, and include task starts, emitted events and costs.")
+    ] = False,
 ) -> None:
-    """Tell who did what to a run, and what was refused.
+    """Show who did what to a run, and what was refused.
 
     --json prints every entry: as a list, or with --follow one on each line.
     """
@@ -75,7 +79,7 @@ def _part(role: str, value: Json, data: Json, width: int | None) -> str:
         case "task":
             return f"{value} (task {data.get('task')})"
         case "value":
-            return line(encoded(value, ascii=False), width)
+            return json_line(value, width)
         case "text":
             return line(value, width)
     return str(value)

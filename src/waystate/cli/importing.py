@@ -54,7 +54,7 @@ def import_file(file: Path) -> ModuleType:
 
 
 def import_advice(error: ImportError, file: Path) -> str:
-    """Why an import missed a module that lies in a folder above the app's file, or nothing if none does."""
+    """Advice for a failed import of a module that is in a folder above the app's file. Empty if there is none."""
     name = (error.name or "").partition(".")[0]
     found = filter(None, (module_in(folder, name) for folder in file.absolute().parents if name))
     own = next((each for each in found if each.is_file() or any(each.glob("*.py"))), None)
@@ -73,7 +73,7 @@ def _module_name(path: Path) -> str:
 
 
 def _identity(file: str | Path) -> str:
-    """What two paths to the same module have in common. Packages that link to one `__init__.py` still differ."""
+    """A key that is equal for two paths to one module. Packages that symlink one `__init__.py` get different keys."""
     return os.path.realpath(os.path.dirname(file) if os.path.basename(file) == "__init__.py" else file)
 
 
@@ -83,7 +83,7 @@ def _is_at(module: ModuleType, path: Path) -> bool:
 
 
 def _import_as(name: str, path: Path, finder: "_OnceFinder", other_parts: Sequence[str] = ()) -> ModuleType:
-    """The file or the folder as a module. If another has the name, it gets underscores after it."""
+    """Import the file or folder as `name`. If another module has that name, underscores are appended."""
     while name in sys.modules:
         if _is_at(sys.modules[name], path):
             return sys.modules[name]
@@ -114,7 +114,7 @@ class _AppLoader(SourceFileLoader):
 
 
 class _AliasLoader(SourceFileLoader):
-    """Gives a second name to a module that has run."""
+    """Registers an imported module under a second name, without running it again."""
 
     def __init__(self, name: str, path: str, module: ModuleType) -> None:
         super().__init__(name, path)
@@ -125,7 +125,7 @@ class _AliasLoader(SourceFileLoader):
 
 
 class _OnceFinder:
-    """Finds what Python would, but a file of the user's that has run under another name is not run again.
+    """An import finder that never runs a user's file twice, even if it is imported under two names.
 
     It stays in `sys.meta_path`, since a step may import long after the app has loaded.
     """

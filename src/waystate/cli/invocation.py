@@ -1,4 +1,4 @@
-"""One use of the command: the store and the app that it was given, and the runs that its arguments name."""
+"""The shared options of a command: opening `--store`, loading `--app`, and resolving run ids."""
 
 import os
 import shlex
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 
 
 class Invocation(Terminal):
-    """What every command is given. Runtimes that it opens are closed when the command ends."""
+    """The first argument of every command. The runtimes that it opens are closed when the command ends."""
 
     store_option: str | None = None
     app_option: str | None = None
 
     @cached_property
     def app(self) -> App:
-        """What `--app` names, loaded."""
+        """The app that `--app` names, loaded on first use."""
         if not self.app_option:
-            raise Misuse("This needs the workflows. Name them with --app FILE.py, --app MODULE or --app FILE.yaml.")
+            raise Misuse(
+                "This command needs your workflows. Name them with --app FILE.py, --app MODULE or --app FILE.yaml."
+            )
         app = load_app(self.app_option)
         if app.config is not None:
             self.held.callback(app.config.close)
@@ -43,7 +45,7 @@ class Invocation(Terminal):
         return (config.store if config else None) or "waystate.db"
 
     def runtime(self, app: App | None = None, dispatch: str | None = None) -> "Runtime":
-        """A runtime on the store, with the workflows of `app`. Without any it can read, cancel and delete."""
+        """A runtime on the store, with the workflows of `app`. Without an app it can still read, cancel and delete."""
         from waystate import Runtime
 
         workflows, deps = (app.workflows, app.deps) if app else ([], None)
@@ -55,12 +57,12 @@ class Invocation(Terminal):
 
     @cached_property
     def host(self) -> "Host":
-        """The engine of a runtime without workflows, on a store that exists."""
+        """The `Host` of a runtime without workflows. Raises if the store does not exist."""
         from waystate.engine.host import Host
 
         host = Host(self.runtime())
         if not host.store.exists():
-            advice = "Starting a run makes one; --store names another."
+            advice = "Start a run to create it, or name another with --store."
             raise StoreError("NO_STORE", f"There is no store at {host.store.name}. {advice}")
         return host
 
@@ -71,13 +73,17 @@ class Invocation(Terminal):
 
     @cached_property
     def details(self) -> "Reader":
-        """What reads the runs of `host` in full."""
+        """The reader for the detailed view of a run."""
         from waystate.views.detail import Reader
 
         return Reader(self.host)
 
+    def runtime_or_reader(self) -> "Runtime":
+        """A runtime with the workflows of `--app` if it was given, and otherwise `reader`."""
+        return self.runtime(self.app) if self.app_option else self.reader
+
     def run_id(self, given: str) -> str:
-        """The id that is `given`, or the only one that starts with it."""
+        """The full id of the run that `given` names, as an id or as a unique prefix of one."""
         store = self.host.store
         if store.row(given) is not None:
             return given
@@ -91,7 +97,7 @@ class Invocation(Terminal):
         return rows[0].id
 
     def known_app(self, id: str) -> App | None:
-        """The code of a run: the app that was given, or else the shipped demo that it came from, if it did."""
+        """The app for a run: `--app` if it was given, or else the shipped demo that the run came from, if any."""
         if self.app_option:
             return self.app
         app = demo_with(*self._root(id))
@@ -100,7 +106,7 @@ class Invocation(Terminal):
         return app
 
     def app_for(self, id: str) -> App:
-        """The same, for a command that cannot do without it."""
+        """Like `known_app`, but raises if there is no app."""
         if (app := self.known_app(id)) is None:
             advice = "Name it with --app FILE.py, --app MODULE or --app FILE.yaml."
             raise Misuse(f"Run {id} needs the code of the workflow {self._root(id)[0]!r}. {advice}")
@@ -113,7 +119,7 @@ class Invocation(Terminal):
         return root.workflow, root.shape
 
     def command(self, *words: str) -> str:
-        """A command to suggest, with the options that this one was given."""
+        """A command line to suggest to the user, with this command's --store and --app."""
         options = []
         if self.store_option not in (None, os.environ.get("WAYSTATE_STORE")):
             options += ["--store", "URL" if "://" in self.store else self.store]

@@ -1,4 +1,4 @@
-"""The commands that read many runs, or compare and verify one: list, inbox, diff and verify."""
+"""`waystate list`, `inbox`, `diff` and `verify`."""
 
 import time
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ def list_(
     if not page:
         note_if_unknown(cli, workflow)
     if len(rows) > len(page):
-        cli.note(f"There are more. Add --after {page[-1].id}, or --limit 0 for all.", "dim")
+        _note_next_page(cli, page[-1].id)
 
 
 def inbox(
@@ -83,7 +83,11 @@ def inbox(
     elif not unreadable:
         note_if_unknown(cli, workflow)
     if last is not None:
-        cli.note(f"There are more. Add --after {last.id}, or --limit 0 for all.", "dim")
+        _note_next_page(cli, last.id)
+
+
+def _note_next_page(cli: Invocation, last: str) -> None:
+    cli.note(f"There are more. Add --after {last}, or --limit 0 for all.", "dim")
 
 
 def _asking(run: Run) -> tuple[object, ...]:
@@ -103,7 +107,7 @@ def _asked(run: Run) -> list[str]:
 
 
 def note_if_unknown(cli: Invocation, workflow: str | None) -> None:
-    """Point out a name that no run has. It is no error: its runs may all be deleted, or yet to start."""
+    """Warn if no run has that workflow. This is no error: its runs may have been deleted, or not started yet."""
     store = cli.host.store
     if workflow is not None and not store.rows(query(workflow, limit=1)):
         known = ", ".join(dict.fromkeys(name for name, *_ in store.counts())) or "none"
@@ -111,7 +115,7 @@ def note_if_unknown(cli: Invocation, workflow: str | None) -> None:
 
 
 def _placed(cli: Invocation, wanted: Query, parent: str | None, after: str | None) -> Query:
-    """With the whole ids of the runs that these options name."""
+    """The query with --parent and --after, resolved to full run ids."""
     parent, after = (None if each is None else cli.run_id(each) for each in (parent, after))
     return wanted._replace(parent=parent, after=after)
 
@@ -143,7 +147,7 @@ def verify(
     cli: Invocation,
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="By default, every run.")] = None,
 ) -> int:
-    """Check each journal's hash chain, and name the first entry that is not as it was written."""
+    """Check each journal's hash chain, and name the first entry that was altered or damaged."""
     reader = cli.reader
     ids = [cli.run_id(each) for each in runs] if runs else (row.id for row in every(cli.host.store, Query()))
     heads: dict[str, str] = {}
@@ -158,7 +162,7 @@ def verify(
                 broken[id] = {"code": error.code, "message": error.message}
     cli.answer({"verified": heads, "broken": broken})
     for id, head in heads.items() if runs else ():
-        cli.say(f"Run {id} has the head\n  {head}")
+        cli.say(f"Run {id} is intact. The hash of its last entry is\n  {head}")
     for fault in broken.values():
         cli.wrap(f"{fault['code']}: {fault['message']}", style="red")
     newer = sum(fault["code"] == "STORE_TOO_NEW" for fault in broken.values())

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from waystate.cli.act import driven
+from waystate.cli.act import execute
 from waystate.cli.invocation import Invocation
 from waystate.cli.look import OfWorkflow, every, note_if_unknown
 from waystate.cli.options import At, Bounds, Human, RunId, limits, person, read_json
@@ -26,7 +26,7 @@ from waystate.views.sentences import count
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 
-# How many families one transaction deletes, so that workers are never kept waiting long.
+# How many root runs, with their child runs, one transaction deletes, so that workers never wait long.
 _BATCH = 200
 _ENDED = ("completed", "cancelled")
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -40,7 +40,10 @@ def _operator(human: str | None) -> Actor:
 
 
 def fork(cli: Invocation, run: RunId, at: At = None, human: Human = None) -> None:
-    """Make a new run from a version of another, with its past. Nothing drives it until resume or submit."""
+    """Make a new run from a version of another, with the history up to that version.
+
+    The new run does nothing until you resume it or submit to it.
+    """
     cli.print_logs()
     copy = cli.reader.fork(cli.run_id(run), at, actor=_operator(human))
     cli.answer(copy.to_json())
@@ -52,22 +55,25 @@ def fork(cli: Invocation, run: RunId, at: At = None, human: Human = None) -> Non
 
 
 def cancel(cli: Invocation, run: RunId, human: Human = None) -> None:
-    """End a run and all its descendants. With --app, a parent that waited for it is driven on."""
+    """Cancel a run and all its child runs. With --app, a parent run that waited for it continues."""
     id = cli.run_id(run)
     cli.reports_failures = True
     cli.print_logs()
     with on_sigterm(terminate):
-        ended = (cli.runtime(cli.app) if cli.app_option else cli.reader).cancel(id, actor=_operator(human))
+        ended = cli.runtime_or_reader().cancel(id, actor=_operator(human))
     cli.answer(ended.to_json())
     headline(cli, ended)
 
 
 def retry(cli: Invocation, run: RunId, limit: Bounds = None, human: Human = None) -> int:
-    """Revive a failed run, and run again only what did not complete. Limits that are not named stay as they are."""
+    """Retry a failed run. Only the work that did not complete runs again.
+
+    --limit changes a limit of the run. Limits that you do not name stay as they are.
+    """
     id = cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
     bounds = limits(limit, runtime.get(id).limits)
-    return driven(cli, runtime, id, lambda: runtime.retry(id, bounds, actor=_operator(human)))
+    return execute(cli, runtime, id, lambda: runtime.retry(id, bounds, actor=_operator(human)))
 
 
 def resolve(
@@ -80,14 +86,16 @@ def resolve(
     ] = None,
     context: Annotated[
         str | None,
-        typer.Option("--context", metavar="JSON", help="The context's keys that it would have set. Also @FILE or -."),
+        typer.Option(
+            "--context", metavar="JSON", help="The context keys that the task would have set. Also @FILE or -."
+        ),
     ] = None,
     human: Human = None,
 ) -> int:
-    """Revive a failed run by recording what a task really did, without running it again.
+    """Record the result of a failed task yourself, and continue the run without running that task again.
 
-    What the task changed in the context was lost with it, such as an item that it took from a queue. Give --context.
-    A call changes no context: give only what it would have returned, and its step goes on from there.
+    The failed task's changes to the context were discarded, such as an item that it took from a queue. Give them with
+    --context. A call does not change the context: give only its return value, and its step continues from there.
     """
     id = cli.run_id(run)
     detail = cli.details.get(id)
@@ -101,7 +109,7 @@ def resolve(
         raise Misuse(f"The step has no transition {output!r}. It has: {', '.join(own)}.") from None
     changes = read_json(context, "context")
     runtime = cli.runtime(cli.app_for(id))
-    return driven(cli, runtime, id, lambda: runtime.resolve(id, task, given, context=changes, actor=_operator(human)))
+    return execute(cli, runtime, id, lambda: runtime.resolve(id, task, given, context=changes, actor=_operator(human)))
 
 
 def migrate(
@@ -109,7 +117,11 @@ def migrate(
     workflow: Annotated[str | None, typer.Argument(metavar="WORKFLOW", help="By default, all of the app's.")] = None,
     dry_run: DryRun = False,
 ) -> int:
-    """Carry open runs over to the app's workflows, and name each run that they cannot continue, with the reason."""
+    """Migrate unfinished runs to the app's current workflows.
+
+    Lists each run that is stranded, which means that the loaded code cannot continue it, with the reason. Exits 1 if
+    there is any.
+    """
     runtime, store = cli.runtime(cli.app), cli.host.store
     loaded = Host(runtime).workflows
     migrated: list[str] = []
@@ -119,14 +131,14 @@ def migrate(
             outcome = runtime.migrate(name, dry_run)
         migrated += outcome.migrated
         refused |= outcome.refused
-    strays: dict[str, int] = {}
+    unloaded: dict[str, int] = {}
     for name, _, status, number in store.counts() if workflow is None else ():
         if status not in _ENDED and name not in loaded:
-            strays[name] = strays.get(name, 0) + number
-    cli.answer({"dry_run": dry_run, "migrated": migrated, "refused": refused, "other_workflows": strays})
+            unloaded[name] = unloaded.get(name, 0) + number
+    cli.answer({"dry_run": dry_run, "migrated": migrated, "refused": refused, "other_workflows": unloaded})
     for reason in refused.values():
         cli.wrap(reason, "- ", "red")
-    for name, number in strays.items():
+    for name, number in unloaded.items():
         cli.wrap(f"The store also has {count(number, 'open run')} of {name!r}, which this app lacks.", "- ", "yellow")
     done, stranded = ("Would migrate", "would be") if dry_run else ("Migrated", "left")
     cli.say(f"{done} {count(len(migrated), 'run')}; {len(refused):,} {stranded} stranded.")
@@ -138,14 +150,14 @@ def delete(
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="A run's id, or the start of it.")] = None,
     age: Annotated[
         str | None,
-        typer.Option("--ended-before", metavar="AGE", help="All that ended longer ago than this: 30d, 12h, 15m."),
+        typer.Option("--ended-before", metavar="AGE", help="Runs that ended longer ago than this: 30d, 12h, 15m."),
     ] = None,
     workflow: OfWorkflow = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Remove completed and cancelled runs for good, each with its descendants.
+    """Permanently delete completed and cancelled runs, each with its child runs.
 
-    --ended-before goes by whole families: a child stays for as long as its parent does.
+    --ended-before selects top-level runs only: a child run is kept for as long as its parent is.
     """
     if bool(runs) == (age is not None) or (runs and workflow is not None):
         raise Misuse("Name the runs to delete, or give --ended-before AGE and perhaps --workflow, but not both.")
@@ -174,7 +186,7 @@ def delete(
 
 
 def _ended(host: Host, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
-    """Delete the families that ended before then, and give the ids of each batch."""
+    """Delete the root runs that ended before `before`, with their child runs, and yield the ids of each batch."""
     wanted = query(workflow)._replace(statuses=_ENDED, roots_only=True, updated_before=before)
     if dry_run:
         yield from (host.descendants(row.id) for row in every(host.store, wanted))
@@ -195,17 +207,20 @@ def _seconds(age: str) -> float:
 def copy(
     cli: Invocation,
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A path or a postgresql:// URL.")],
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="The same. It is made if it is not there.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="A path or a URL too. It is created if needed.")],
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="By default, every run.")] = None,
 ) -> int:
-    """Copy runs with their families, timers and hash chains to another store, verified. It is safe to run again."""
+    """Copy runs to another store, with their child runs, timers and hash chains.
+
+    Each copy is verified, and the command is safe to repeat.
+    """
     cli.store_option = source
     origin, ids = cli.host.store, [cli.run_id(each) for each in runs] if runs else None
     standing = "reading the source"
 
     def advanced(done: int, total: int) -> None:
         nonlocal standing
-        standing = f"{done:,} of {total:,} families"
+        standing = f"{done:,} of {total:,} top-level runs"
 
     with closing(open_store(os.path.expanduser(target))) as store, ticking(cli, lambda: standing):
         copied, unchanged, refused = copying.copy(origin, store, ids, advanced)

@@ -16,22 +16,29 @@ from waystate.definition.policy import Limits
 from waystate.values.errors import WaystateError
 from waystate.values.text import decode, read_text
 
+# The default number of seconds that running work has to finish after SIGTERM.
+GRACE = 30
+
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
 At = Annotated[int | None, typer.Option("--at", "--version", metavar="N", help="This version, not the latest.")]
 Human = Annotated[str | None, typer.Option("--human", metavar="NAME", help="Act as this person.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that you hold. Repeatable.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label. Repeatable.")]
 Grace = Annotated[
-    float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="How long a stop waits for work.")
+    float, typer.Option("--grace", metavar="SECONDS", min=0, max=86400, help="Time for work to finish at shutdown.")
 ]
 Bounds = Annotated[
     list[str] | None,
-    typer.Option("--limit", metavar="NAME=N", help="steps, tasks, transitions, cost or parallel; `none` lifts it."),
+    typer.Option(
+        "--limit",
+        metavar="NAME=N",
+        help="A limit on steps, tasks, transitions, cost or parallel. NAME=none removes it.",
+    ),
 ]
 
 
 def person(name: str | None = None, roles: list[str] | None = None) -> Actor:
-    """The human of that name, or the one who is logged in."""
+    """A human actor of that name, by default the logged-in user."""
     try:
         return Actor.human(getpass.getuser() if name is None else name, roles or ())
     except (OSError, KeyError):
@@ -39,7 +46,7 @@ def person(name: str | None = None, roles: list[str] | None = None) -> Actor:
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    """The NAME=VALUE of each use of an option."""
+    """The values of a repeatable NAME=VALUE option, as a dict."""
     for pair in given or ():
         if "=" not in pair:
             raise Misuse(f"{option} takes NAME=VALUE, not {pair!r}.")
@@ -47,7 +54,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
 
 
 def limits(given: list[str] | None, before: Limits) -> Limits | None:
-    """`before` with each `--limit` changed, or None if there is none."""
+    """`before` with each `--limit` applied, or None if no `--limit` was given."""
     changes: dict[str, Any] = {}
     for name, text in pairs("--limit", given).items():
         if name not in asdict(before):
@@ -85,7 +92,7 @@ def read_json(given: str | None, what: str = "input") -> Any:
 
 
 def json_or_text(typed: str) -> Any:
-    """The value of what a person typed for a field."""
+    """What a person typed for a field: parsed as JSON if it is valid, and otherwise as text."""
     try:
         return json.loads(typed, object_pairs_hook=_object)
     except (ValueError, RecursionError):

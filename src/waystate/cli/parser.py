@@ -32,7 +32,7 @@ def _shared(
 
 
 class _Command(TyperCommand):
-    """Writes its help as the manual does: `RUN [ARGUMENTS]`, and no names of Python types."""
+    """A command whose help is spelled as in the manual: `RUN [ARGUMENTS]`, with no names of Python types."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *map(_spelled, self._arguments())]

@@ -1,4 +1,4 @@
-"""One live line on standard error while long work goes on. Where that is no terminal, nothing."""
+"""A live progress line on standard error, shown only if that is a terminal."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ _PATIENCE = 0.3
 
 @contextmanager
 def ticking(cli: Invocation, describe: Callable[[], str]) -> Iterator[None]:
-    """Show what `describe` says, which is asked from another thread, until the block ends."""
+    """Show the text of `describe` until the block ends. `describe` is called from another thread."""
     if not sys.stderr.isatty():
         yield
         return
@@ -50,7 +50,7 @@ def ticking(cli: Invocation, describe: Callable[[], str]) -> Iterator[None]:
 
 @contextmanager
 def progress(cli: Invocation, host: Host) -> Iterator[None]:
-    """Show the state and count the tasks of the run that `host` drives."""
+    """Show the state and the task counts of the run that `host` is executing."""
     if not sys.stderr.isatty():  # Counting would only slow the run.
         yield
         return

@@ -1,4 +1,4 @@
-"""How a question is put to a person: its text, its details, the fields of its answer and the commands that give one."""
+"""Printing a question for a person: its text, its details, the fields of its answer and the commands that answer it."""
 
 import time
 from typing import Any
@@ -17,7 +17,7 @@ _DETAILS = 40
 
 
 def put(cli: Invocation, run: Run, question: Question, full: bool = False) -> None:
-    """All that a person needs to answer it. If any is left out, this says so."""
+    """Print all that a person needs to answer a question. If anything is shortened, say how to read the rest."""
     approval = approval_of(run)
     details = approval.arguments if approval else question.details
     named = details.items() if isinstance(details, dict) else [] if details is None else [("details", details)]
@@ -28,7 +28,7 @@ def put(cli: Invocation, run: Run, question: Question, full: bool = False) -> No
     for number, (lead, text) in enumerate(shown):
         cli.wrap(text if full else line(text, _LONGEST), lead, None if number else "bold")
     if not full and (len(shown) < len(rows) or any(line(text, _LONGEST) != line(text) for _, text in shown)):
-        cli.say(f"That is not all of it. Read the rest: {cli.command('show', run.id, '--full')}", "yellow")
+        cli.say(f"This is shortened. Read all of it: {cli.command('show', run.id, '--full')}", "yellow")
     if question.problem:
         cli.wrap(line(question.problem, None if full else _LONGEST), "The last answer did not fit: ", "red")
     if offer := run.transitions.get("approve"):
@@ -37,11 +37,11 @@ def put(cli: Invocation, run: Run, question: Question, full: bool = False) -> No
         _fields(cli, offer, starting_values(run, "approve"), "now" if approval else "prefilled with", full)
         if (due := facts(run).timers.get("time_out")) is not None:
             left = due - time.time()
-            cli.say(f"It times out in {span(left)}." if left > 0 else "Its time is up, so it takes no answer.")
+            cli.say(f"It times out in {span(left)}." if left > 0 else "It has timed out, and takes no answer.")
 
 
 def grounds(approval: Approval) -> list[tuple[str, str]]:
-    """The rule that asks, and the earlier call with its result, each after its lead."""
+    """Why a tool call needs approval, as (label, text) rows: the rule, and the earlier call with its result."""
     rows = [("Rule: ", approval.rule)]
     if earlier := approval.earlier:
         call = call_text(earlier["tool"], earlier["arguments"])
@@ -89,7 +89,7 @@ def answering(cli: Invocation, run: Run, *words: str) -> str:
 
 
 def how_to_answer(cli: Invocation, run: Run) -> list[str]:
-    """A line with the command for each answer that it takes."""
+    """The commands that approve, edit and reject a question, one on each line."""
     required = (run.transitions["approve"].schema or {}).get("required", ())
     missing = set(required) - starting_values(run, "approve").keys()
     editable = list(fields_of(run.transitions["approve"])) if approval_of(run) else []

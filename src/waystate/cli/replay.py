@@ -1,11 +1,11 @@
-"""The command that holds recorded conversations against tool rules."""
+"""`waystate replay`: test tool rules on recorded conversations."""
 
 import time
 from typing import Annotated, Any
 
 import typer
 
-from waystate.cli.define import _chosen
+from waystate.cli.define import chosen_workflow
 from waystate.cli.invocation import Invocation
 from waystate.cli.terminal import Misuse, encoded, line
 from waystate.definition.compiled import Definition
@@ -22,15 +22,16 @@ def replay(
     cli: Invocation,
     file: Annotated[str, typer.Argument(metavar="FILE", help="OpenAI or Anthropic messages, as JSON or JSON Lines.")],
     workflow: Annotated[
-        str | None, typer.Option("--workflow", metavar="NAME", help="Whose rules, if there are several.")
+        str | None,
+        typer.Option("--workflow", metavar="NAME", help="The workflow whose rules to test, if the app has several."),
     ] = None,
 ) -> int:
-    """Show which calls in recorded conversations the tool rules would refuse. It uses no store, model or tool.
+    """Show which calls in recorded conversations the tool rules would refuse. No store, model or tool is used.
 
-    Exits 1 if a call is refused, or a line cannot be read. Calls that would be put to a person do not fail it.
+    Exits 1 if a call is refused, or if a line cannot be read. Calls that would need a person's approval do not count.
     """
     cli.reserve_stdout()
-    definition = _chosen(cli, workflow)
+    definition = chosen_workflow(cli, workflow)
     if not (definition.tool_rules or definition.listed_tools):
         raise Misuse(f"The workflow {definition.name!r} has no tool rules and lists no tools, so it refuses nothing.")
     trial = Trial(definition, cli.app.deps, time.time())

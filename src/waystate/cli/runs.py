@@ -1,4 +1,4 @@
-"""How a run is told: as a few lines that end with what can be done next."""
+"""Printing a run's status in a few lines, followed by the commands that can come next."""
 
 import posixpath
 import time
@@ -7,8 +7,8 @@ from typing import Any
 
 from waystate import Offer, Run, Task
 from waystate.cli.invocation import Invocation
-from waystate.cli.mending import mending
 from waystate.cli.questions import answering, gist, how_to_answer
+from waystate.cli.recovery import suggest_recovery
 from waystate.cli.terminal import STATUS_STYLES, encoded, line
 from waystate.views.facts import facts, stored_context
 from waystate.views.offers import for_people
@@ -24,16 +24,16 @@ _LINE = 300
 
 
 def report(cli: Invocation, run: Run, told: str | None = None) -> int:
-    """Print where a run came to rest. Returns the exit code: 1 if it failed or was cancelled.
+    """Print a run that is now waiting or finished. Returns the exit code: 1 if it failed or was cancelled.
 
-    `told` is the item of a workspace that was spoken to, whose owner's replies are printed too.
+    `told` is the workspace item that a `tell` addressed. The replies of its owner are printed too.
     """
     cli.answer(run.to_json())
     return _standing(cli, run, told)
 
 
 def report_answer(cli: Invocation, question: Run, root: Run) -> int:
-    """Print how a question ended, and where that leaves the run at the top of its family, whose exit code it gives."""
+    """Print how a question ended, and the status of the root run that asked. Returns the root run's exit code."""
     cli.answer(question.to_json())
     ending = "timed out" if question.state == "timed_out" else f"was {question.state}"
     cli.say(f"The question {question.id} {ending}.")
@@ -41,23 +41,23 @@ def report_answer(cli: Invocation, question: Run, root: Run) -> int:
         if permit.question == question.id:
             cli.wrap(f"The caller gets this answer when it asks again for the call {permit.call_id!r}.")
     if root.status == "running" and root.error is None:
-        cli.say(f"The answer is stored, and run {root.id} has yet to go on with it.")
+        cli.say(f"The answer is stored, and run {root.id} has not continued yet.")
         how_to_go_on(cli, root)
         return 0
     return _standing(cli, root)
 
 
 def how_to_go_on(cli: Invocation, run: Run) -> None:
-    """What drives a run that has something to do."""
+    """Print how to continue a run that has work to do."""
     resume = cli.command(*([] if cli.app_option else ["--app", "APP"]), "resume", run.id)
     is_fork = (detail := cli.details.find(run.id)) is not None and detail.parked
-    cli.say(f"No worker takes a fork until: {resume}" if is_fork else f"A worker drives it on, or: {resume}")
+    cli.say(f"Workers skip a fork until you run: {resume}" if is_fork else f"A worker will continue it, or: {resume}")
 
 
 def _standing(cli: Invocation, run: Run, told: str | None = None) -> int:
     if not cli.json:
         headline(cli, run)
-        if told and facts(run).definition.about.get("kind") == "workspace":
+        if told and _kind(run) == "workspace":
             _replies(cli, run, told)
         if run.status == "completed":
             fields(cli, stored_context(run))
@@ -70,18 +70,23 @@ def _standing(cli: Invocation, run: Run, told: str | None = None) -> int:
 
 
 def headline(cli: Invocation, run: Run) -> None:
-    """Which run it is, and where it stands."""
+    """Print a run's id, status and state, with its goal and any stale owners."""
     verb = {"waiting": "is waiting", "running": "is running", "cancelled": "was cancelled"}.get(run.status, run.status)
     text = f"Run {run.id} ({run.workflow}) {verb} in {run.state!r}, at version {run.version}."
     cli.wrap(text, style=STATUS_STYLES.get(run.status))
     if run.goal and run.status == "waiting" and not question_of(run):
         cli.wrap(run.goal, "Goal: ")
-    if facts(run).definition.about.get("kind") in ("team", "workspace"):
+    if _kind(run) in ("team", "workspace"):
         stale = stored_context(run)["stale"]
         for name, reason in list(stale.items())[:_PENDING]:
             cli.wrap(f"{name} is stale. {reason}", "  ", "yellow")
         if len(stale) > _PENDING:
             cli.say(f"  and {len(stale) - _PENDING:,} more", "yellow")
+
+
+def _kind(run: Run) -> str | None:
+    """The builder that made the run's workflow, if it is "team" or "workspace"."""
+    return facts(run).definition.about.get("kind")
 
 
 def _replies(cli: Invocation, run: Run, item: str) -> None:
@@ -113,7 +118,7 @@ def next_steps(cli: Invocation, run: Run) -> None:
     _awaited(cli, run, questions)
     receives = [task for task in waits(run) if task.kind == "receive"]
     if run.error and run.status == "failed":
-        mending(cli, run, run.error, remedies(cli.details, run))
+        suggest_recovery(cli, run, run.error, remedies(cli.details, run))
     elif run.status == "waiting" and any(prospect(run, name).is_ready for name in {m.name for m in run.messages}):
         cli.say(f"It has {count(len(run.messages), 'message')} waiting, and can take one now.")
         how_to_go_on(cli, run)
@@ -129,11 +134,11 @@ def next_steps(cli: Invocation, run: Run) -> None:
         waking = "A worker wakes it" if waits(run) else "It waits for a timer, which a worker fires"
         cli.say(f"{waking}: {cli.command('worker')}")
     if run.status == "running":
-        cli.say(f"If no worker drives it: {cli.command('resume', run.id)}")
+        cli.say(f"If no worker is running: {cli.command('resume', run.id)}")
 
 
 def _awaited(cli: Invocation, run: Run, questions: list[Run]) -> None:
-    """The questions, the other children, the messages and the times that a run waits for."""
+    """Print the questions, other child runs, messages and sleeps that a run waits for."""
     if questions:
         cli.say("It waits for a person to answer:")
     for question in questions[:_PENDING]:
@@ -167,8 +172,11 @@ def until(task: Task) -> str:
 
 
 def _likeliest(run: Run) -> list[str]:
-    """The words of the command that moves a run on. What is for a person comes first, though not in a workspace."""
-    human = {} if facts(run).definition.about.get("kind") == "workspace" else for_people(run)
+    """The arguments of the command that most likely comes next.
+
+    Transitions for a person are preferred, except in a workspace.
+    """
+    human = {} if _kind(run) == "workspace" else for_people(run)
     verb = "approve" if human else "submit"
     (name, offer), *others = (human or run.transitions).items()
     if others:
@@ -187,6 +195,6 @@ def _offer(offer: Offer) -> str:
 
 
 def ago(moment: float) -> str:
-    """How long ago, or how long from now."""
+    """A time relative to now, such as "5 s ago" or "in 2 h"."""
     gone = time.time() - moment
     return "just now" if 0 <= gone < 1 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"

@@ -1,4 +1,4 @@
-"""`waystate send`: a message that waits for its turn."""
+"""`waystate send`: queue a message for a run."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from waystate.views.waits import prospect
 def send(
     cli: Invocation,
     run: RunId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="That of a transition, or one that a step receives.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A transition's name, or one that a step receives.")],
     arguments: Arguments = None,
     agent: Agent = None,
     human: Human = None,
@@ -27,15 +27,17 @@ def send(
         typer.Option("--workflow", metavar="NAME", help="Start the run if there is none. RUN is then its whole id."),
     ] = None,
     input: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help="What --workflow starts it with. Also @FILE or -.")
+        str | None,
+        typer.Option("--input", metavar="JSON", help="The input of the run that --workflow starts. Also @FILE or -."),
     ] = None,
 ) -> None:
-    """Store a message for a run, which takes it when it can. The sender is an agent, unless --human is given.
+    """Queue a message for a run, which takes it when it can. The sender is an agent, unless --human is given.
 
-    This drives nothing: a worker does, or resume. Only --workflow needs --app.
+    This only stores the message. A worker, or `waystate resume`, then continues the run. --app is needed only with
+    --workflow.
     """
     if input is not None and workflow is None:
-        raise Misuse("--input is for the run that --workflow starts. Give the message's own as ARGUMENTS.")
+        raise Misuse("--input is for the run that --workflow starts. Give the message's data as ARGUMENTS.")
     given, opening, actor = read_json(arguments, "argument"), read_json(input), caller(agent, human, role)
     id = cli.run_id(run) if workflow is None else run
     host = Host(cli.runtime(cli.app)) if cli.app_option or workflow is not None else cli.host

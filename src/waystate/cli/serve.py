@@ -1,4 +1,4 @@
-"""The command that offers workflows and tools to agents over MCP."""
+"""`waystate serve`: offer workflows and tools to agents over MCP."""
 
 import asyncio
 import gc
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.options import Grace, person, read_json
+from waystate.cli.options import GRACE, Grace, person, read_json
 from waystate.cli.terminal import Misuse
 from waystate.serving.addresses import host_name
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from waystate.gateway.front import Front
     from waystate.gateway.http import Http
 
-_GRACE = 30
 # A client that has closed standard input sends SIGTERM after two seconds, and kills after four.
 _DESERTED_GRACE = 1.5
 
@@ -29,63 +28,64 @@ def serve(
     cli: Invocation,
     workflow: Annotated[
         str | None,
-        typer.Option("--workflow", metavar="NAME", help="Show the tools as they are, under this workflow's rules."),
+        typer.Option("--workflow", metavar="NAME", help="Proxy the tools, and enforce this workflow's rules."),
     ] = None,
     run: Annotated[
-        str | None, typer.Option("--run", metavar="ID", help="Carry on with this run, or start one of this id.")
+        str | None, typer.Option("--run", metavar="ID", help="Continue the run with this id, or start it.")
     ] = None,
     input: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help="The input of a run that is started, or @FILE.")
+        str | None, typer.Option("--input", metavar="JSON", help="The input for new runs. Also @FILE.")
     ] = None,
     only_legal: Annotated[
-        bool, typer.Option("--only-legal", help="List only what the present state offers, and announce changes.")
+        bool, typer.Option("--only-legal", help="List only the tools of the current state, and notify of changes.")
     ] = False,
     speaks_for: Annotated[
-        str | None, typer.Option("--speaks-for", metavar="NAME", help="Ask this person for approvals in the client.")
+        str | None,
+        typer.Option("--speaks-for", metavar="NAME", help="The client's user, who is asked for approvals there."),
     ] = None,
     role: Annotated[
-        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that this person holds. Repeatable.")
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role of the --speaks-for user. Repeatable.")
     ] = None,
     http: Annotated[
         str | None, typer.Option("--http", metavar="[HOST:]PORT", help="Serve streamable HTTP, on loopback by default.")
     ] = None,
     tokens: Annotated[
-        str | None, typer.Option("--tokens", metavar="FILE", help="The agents that may call over HTTP.")
+        str | None, typer.Option("--tokens", metavar="FILE", help="A YAML file of the agents that may call over HTTP.")
     ] = None,
     host: Annotated[
-        list[str] | None, typer.Option("--host", metavar="NAME", help="A name that clients reach it by. Repeatable.")
+        list[str] | None, typer.Option("--host", metavar="NAME", help="A host name that clients use. Repeatable.")
     ] = None,
     underscores: Annotated[
         bool, typer.Option("--underscores", help="List workflow_start, not workflow.start. Both are accepted.")
     ] = False,
     all_links: Annotated[
-        bool, typer.Option("--all-links", help="Link every proxied tool in each answer, however many there are.")
+        bool, typer.Option("--all-links", help="Link every proxied tool in each response, however many there are.")
     ] = False,
-    grace: Grace = _GRACE,
+    grace: Grace = GRACE,
 ) -> None:
-    """Offer the app's workflows and tools to agents over MCP, and drive every run that is due.
+    """Offer the app's workflows and tools to agents over MCP. The server is also a worker for runs that are due.
 
     With --workflow, a client sees the tools under their own names, and each conversation is one run. Without it, a
     client sees seven tools that find, start and move any run.
 
-    Without --http, it speaks on standard input and output. SIGHUP reloads YAML and tokens. Ctrl-C lets running work
-    finish, and a second one stops at once.
+    Without --http, the server uses standard input and output. SIGHUP reloads the YAML and the tokens. Ctrl-C lets
+    running work finish, and a second Ctrl-C stops at once.
     """
     if workflow is None and (only_legal or {run, input, speaks_for} != {None}):
         raise Misuse("--run, --input, --only-legal and --speaks-for are for one workflow. Add --workflow NAME.")
     if workflow is not None and all_links:
-        raise Misuse("--all-links is for the seven tools. Answers have no links with --workflow.")
+        raise Misuse("--all-links cannot be used with --workflow, whose responses have no links.")
     if http is not None and run is not None:
         raise Misuse("Over HTTP a client's address names its run, as /mcp/RUN. Leave out --run.")
     if http is not None and speaks_for is not None:
         raise Misuse("Over HTTP a token says whom a client speaks for. Write speaks_for in the --tokens file.")
     if role and speaks_for is None:
-        raise Misuse("--role is that of the person in --speaks-for. Add --speaks-for NAME.")
+        raise Misuse("--role gives roles to the person that --speaks-for names. Add --speaks-for NAME.")
     if (tokens is not None or host) and http is None:
         raise Misuse("--tokens and --host are for HTTP. Add --http PORT.")
     if host and tokens is None:
-        raise Misuse("Other machines may reach it by that name, so callers need tokens. Add --tokens FILE.")
-    # The SDK makes a great many objects that live for ever. Looking among them for garbage slows the start and the end.
+        raise Misuse("With --host other machines may connect, so callers need tokens. Add --tokens FILE.")
+    # Importing the MCP SDK creates many long-lived objects. Collecting garbage among them slows startup and exit.
     gc.disable()
     from waystate.gateway.server import Gateway
     from waystate.gateway.service import Patience, Service
@@ -106,7 +106,7 @@ def serve(
         given, names = read_json(input), Names(underscores)
         settings = Settings(app.workflows, workflow, http is None, run, given, asked, only_legal, names)
         front = partial(Transparent, settings=settings)
-    patience = Patience(grace, _DESERTED_GRACE if grace == _GRACE else grace)
+    patience = Patience(grace, _DESERTED_GRACE if grace == GRACE else grace)
     service = Service(transport, front, app.source, app.config, stdout, cli.note, patience)
     asyncio.run(service.run(cli.store, app.workflows, app.deps))
 

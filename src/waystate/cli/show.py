@@ -11,7 +11,7 @@ from waystate.cli.invocation import Invocation
 from waystate.cli.options import At, RunId
 from waystate.cli.questions import put
 from waystate.cli.runs import ago, fields, headline, next_steps, until
-from waystate.cli.terminal import STATUS_STYLES, columns, encoded, line
+from waystate.cli.terminal import STATUS_STYLES, columns, encoded, json_line, line
 from waystate.cli.tools import call_text, permits
 from waystate.definition.actor import actor_from
 from waystate.engine.host import Host
@@ -25,7 +25,7 @@ from waystate.views.results import results_of
 from waystate.views.sentences import span
 from waystate.views.waits import message_name, prospect
 
-# Of more tasks than this, those that need attention are shown first.
+# The most tasks that are shown without --full. Those that need attention are chosen first.
 _TASKS = 40
 _ATTENTION = ("failed", "waiting", "running")
 # How much is shown of a call's arguments, of its result, and of a message.
@@ -36,11 +36,13 @@ def show(
     cli: Invocation,
     run: RunId,
     at: At = None,
-    full: Annotated[bool, typer.Option("--full", help="Whole values, and every task and its traceback.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Do not shorten values, and show every task and traceback.")
+    ] = False,
 ) -> None:
-    """Show where a run stands: its context, tasks, calls, permits, messages, timers, spend, error and transitions.
+    """Show a run: its state, context, tasks, calls, permits, messages, timers, cost, error and transitions.
 
-    With --app, it also says if that code could not continue the run.
+    With --app, it also warns if that code could not continue the run.
     """
     id = cli.run_id(run)
     detail = (Reader(Host(cli.runtime(cli.app))) if cli.app_option else cli.details).get(id, at)
@@ -70,6 +72,8 @@ def show(
         cli.say("\nTimers", "bold")
     for timer in timers[: None if full else _TASKS]:
         cli.wrap(f"{timer.name}: due {ago(timer.due)}", "  ")
+    if not full:
+        cli.say_omitted(len(timers) - _TASKS)
     _error(cli, view)
     if view.status not in ("completed", "cancelled"):
         cli.say()
@@ -108,8 +112,7 @@ def _tasks(cli: Invocation, run: Run, full: bool) -> None:
             cli.wrap(message, " " * (digits + 6), style)
             for text in (task.error.traceback or "").splitlines() if full else ():
                 cli.say(f"{' ' * (digits + 6)}{text}", "dim")
-    if len(tasks) >= len(kept):
-        cli.say(f"  and {len(tasks) - len(kept) + 1:,} more; --full shows all.", "dim")
+    cli.say_omitted(len(tasks) - len(kept - {None}))
 
 
 def _same(task: Task, spawned: Task) -> bool:
@@ -124,7 +127,7 @@ def _took(task: Task) -> str:
 
 
 def _about(task: Task, output: Json, most: int | None) -> str:
-    """What it is, with no value longer than `most`."""
+    """A task's description for its line, with each value cut to `most` columns."""
     notes = [f"run {task.child}"] * bool(task.child) + [f"{task.attempts} attempts"] * (task.attempts > 1)
     notes += ["optional"] * task.optional
     if task.after:
@@ -141,25 +144,21 @@ def _call(task: Task, output: Json, most: int | None) -> str:
             return f"sleep{ending}"
         case "receive":
             what = f"receive {message_name(task)!r}{ending}"
-            result = "timed out" if output is None else _value(output, most)
+            result = "timed out" if output is None else json_line(output, most)
         case "question":
-            what, result = f"ask {_value(inputs[0]['shown']['question'], most)}", output and _answer(output, most)
+            what, result = f"ask {json_line(inputs[0]['shown']['question'], most)}", output and _answer(output, most)
         case "tool":
-            what, result = call_text(task.name, inputs[0], most), _value(output, most)
+            what, result = call_text(task.name, inputs[0], most), json_line(output, most)
         case _:
-            what, result = f"{task.name}({line(encoded(inputs, ascii=False)[1:-1], most)})", _value(output, most)
+            what, result = f"{task.name}({line(encoded(inputs, ascii=False)[1:-1], most)})", json_line(output, most)
     return f"{what} -> {result}" if task.status == "completed" else what
 
 
 def _answer(output: Json, most: int | None) -> str:
     if output["outcome"] == "timed_out":
         return "timed out"
-    given = f" with {_value(output['arguments'], most)}" if output["arguments"] else ""
+    given = f" with {json_line(output['arguments'], most)}" if output["arguments"] else ""
     return f"{output['outcome']} by {actor_from(output['actor']).name}{given}"
-
-
-def _value(value: Json, most: int | None) -> str:
-    return line(encoded(value, ascii=False), most)
 
 
 def _messages(cli: Invocation, run: Run, full: bool) -> None:
@@ -168,13 +167,13 @@ def _messages(cli: Invocation, run: Run, full: bool) -> None:
     cli.say(f"\nMessages: {len(run.messages):,} not taken", "bold")
     explained = set[str]()
     for message in run.messages[: None if full else _TASKS]:
-        given = f", with {_value(message.arguments, None if full else _VALUE)}" if message.arguments else ""
+        given = f", with {json_line(message.arguments, None if full else _VALUE)}" if message.arguments else ""
         cli.wrap(f"{message.name!r} from {message.actor}, {ago(message.at.timestamp())}{given}", "  ")
         if message.name not in explained:
             explained.add(message.name)
             cli.wrap(prospect(run, message.name).words, "    ", "dim")
-    if not full and len(run.messages) > _TASKS:
-        cli.say(f"  and {len(run.messages) - _TASKS:,} more; --full shows all.", "dim")
+    if not full:
+        cli.say_omitted(len(run.messages) - _TASKS)
 
 
 def _error(cli: Invocation, run: Run) -> None:

@@ -1,4 +1,4 @@
-"""Printing. All text passes through here, so that none of it can steer a terminal, and no password is shown."""
+"""Terminal output. All text passes through here, which escapes control characters and hides passwords."""
 
 import json
 import os
@@ -28,21 +28,21 @@ class Misuse(WaystateError):
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, which like Ctrl-C hands running work back: exit code 143."""
+    """Raised on SIGTERM. As with Ctrl-C, running work is released for another process. The exit code is 143."""
 
 
 def terminate() -> None:
-    """Stop the command as SIGTERM asks."""
+    """Stop the command, by raising `Terminated`."""
     raise Terminated
 
 
 def safe(text: object) -> str:
-    """Text with whatever a terminal would obey spelled out. Line breaks and tabs stay."""
+    """The text with its control characters escaped. Line breaks and tabs stay."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def line(text: object, width: int | None = None) -> str:
-    """The same on one line, cut to `width` columns."""
+    """The text escaped as by `safe`, on one line, and cut to `width` columns."""
     flat = safe(text).replace("\n", "\\n").replace("\t", "\\t")
     if width is None or columns(flat) <= width:
         return flat
@@ -74,8 +74,13 @@ def encoded(value: Any, indent: int | None = None, ascii: bool = True) -> str:
             sys.set_int_max_str_digits(limit)
 
 
+def json_line(value: Any, width: int | None = None) -> str:
+    """A value as JSON on one line, cut to `width` columns."""
+    return line(encoded(value, ascii=False), width)
+
+
 def without_passwords(text: str) -> str:
-    """A message that may quote a URL."""
+    """The text with the password of any URL or connection string replaced by ***."""
     return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
@@ -98,13 +103,13 @@ class Terminal:
 
     @property
     def width(self) -> int:
-        """The columns that there are to print in. A file or a pipe has no edge, unless COLUMNS gives it one."""
+        """The number of columns to print in. A file or a pipe has no limit, unless COLUMNS sets one."""
         if not self.out.isatty() and not os.environ.get("COLUMNS"):
             return sys.maxsize
         return max(shutil.get_terminal_size().columns, 40)
 
     def reserve_stdout(self) -> None:
-        """From now on `out` alone reaches standard output. What steps and their programs print goes to stderr."""
+        """Reserve standard output for `out`. Whatever steps and their subprocesses print then goes to stderr."""
         if sys.stdout is not self.out:
             return
         if not self.owns_process:
@@ -117,7 +122,7 @@ class Terminal:
         sys.stdout = sys.stderr
 
     def print_logs(self) -> None:
-        """Print what is logged as notes, unless the app has set up logging for itself."""
+        """Print log records on standard error, unless the app has configured logging itself."""
         import logging
 
         terminal = self
@@ -132,7 +137,7 @@ class Terminal:
         logging.lastResort = Notes(logging.WARNING)
 
     def wrap(self, text: object, lead: str = "", style: str | None = None) -> None:
-        """Say one paragraph after `lead`, with its further lines indented as far."""
+        """Print a wrapped paragraph after `lead`, with a hanging indent."""
         indent = " " * min(columns(lead), self.width // 2)
         lines = textwrap.wrap(line(text), self.width - len(indent), break_on_hyphens=False)
         self.say(line(lead) + f"\n{indent}".join(lines), style)
@@ -141,6 +146,11 @@ class Terminal:
         """Print for a person; with --json, not at all. `style` is bold, dim, red, green, yellow or cyan."""
         if not self.json:
             _write(self.out, _styled(self.out, safe(text), style))
+
+    def say_omitted(self, number: int) -> None:
+        """Say how many items of a list were left out for lack of --full, if any were."""
+        if number > 0:
+            self.say(f"  and {number:,} more; --full shows all.", "dim")
 
     def note(self, text: object, style: str | None = None) -> None:
         """Print on standard error."""

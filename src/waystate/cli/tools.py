@@ -1,7 +1,7 @@
-"""How calls of tools are printed, and the permits of a run."""
+"""Printing tool calls, and the permits of a run."""
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.terminal import encoded, line
+from waystate.cli.terminal import json_line, line
 from waystate.values.strict import Json
 from waystate.views.detail import Detail
 from waystate.views.sentences import fault
@@ -14,27 +14,25 @@ _ARGUMENTS = 200
 
 
 def call_text(tool: str, arguments: Json, most: int | None = None) -> str:
-    """As `refund(order="o1", amount=5)`, with at most `most` columns between the brackets."""
+    """A call in the form `refund(order="o1", amount=5)`, with at most `most` columns between the brackets."""
     if not isinstance(arguments, dict):
-        return f"{tool}({line(_value(arguments), most)})"
-    named = (f"{name if name.isidentifier() else _value(name)}={_value(value)}" for name, value in arguments.items())
+        return f"{tool}({json_line(arguments, most)})"
+    named = (
+        f"{name if name.isidentifier() else json_line(name)}={json_line(value)}" for name, value in arguments.items()
+    )
     return f"{tool}({line(', '.join(named), most)})"
 
 
-def _value(value: Json) -> str:
-    return encoded(value, ascii=False)
-
-
 def permits(cli: Invocation, detail: Detail, full: bool) -> None:
-    """The open permits, and the latest that were refused."""
+    """Print a run's open permits, and the latest that were refused."""
     most, opened = None if full else _ARGUMENTS, detail.permits
     if opened:
         cli.say(f"\nPermits: {len(opened):,} open", "bold")
     for permit in opened[: None if full else _OPEN]:
         cli.wrap(f"{permit.call_id}  {call_text(permit.tool, permit.arguments, most)}", "  ")
         cli.wrap(permit.words, "    ", "dim")
-    if not full and len(opened) > _OPEN:
-        cli.say(f"  and {len(opened) - _OPEN:,} more; --full shows all.", "dim")
+    if not full:
+        cli.say_omitted(len(opened) - _OPEN)
     refused, earlier = latest_denied(cli.host.store, detail.run, _REFUSED)
     if refused:
         cli.say("\nRefused permits", "bold")

@@ -1,4 +1,4 @@
-"""`waystate watch`: carry edits to a workspace's files to their owners."""
+"""`waystate watch`: watch a workspace's folder, and submit each change to its run."""
 
 import os
 import signal
@@ -34,13 +34,13 @@ _OVERTAKEN = ("BUSY", "STALE_WORKFLOW_VERSION")
 def watch(
     cli: Invocation,
     run: RunId,
-    once: Annotated[bool, typer.Option("--once", help="Catch up with the files, and stop.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Submit the changes made so far, and exit.")] = False,
     human: Human = None,
 ) -> int:
-    """Tell a workspace of each file that is edited, created, renamed or deleted, starting with what it has missed.
+    """Watch a workspace's folder, and tell its run of each file that is edited, created, renamed or deleted.
 
-    It goes on until Ctrl-C, or until the run ends or fails. With --once it exits 1 if anything is refused or stale,
-    or if an owner waits.
+    Changes that were made before the command started come first. It runs until Ctrl-C, or until the run ends or fails.
+    With --once it exits 1 if a change is refused, an item is stale, or an owner is waiting.
     """
     id = cli.run_id(run)
     runtime = cli.runtime(cli.app_for(id))
@@ -63,12 +63,12 @@ def watch(
 
 
 def _is_wanted(name: str) -> bool:
-    """False for editors' backups and for folders such as .git and node_modules, which are never added unasked."""
+    """False for editors' backups and for folders such as .git and node_modules, which are not added automatically."""
     return _CLUTTER(watchfiles.Change.added, name.replace("/", os.sep))
 
 
 class _Watcher:
-    """It compares files with what the run knows them to hold, so an owner's own write is no news."""
+    """Compares files with the content that the run has recorded, so an owner's own write does not count as an edit."""
 
     def __init__(
         self, cli: Invocation, runtime: Runtime, id: str, layout: Layout, folder: Folder, actor: Actor
@@ -80,7 +80,7 @@ class _Watcher:
         self.run: Run = runtime.resume(id)
 
     def follow(self) -> bool:
-        """Catch up after each burst of edits. True means that it was asked to stop."""
+        """Submit the changes after each burst of edits. Returns True if SIGTERM stopped it."""
         stop = Event()
         self.cli.held.enter_context(on_signal(signal.SIGTERM, stop.set))
         for count, places in enumerate(self._bursts(stop)):
@@ -94,7 +94,7 @@ class _Watcher:
         return True
 
     def _bursts(self, stop: Event) -> Iterator[set[str]]:
-        """The places that changed, or none after a quiet moment. A root that is replaced is watched anew."""
+        """Yield the paths of each burst of changes, or an empty set when idle. A replaced root is watched again."""
         while not stop.is_set():
             root = self._check_root()
             bursts = watchfiles.watch(
@@ -110,17 +110,17 @@ class _Watcher:
                     deleted = (watchfiles.Change.deleted, self.folder.root) in burst
                     if deleted or not os.path.samestat(root, self._check_root()):
                         break
-                    # The full look comes after the watch has begun, so that no edit falls between the two.
+                    # The full scan comes after the watch has begun, so that no edit falls between the two.
                     yield {self._name(path) for _, path in burst} if count else {"."}
             except (OSError, RuntimeError) as error:
-                if "Unable to decode path" not in str(error):  # The full look then refuses that file by name.
+                if "Unable to decode path" not in str(error):  # The full scan then refuses that file by name.
                     message = f"Cannot watch {named(self.folder.root)}: {error}. --once catches up without watching."
                     raise WaystateError("UNREADABLE_FILE", message) from error
             finally:
                 bursts.close()
 
     def catch_up(self, places: Iterable[str]) -> None:
-        """Look at these files and folders. The root is "."."""
+        """Submit the changes to these files and folders. The root is "."."""
         self._check_root()
         self.run = self.runtime.resume(self.id)
         places = self.postponed.union(places)
@@ -129,7 +129,7 @@ class _Watcher:
             self._take_in(self._owned(places))
         if self.run.status == "waiting" and not self._is_ready:
             if places and not self.postponed:
-                self.cli.note("An owner waits, so edits are taken up once it has ended.", "yellow")
+                self.cli.note("An owner is waiting. Edits will be submitted once it has finished.", "yellow")
             self.postponed = places
 
     @property
@@ -175,7 +175,7 @@ class _Watcher:
         return os.path.join(self.folder.root, name)
 
     def _renames(self, names: Iterable[str]) -> dict[str, str]:
-        """Among those, the items whose files have turned up under another name."""
+        """Which of these items were renamed, as a map from the old name to the new."""
         items, gone, come = stored_context(self.run)["items"], dict[str, str](), dict[str, str]()
         unmatched = [name for name in sorted(names) if (name in items) != os.path.isfile(self._path(name))]
         for name in unmatched if any(name in items for name in unmatched) else ():
@@ -187,7 +187,10 @@ class _Watcher:
         return renames(gone, come, (each["content"] for name, each in items.items() if name not in gone))
 
     def _rename(self, old: str, new: str) -> bool:
-        """False if somebody else moved the run first. One that is refused is left as a removal and an addition."""
+        """Submit a rename. Returns False if somebody else moved the run first.
+
+        A rename that is refused is later submitted as a removal and an addition.
+        """
         before = self.run
         try:
             self.run = self.runtime.submit(self.id, "rename", {"item": old, "to": new}, self.actor, before.version)
@@ -216,7 +219,7 @@ class _Watcher:
         return "changed" if overtaken or digest(text) != record["ledger"]["saved"] else None
 
     def _submit(self, name: str) -> bool:
-        """False if somebody else moved the run first."""
+        """Submit the change to one file, if there is any. Returns False if somebody else moved the run first."""
         before = self.run
         try:
             if transition := self._news(name):

@@ -1,4 +1,4 @@
-"""`waystate worker`: drive every run that is due, and stop without losing work."""
+"""`waystate worker`: execute runs as they become due, and shut down without losing work."""
 
 import signal
 from contextlib import suppress
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from waystate.cli.invocation import Invocation
-from waystate.cli.options import Grace
+from waystate.cli.options import GRACE, Grace
 from waystate.engine.host import Host, on_signal
 from waystate.views.commits import Commit, on_commit
 
@@ -22,18 +22,18 @@ def worker(
     dispatch: Annotated[
         str | None, typer.Option("--dispatch", metavar="URL", help="Take runs from temporal://HOST:PORT/QUEUE.")
     ] = None,
-    grace: Grace = 30,
+    grace: Grace = GRACE,
     concurrency: Annotated[
-        int, typer.Option("--concurrency", metavar="N", min=1, max=10**9, help="The most runs that it holds at once.")
+        int, typer.Option("--concurrency", metavar="N", min=1, max=10**9, help="The most runs to execute at once.")
     ] = 10_000,
 ) -> None:
-    """Drive every run that is due, and print a line for each that comes to rest.
+    """Execute runs and fire timers as they become due. Prints a line each time that a run waits or ends.
 
-    SIGTERM or Ctrl-C lets running work finish and hands the rest back. A second one stops at once.
+    SIGTERM or Ctrl-C lets running work finish, and leaves the rest to other workers. A second signal stops at once.
     """
     runtime = cli.runtime(cli.app, dispatch)
     host = Host(runtime)
-    # A run that came to rest, the error that ended the work, "stop" or "done". A signal handler may put to it.
+    # A run that now waits or has ended, the worker's error, "stop" or "done". SimpleQueue is safe in a signal handler.
     news: SimpleQueue[dict[str, Any] | BaseException | str] = SimpleQueue()
     stopping = False
 

@@ -233,7 +233,7 @@ def test_what_cannot_be_served_is_refused_at_the_start(own, change, options, wor
         ("--workflow w --http 0 --run a", "address names its run"),
         ("--workflow w --http 0 --speaks-for ana", "a token says"),
         ("--workflow w --role finance", "Add --speaks-for"),
-        ("--workflow w --all-links", "for the seven tools"),
+        ("--workflow w --all-links", "cannot be used with --workflow"),
     ],
 )
 def test_options_that_do_not_go_together_are_named(capsys, options, words):
