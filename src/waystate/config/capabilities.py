@@ -17,7 +17,7 @@ class Capabilities:
             self._resolve(name)
 
     def _resolve(self, first: str) -> None:
-        """Resolve it after those that it builds on, with a stack in place of recursion: chains may be long."""
+        """Resolve a capability after those that it builds on. A stack replaces recursion, as chains may be long."""
         trail = {first: None}
         while trail:
             name = next(reversed(trail))
@@ -43,7 +43,7 @@ class Capabilities:
         return self.resolved.get(name, Map(place))
 
     def applied(self, owner: Json) -> Json:
-        """A transition, entry work or tool, with a capability that it names as its executor written out."""
+        """A transition, `onEnter` or tool, with its `executor: {capability: name}` expanded."""
         name = owner.get("executor", {}).get("capability")
         if name is None:
             return owner
@@ -65,7 +65,7 @@ class Capabilities:
 
 
 def _extended(parent: Json, child: Json) -> Map:
-    """The child's lists follow the parent's; any other key replaces the parent's whole."""
+    """`child` merged over `parent`. Tags, examples and guards are appended, and any other key is replaced."""
     merged = Map(where(child))
     for layer in (parent, child):
         for key, value in layer.items():

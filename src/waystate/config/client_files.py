@@ -1,4 +1,4 @@
-"""The `mcpServers` of a desktop client's or an editor's file, as connections."""
+"""Reading the `mcpServers` of a desktop client's or an editor's config file as connections."""
 
 import os
 import re
@@ -23,14 +23,14 @@ _TEXT_OR_NOISE = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/|\t', re.D
 
 
 def without_comments(text: str) -> str:
-    """Editors allow comments in such a file, and indent it with tabs. Its lines keep their numbers."""
+    """A client's config file without the comments and tabs that editors allow. Line numbers are kept."""
     if not text.lstrip().startswith(("{", "/")) or not _HAS_SERVERS.search(text):
         return text
     return _TEXT_OR_NOISE.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
 
 
 def with_servers(body: Map, path: str, findings: Findings) -> Map:
-    """The file with its servers under `connections`. All else in a client's own file is that client's business."""
+    """The document with its `mcpServers` moved under `connections`. The other keys of a client's file are ignored."""
     key = next((key for key in _LISTS if key in body), None)
     if key is None:
         return body
@@ -71,11 +71,11 @@ def _project(path: str) -> str:
 
 
 def _respelled(value: Json, project: str) -> Json:
-    """Each client spells variables in its own way."""
+    """The value with each client's syntax for variables rewritten as `${NAME}`."""
 
     def variable(match: re.Match[str]) -> str:
         name, folders = match["name"], {"workspaceFolder": project, "userHome": os.path.expanduser("~")}
-        if match["source"] == "input":  # Nobody is there to ask.
+        if match["source"] == "input":  # An editor would prompt for it. Here it is an environment variable.
             name = re.sub(r"\W", "_", name).upper()
         if match["default"] is not None and not os.environ.get(name):
             return match["default"]

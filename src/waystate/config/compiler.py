@@ -1,4 +1,4 @@
-"""From a checked document's workflows and tools to `Definition`s."""
+"""Compiling the workflows and tools of a checked YAML document into `Definition`s."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,12 +49,12 @@ class Loaded(Workflow):
 
 
 def source_of(workflow: Loaded) -> "Source":
-    """What its file says, beyond its definition."""
+    """How the workflow was written in its file, for checks that need more than its definition."""
     return workflow._source  # noqa: SLF001
 
 
 class Move(NamedTuple):
-    """A `transition` of `state`, or with none its entry work, as written and with what it relies on."""
+    """A transition as it is written in the file, or a state's `onEnter` if `transition` is None."""
 
     state: str
     transition: str | None
@@ -64,7 +64,7 @@ class Move(NamedTuple):
 
 
 class Call(NamedTuple):
-    """What an executor or a fallback of a move calls, and where that move is written."""
+    """What one executor or fallback of a `Move` calls, and where that move is written."""
 
     state: str
     transition: str | None
@@ -81,7 +81,7 @@ class Source(NamedTuple):
     imports: Sequence[Json] = ()
 
     def calls(self) -> list[Call]:
-        """All that its executors call."""
+        """Everything that the workflow's executors call."""
         return [
             Call(move.state, move.transition, found, move.place)
             for move in self.moves
@@ -91,14 +91,14 @@ class Source(NamedTuple):
 
 
 class Compiler:
-    """Compiles one workflow. Parts that were reported as wrong are absent, and it carries on without them."""
+    """Compiles one workflow. Parts that were already reported as wrong are missing, and are skipped."""
 
     def __init__(self, name: str, around: Surroundings, capabilities: Capabilities) -> None:
         self._name, self._around, self._capabilities = name, around, capabilities
         self._findings = around.findings
         self._tasks: dict[str, Work] = {}
         self.moves: list[Move] = []
-        # False once a state or a way between states is unknown: what can be reached would then only mislead.
+        # False once a state or a transition is unknown. Errors about unreachable states would then mislead.
         self._whole = True
 
     def workflow(self, spec: Json, misshapen: bool) -> Definition:
@@ -137,7 +137,7 @@ class Compiler:
         return self._governed(definition, [rule for rule in spec.get("rules", ()) if "tool" in rule])
 
     def _governed(self, definition: Definition, specs: Sequence[Json]) -> Definition:
-        """The definition with those tool rules. A fault is reported at the key that has it."""
+        """The definition with those tool rules added. Each error is reported at the key that causes it."""
         definition = replace(definition, tool_rules=clauses(ToolRule(**plain(spec)) for spec in specs))
         written = dict(zip(definition.tool_rules, specs, strict=True))
         # The schema has dropped the keys that it refused, so what is left of such a rule may seem wrong in other ways.
@@ -154,7 +154,7 @@ class Compiler:
         return patterns or ()
 
     def proxy(self, tools: Sequence[Json]) -> Definition:
-        """The one state in which every tool is a transition."""
+        """The definition of the proxy workflow: one state, in which every tool is a transition."""
         self._declared = {"ready": {}}
         edges: dict[str, Edge] = {}
         firsts: dict[str, Json] = {}
@@ -249,7 +249,7 @@ class Compiler:
                 rewrite = partial(_rewritten, renames, plain(spec.get("set", {})))
                 yield int(key), Migration(dict(spec.get("states", {})), rewrite)
             else:
-                message = f"A migration's key is the revision that it leaves, not {key!r}. Write a number, such as 1."
+                message = f"A migration's key is the revision to migrate from, not {key!r}. Write a number, such as 1."
                 self._findings.error(where(specs, key), message)
 
 
@@ -277,7 +277,7 @@ def _origin(tool: Json) -> str:
 
 
 def _place_of(problem: str, spec: Json, rules: Sequence[Json]) -> Place:
-    """Where to point for one of the checks that Python workflows get too."""
+    """The file and line for a problem from `definition.checks`, which knows no lines."""
     if found := re.match(r"Rule ([0-9]+)", problem):
         return where(rules[int(found[1]) - 1])
     if found := re.match(r"State (['\"])(.*?)\1 ", problem):

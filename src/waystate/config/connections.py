@@ -1,4 +1,4 @@
-"""Named programs and servers, the variables in their settings, and what they hold open."""
+"""A file's `connections`: expanding their `${VAR}`s, hiding those values in output, and sharing open clients."""
 
 import atexit
 import json
@@ -28,7 +28,7 @@ Resource = TypeVar("Resource", bound=_Closes)
 
 
 def expand(text: str, owner: str, values: dict[str, str] | None = None) -> str:
-    """`text` with each `${VAR}` replaced. `values` learns what was put in."""
+    """`text` with each `${VAR}` replaced. Each value that was put in is recorded in `values`, to be hidden later."""
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
@@ -44,7 +44,7 @@ def expand(text: str, owner: str, values: dict[str, str] | None = None) -> str:
 
 
 class Connection:
-    """A program or a server that executors use. Nothing is read or opened until one does."""
+    """A program or a server that executors use. Nothing is read or opened until the first use."""
 
     def __init__(self, name: str, declared: dict[str, Json]) -> None:
         self.name = name
@@ -55,7 +55,7 @@ class Connection:
         self._kept: Any = None
 
     def settings(self) -> dict[str, Json]:
-        """Its keys, with variables and `~` expanded, and with arguments, variables and headers as text."""
+        """The connection's settings, with variables and `~` expanded, and every scalar as text."""
         values: dict[str, str] = {}
 
         def expanded(value: Json, is_path: bool) -> Json:
@@ -72,12 +72,12 @@ class Connection:
         return found
 
     def hide(self, value: Json) -> Json:
-        """An output, with `${VAR}` wherever the value of one of its variables stood."""
+        """An output with each value of the connection's variables replaced by its `${VAR}`."""
         secrets = [text for text in self._values if len(text) >= _SHORTEST_SECRET]
         return self._replaced(value, _any_of(secrets)) if secrets else value
 
     def scrub(self, message: str) -> str:
-        """A message likewise, in which short values are also hidden where they stand as words."""
+        """Like `hide`, for an error message. Short values are hidden too, where they are whole words."""
         return str(self._replaced(message, _any_of(list(self._values)))) if self._values else message
 
     def _replaced(self, value: Json, secrets: re.Pattern[str]) -> Json:
@@ -90,7 +90,7 @@ class Connection:
         return self._values[as_text(value)] if secrets.fullmatch(as_text(value)) else value
 
     def keep(self, open: Callable[["Connection"], Resource]) -> Resource:
-        """What `open` makes of it: made once, shared by all threads, and closed with it or at exit."""
+        """The connection's client: created once by `open`, shared by all threads, and closed by `close` or at exit."""
         with self._lock:
             if self._kept is None:
                 self._kept = open(self)
@@ -99,7 +99,7 @@ class Connection:
             return kept
 
     def close(self) -> None:
-        """Close what it keeps. The next use opens it again."""
+        """Close the client, if one is open. The next use opens it again."""
         with self._lock:
             kept, self._kept = self._kept, None
         if kept is not None:

@@ -33,8 +33,8 @@ _NUMBER = re.compile(
     r"(?P<whole>[-+]?[0-9]+)|(?P<based>0o[0-7]+|0x[0-9a-fA-F]+)"
     r"|(?P<real>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
-# The parser's message, and its end from where it may quote the file. What it expected, and names such as '<scalar>',
-# are its own words.
+# Splits the parser's message where it may begin to quote the file. What it "expected", and names such as '<scalar>',
+# are the parser's own words.
 _QUOTES_INPUT = re.compile(r"""\A((?:.*\bexpected (?:(?! but ).)*)?+[^'"(]*+)(?!'<[a-z ]+>'\Z)(.+)""", re.DOTALL)
 
 
@@ -44,13 +44,13 @@ def read_document(path: str, findings: Findings) -> Map:
 
 
 def read_alone(path: str, findings: Findings) -> Map:
-    """A file in which `include` is a key like any other. Raises if it cannot be parsed."""
+    """Read one file, without following `include`. Raises if it cannot be parsed."""
     reader = _Reader(findings)
     return reader.parse(path, reader.read(path, (path, 0)))
 
 
 def at_home(path: str) -> str:
-    """`path` with its `~` expanded. One that no system could have is left for opening it to refuse."""
+    """`path` with `~` expanded. An invalid path is returned as it is, so that opening it reports the error."""
     try:
         return os.path.expanduser(path)
     except ValueError:

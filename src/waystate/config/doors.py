@@ -1,4 +1,4 @@
-"""Open doors: calls that a workflow makes only once a rule is kept, but that an agent can also make without it."""
+"""Finding open doors: calls that a rule guards in one workflow, but that an agent can also make in another way."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,9 +15,9 @@ from waystate.values.strict import Json
 
 
 class Door(NamedTuple):
-    """A way round a `rule` of a `workflow`. The `finding` points at what offers the call.
+    """A way to bypass a `rule` of a `workflow`. `finding` points at the line that offers the call.
 
-    If that is one of the proxy's tools, `tool` is its name.
+    If a tool of the proxy offers it, `tool` is that tool's name.
     """
 
     workflow: str
@@ -37,7 +37,7 @@ class _Offer(NamedTuple):
 
 
 def open_doors(workflows: Iterable[Workflow]) -> list[Door]:
-    """The doors among workflows that are served together. It connects to nothing, and sees into no Python."""
+    """The open doors among workflows that are served together. Only YAML is analysed, and no server is contacted."""
     flows = {flow.definition.name: flow for flow in _flows(workflows)}
     doors = []
     for name, flow in flows.items():
@@ -46,7 +46,7 @@ def open_doors(workflows: Iterable[Workflow]) -> list[Door]:
             wanted = {call.target for call in _with_children(gated, flows, {name}, only_free=False)}
             for offer in (*_imported(wanted, flows), *offered):
                 if any(offer.target.may_be(each) for each in wanted):
-                    said = f"In {name!r}, {describe(rule)}, but {offer.how}, which goes round that rule. {offer.remedy}"
+                    said = f"In {name!r}, {describe(rule)}, but {offer.how}, which bypasses that rule. {offer.remedy}"
                     doors.append(Door(name, rule, Finding(*offer.place, said), offer.tool))
     return list(dict.fromkeys(doors))
 
@@ -72,7 +72,10 @@ def _flows(workflows: Iterable[Workflow]) -> Iterator[_Flow]:
 
 
 def _gated(definition: Definition, rule: Rule, calls: Sequence[Call]) -> list[Call]:
-    """The calls that no path reaches before the rule's `after`. A check that anybody may run is no such call."""
+    """The calls that no path reaches before the rule's `after`.
+
+    The `after` step's own call is left out if anybody may make it.
+    """
     asked = []
     for call in calls:
         name = call.state if call.transition is None else f"{call.state}.{call.transition}"
@@ -99,7 +102,7 @@ def _unattended(definition: Definition) -> set[tuple[str, str | None]]:
 def _with_children(
     calls: Iterable[Call], flows: dict[str, _Flow], seen: set[str], *, only_free: bool
 ) -> Iterator[Call]:
-    """The calls, and those of the workflows that they start, other than the ones that were `seen`."""
+    """The calls, and those of the child workflows that they start, except for workflows in `seen`."""
     queue = list(calls)
     for call in queue:
         child = call.target.words[0] if call.target.kind == "workflow" else None
@@ -129,7 +132,7 @@ def _offered(owner: str, flows: dict[str, _Flow]) -> Iterator[_Offer]:
 
 
 def _imported(wanted: Iterable[Target], flows: dict[str, _Flow]) -> Iterator[_Offer]:
-    """The tools of those names that the imports let through, if their servers have them."""
+    """The wanted MCP tools that `proxy.import` would offer, if their servers have them."""
     if PROXY not in flows:
         return
     proxy = flows[PROXY].source
@@ -142,10 +145,10 @@ def _imported(wanted: Iterable[Target], flows: dict[str, _Flow]) -> Iterator[_Of
 
 
 def prefixed(spec: Json, name: str) -> str:
-    """What an entry of `proxy.import` calls that tool or prompt."""
+    """The name under which an entry of `proxy.import` offers a tool or a prompt."""
     return f"{spec['prefix']}.{name}" if spec.get("prefix") else name
 
 
 def lets_through(spec: Json, tool: str) -> bool:
-    """Whether an entry of `proxy.import` wants that tool."""
+    """Whether a tool passes the `include` and `exclude` of an entry of `proxy.import`."""
     return tool not in spec.get("exclude", ()) and tool in (spec.get("include") or (tool,))

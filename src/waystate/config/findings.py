@@ -1,4 +1,4 @@
-"""Values that know where in a file they were written, and what is found wrong there."""
+"""YAML values that remember their file and line, and the errors and warnings that point there."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -89,15 +89,15 @@ class Findings:
         self.errors.append(Finding(*place, message))
 
     def warn(self, place: Place, message: str) -> None:
-        """Note something that is legal, but surely wrong."""
+        """Note something that is valid, but almost certainly a mistake."""
         self.warnings.append(Finding(*place, message))
 
     def shown(self, text: str) -> str:
-        """Text from the file, as a message may repeat it."""
+        """Text from the file, to quote in a message. A subclass may hide it."""
         return text
 
     def named(self, key: str, value: Json) -> str:
-        """A key from the file, in quotes, as a message may repeat it. `value` is what it holds."""
+        """A key from the file, in quotes, for a message. A subclass may hide it, depending on its `value`."""
         return repr(key)
 
     def refusal(self, code: str | None = None) -> DefinitionError:

@@ -16,9 +16,9 @@ CLOSED: Json = {"type": "object", "properties": {}, "additionalProperties": Fals
 
 
 class Input:
-    """Arguments that fit an `inputSchema`, with its defaults filled in unless it is `imported`.
+    """Validates arguments against an `inputSchema`, and fills in its defaults unless it is `imported`.
 
-    A server's defaults only describe it. It may well tell an argument that was left out from one that was sent.
+    An imported schema's defaults are left to its MCP server, which may treat a missing argument differently.
     """
 
     def __init__(self, schema: Json, imported: bool = False) -> None:
@@ -35,7 +35,7 @@ class Input:
         return None
 
     def accept(self, given: Json) -> Json:
-        """The JSON to store, or a `WorkError`."""
+        """Validate the arguments, and return the JSON to store. Raises `WorkError` if they do not fit."""
         value = OBJECT.accept({} if given is None else given)
         if not self._imported:
             _fill(value, self.schema)
@@ -44,7 +44,7 @@ class Input:
         return value
 
     def receive(self, given: Json) -> tuple[Json, Json]:
-        """The same, with no unset fields, since JSON has none."""
+        """Like `accept`, with the list of unset fields, which for JSON is always empty."""
         return self.accept(given), []
 
     def decode(self, stored: Json) -> Json:
@@ -53,7 +53,7 @@ class Input:
 
 
 def arguments_of(owner: Json, findings: Findings) -> Arguments:
-    """What checks the input of a workflow, a transition or a tool."""
+    """The validator for the input of a workflow, a transition or a tool."""
     if "inputSchema" not in owner:
         return OBJECT
     written = owner["inputSchema"]
@@ -77,7 +77,7 @@ def arguments_of(owner: Json, findings: Findings) -> Arguments:
 
 
 def _with_nulls(schema: Json) -> Json:
-    """Servers that are made from OpenAPI say `nullable` of what takes null. JSON Schema has no such word."""
+    """The schema with OpenAPI's `nullable`, which JSON Schema lacks, rewritten as a null type."""
     if isinstance(schema, list):
         return [_with_nulls(each) for each in schema]
     if not isinstance(schema, dict):

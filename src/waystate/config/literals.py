@@ -1,4 +1,4 @@
-"""Warnings about what a file's author meant to be understood, but is taken as written or ignored."""
+"""Warnings about text that looks like a variable, a path or a schema keyword, but is sent as written or ignored."""
 
 import os
 import re
@@ -50,7 +50,7 @@ def check_executor(spec: Json, findings: Findings) -> None:
 
 
 def check_connection(spec: Json, findings: Findings) -> None:
-    """The same for a connection. Its text is not quoted, since it may be a password."""
+    """Warn of the same mistakes in a connection. Its text is not quoted, since it may be a password."""
     for key in spec:
         for value, place in leaves(spec[key], where(spec, key)):
             _check_number(value, place, findings)

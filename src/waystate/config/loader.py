@@ -25,7 +25,7 @@ from waystate.values.strict import Json, plain
 
 @dataclass(frozen=True)
 class Config:
-    """All that a file declares. Nothing is opened until it is used."""
+    """Everything that a YAML file declares. No connection or store is opened until it is used."""
 
     workflows: list[Workflow]
     version: str | None
@@ -61,34 +61,37 @@ class Config:
         repeatable: Collection[tuple[str, str]] = (),
         schemas: Schemas | None = None,
     ) -> "Config":
-        """This, with imported tools (written like entries of `expose`) added to the proxy.
+        """A copy of this config with imported tools, written like entries of `expose`, added to the proxy.
 
-        `repeatable` has the (connection, tool) pairs that their upstreams call read-only or idempotent, and
-        `schemas` what they take.
+        `repeatable` has the (connection, tool) pairs that their servers declare read-only or idempotent. `schemas` has
+        the input schema of each pair.
         """
         findings = Findings(self._document.place[0])
         return _compile(self._document, findings, self.connections, list(tools), repeatable, schemas=schemas)
 
     def close(self) -> None:
-        """Close its connections. They open again on their next use."""
+        """Close the connections. Each opens again on its next use."""
         for connection in self.connections.values():
             connection.close()
 
 
 def load(path: str | os.PathLike[str]) -> list[Workflow]:
-    """The workflows of a YAML file, by name. A `DefinitionError` has every error, with its file and line."""
+    """Load the workflows of a YAML file, sorted by name.
+
+    Raises a `DefinitionError` that lists every error, each with its file and line.
+    """
     return load_config(path).workflows
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    """All that a YAML file declares. Its rules are proved later, when a `Runtime` takes its workflows."""
+    """Load everything that a YAML file declares. Rules are proved later, when a `Runtime` takes the workflows."""
     findings = Findings(at_home(os.fspath(path)))
     return checked(read_document(findings.file, findings), findings)
 
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """What a load builds stays alive, so looking for garbage meanwhile finds none, and slows a large one by half."""
+    """Pause garbage collection. A load makes no garbage, and collecting slows a large one by half."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -100,7 +103,7 @@ def _uncollected() -> Iterator[None]:
 
 @_uncollected()
 def checked(written: Map, findings: Findings) -> Config:
-    """The configuration in a document that was just read."""
+    """Check and compile a document that was just read."""
     document = well_shaped(written, findings)
     connections = {name: Connection(name, plain(spec)) for name, spec in document.get("connections", {}).items()}
     _check_settings(document, findings)
@@ -190,7 +193,7 @@ def _outline(spec: Json, depth: int = 5) -> Json:
 
 
 def _check_settings(document: Map, findings: Findings) -> None:
-    """What the schema does not say: keys that depend on each other."""
+    """Check the keys that depend on each other, which the schema does not express."""
     for name, spec in document.get("connections", {}).items():
         check_connection(spec, findings)
         if spec.get("kind") == "mcp" and not spec.keys() & {"command", "url"}:

@@ -1,4 +1,4 @@
-"""Every way in which an executor can fail, with what became of its effect and the class that `retryOn` selects."""
+"""Classifying an executor's failure: whether its effect happened, and the error class that `retryOn` selects."""
 
 import re
 from enum import Enum
@@ -8,7 +8,7 @@ Effect: TypeAlias = Literal["did not happen", "unknown", "happened"]
 
 
 class Outcome(Enum):
-    """One row of the table. The manual has the same rows."""
+    """A kind of failure: its effect, its error class and its causes. The manual has the same table."""
 
     NOT_SENDABLE = "did not happen", "permanent_error", "A missing path or variable; a bad URL, header or argument"
     UNREACHABLE = "did not happen", "connection_error", "It cannot start, connect or open a session"
@@ -65,7 +65,7 @@ _MCP_CODES = {
     -32700: Outcome.UNREADABLE,  # The client's SDK uses it too, for an answer that it cannot parse.
 }
 
-# Words only ever choose among unknown outcomes, or cast doubt. None shows that nothing happened.
+# An error's text only chooses among unknown outcomes. It is never taken as proof that nothing happened.
 _MCP_WORDS = {
     "timeout|timed out": Outcome.TIMED_OUT,
     "rate limit": Outcome.LIMITED_MIDWAY,

@@ -1,4 +1,4 @@
-"""The format as a JSON Schema: published for editors, and walked by `shape.py` when a file loads."""
+"""The JSON Schema of the YAML format. It is published for editors, and `shape.py` checks files against it."""
 
 from waystate.config.failures import CLASSES
 from waystate.values.strict import Json
@@ -173,7 +173,7 @@ _DEFINITIONS = {
         transitions=_named(_ref("transition")),
         onEnter=_told(_record(output=_MAPPING, **_WORK), "Runs on each entry. If it fails, the run does."),
     ),
-    # A rule with `tools` is a tool rule with a slip, and is told so.
+    # A rule with `tools` is a tool rule with a typo, and is reported as one.
     "rule": _either(
         {"required": ["tool"]}, _ref("toolRule"), _either({"required": ["tools"]}, _ref("toolRule"), _ref("pathRule"))
     ),

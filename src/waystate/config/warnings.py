@@ -1,4 +1,4 @@
-"""What is legal in a workflow, but surely wrong."""
+"""Warnings about YAML that is valid, but almost certainly a mistake."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""What the gateway and the console share as servers: a port, and the names that they answer to."""
+"""Opening a server's listening socket, and parsing host names."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def listen(host: str, port: int, unless_loopback: WaystateError | None) -> socket.socket:
-    """A listening socket. `unless_loopback` is raised, before anything listens, if other machines could reach it."""
+    """Open a listening socket. If `unless_loopback` is given, raise it for an address that other machines can reach."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
         family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -28,13 +28,15 @@ def listen(host: str, port: int, unless_loopback: WaystateError | None) -> socke
             on_failure.pop_all()
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", error)
-        message = f"{host!r}, port {port}, cannot be served: {reason}. Give another, or port 0 for a free one."
+        message = (
+            f"{host!r}, port {port}, cannot be served: {reason}. Give another address or port; 0 picks a free port."
+        )
         raise WaystateError("ADDRESS_UNAVAILABLE", message) from None
     return listener
 
 
 def url_of(host: str, listener: socket.socket) -> str:
-    """Where a server is reached by that name, with a slash at the end."""
+    """The server's URL under that host name, with a slash at the end."""
     name = f"[{host}]" if ":" in host else host
     return f"http://{name}:{listener.getsockname()[1]}/"
 

@@ -1,6 +1,6 @@
-"""Reading the files that say who may call: the gateway's tokens and the console's people.
+"""Reading the files that list who may connect: the gateway's `--tokens` and the console's `--people`.
 
-They are read and checked as workflows are, but no message repeats text that could be a secret.
+They are parsed and checked like workflow files, but no error message repeats text that could be a secret.
 """
 
 import os
@@ -21,23 +21,24 @@ _NAME = "must be 1 to 255 characters on one line, with no tab or invisible chara
 
 
 class SecretFindings(Findings):
-    """What is wrong with a file of secrets. A slip can put one anywhere: in a key, a tag or an alias too."""
+    """Findings that hide the file's text. A typo can put a secret anywhere, even in a key, a tag or an alias."""
 
     def shown(self, text: str) -> str:
-        """Nothing of the text."""
+        """A placeholder instead of the text."""
         return _HIDDEN
 
     def named(self, key: str, value: Json) -> str:
-        """The key, if it is too short for a token, and is a plain word or names a map.
+        """The key if it cannot be a token, and otherwise a placeholder.
 
-        One that holds nothing may be a piece of a token, which a comma cut off.
+        A key is shown if it is too short for a token, and is a plain word or names a map. A key without a value is
+        hidden: it may be the part of a token that follows a comma.
         """
         form = r"[\w .@-]+" if isinstance(value, Map) else r"[^\W\d]+"
         return repr(key) if value is not None and re.fullmatch(form, key) and len(key) < SHORTEST_TOKEN else _HIDDEN
 
 
 class Caller(NamedTuple):
-    """An agent or a person. `written` is its entry, for the keys that only one of them has."""
+    """An agent or a person. `written` is its whole entry, for the keys that only agents or only people have."""
 
     name: str
     roles: list[str]
@@ -60,7 +61,7 @@ def callers_schema(*, needs_token: bool, **more: Json) -> Json:
 
 
 def callers(entries: Map, findings: Findings) -> Iterator[Caller]:
-    """The callers in a map of that shape. They are sound only if nothing is reported to `findings`."""
+    """Yield the callers of a map that fits `callers_schema`. They are valid only if `findings` gets no error."""
     tokens: dict[str, Place] = {}
     for name, entry in entries.items():
         if not is_name(name):

@@ -1,4 +1,4 @@
-"""The secrets by which agents and people are known. No check of one takes longer for a near miss."""
+"""Validating and comparing the secret tokens of agents and people, in constant time."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ SHORTEST_TOKEN = 16
 
 
 def is_token(text: object) -> bool:
-    """Whether it is long enough, and fit for a header: ASCII with no space."""
+    """Whether `text` is long enough for a token, and fits in an HTTP header: ASCII with no space."""
     return isinstance(text, str) and len(text) >= SHORTEST_TOKEN and re.fullmatch(r"[!-~]+", text) is not None
 
 
@@ -22,13 +22,13 @@ def is_same_secret(given: str, expected: str) -> bool:
 
 
 class Keyring(Generic[Holder]):
-    """Who holds each secret. Only digests are kept."""
+    """Maps secret tokens to their owners. Only digests of the tokens are kept."""
 
     def __init__(self, holders: Mapping[str, Holder]) -> None:
         self._holders = {_digest(secret): holder for secret, holder in holders.items()}
 
     def holder(self, secret: str) -> Holder | None:
-        """Whose it is, if anybody's."""
+        """The owner of a token, or None if the token is unknown."""
         return self._holders.get(_digest(secret))
 
 

@@ -1,1 +1,1 @@
-"""What a transition in a file can run: a program, an HTTP request, an MCP tool or a child."""
+"""The executors of a YAML transition: a program, an HTTP request, an MCP tool or a child run."""

@@ -1,4 +1,4 @@
-"""What the child run of a workflow executor had done when it failed or was cancelled, which a new one would repeat."""
+"""Stopping a `workflow` executor from starting a new child run that would repeat the effects of a failed one."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +9,7 @@ from waystate.journal.replay import history, unseal
 from waystate.journal.store import Store
 from waystate.values.errors import WorkError
 
-# The key of the note that an executor leaves with its result, if another run must not do the same.
+# The key of the note that an executor stores with its result, if another run must not repeat the call.
 UNREPEATABLE = "unrepeatable"
 
 # The (workflow, task name) of each executor that only its idempotency key makes repeatable.
@@ -25,7 +25,10 @@ class _Done(NamedTuple):
 
 
 def refuse_to_repeat(step: Any, workflow: str, keyed: Keyed) -> None:
-    """Raise if a child of that workflow may have done unrepeatable work since the last move, and nobody was told."""
+    """Raise `OUTCOME_UNKNOWN` if an earlier child run of that workflow may have done work that is not repeatable.
+
+    Only children since the run's last transition count. It raises once for them: after that the caller has been told.
+    """
     attempt = Extension(step)
     store = attempt.store
     for failed in _failures(store, step.run_id, *attempt.position):
@@ -54,7 +57,7 @@ def _failures(store: Store, id: str, version: int, seq: int) -> Iterator[dict[st
 
 
 def _done(store: Store, id: str, workflow: str, keyed: Keyed) -> Iterator[_Done]:
-    """The unrepeatable work that succeeded, or may have, in a run of that workflow and below it."""
+    """The work that is not repeatable and that succeeded, or may have, in a run and its child runs."""
     for entry in history(store, id, kinds=_KINDS):
         data = entry.data
         if summary := data.get("notes", {}).get(UNREPEATABLE):
@@ -68,7 +71,7 @@ def _done(store: Store, id: str, workflow: str, keyed: Keyed) -> Iterator[_Done]
 
 
 def _ended_in_doubt(kind: str, data: dict[str, Any]) -> bool:
-    """Whether it ends an attempt with anything but an answer that says that nothing happened."""
+    """Whether the entry ends an attempt that may have had its effect."""
     if kind == "attempt_failed":
         error = data["error"]
         return error["code"] != "EXECUTOR_FAILED" or "effect" in error.get("details", {})

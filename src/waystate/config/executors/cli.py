@@ -1,4 +1,4 @@
-"""Running a program, with no shell between."""
+"""The `cli` executor: running a program directly, without a shell."""
 
 import asyncio
 import errno
@@ -41,7 +41,7 @@ class _Program(asyncio.SubprocessProtocol):
 async def run(
     connection: Connection, spec: Json, arguments: list[Json], key: str | None, *, repeatable: bool = False
 ) -> Json:
-    """The output of the program. If this is cancelled, the program and all that it started are killed."""
+    """Run the program and return its output. If this is cancelled, the program and its subprocesses are killed."""
     settings = connection.settings()
     command = os.path.expanduser(spec["command"]) if "command" in spec else settings["command"]
     name = spec.get("command") or connection.declared["command"]
@@ -81,7 +81,7 @@ async def run(
         raise failure(Outcome.STOPPED, f"{name!r} was stopped when it had printed {TOO_LARGE}")
     code = transport.get_returncode()
     stdout, stderr = (program.printed[fd].decode(errors="replace") for fd in (1, 2))
-    # A signal is no answer of the program's, so it passes as data only where running the program again is safe.
+    # A program killed by a signal has an unknown outcome, so that counts as output only if it is safe to run again.
     if code and (spec.get("treatNonZeroAsFailure", True) or (code < 0 and not repeatable)):
         ended = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
         raise failure(of_exit(code), f"{name!r} {ended}{excerpt(stderr or stdout, connection)}")
@@ -91,7 +91,7 @@ async def run(
 async def _started(
     starting: asyncio.Future[tuple[asyncio.SubprocessTransport, _Program]],
 ) -> tuple[asyncio.SubprocessTransport, _Program]:
-    """If asyncio heard of a cancel now, it would kill the program but not what that has already started."""
+    """Wait for the program to start, shielded: asyncio's own cancellation would not kill its subprocesses."""
     try:
         return await asyncio.shield(starting)
     except asyncio.CancelledError:

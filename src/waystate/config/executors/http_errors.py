@@ -1,4 +1,4 @@
-"""The failure that an HTTP status stands for, with the wait that its `Retry-After` asks for."""
+"""Turning an HTTP error status and its `Retry-After` into an executor's failure."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""An executor with its reliability and output mapping, as the `Work` that the engine runs."""
+"""Compiling an executor, with its `reliability` and `output` mapping, into the `Work` that the engine runs."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -41,7 +41,10 @@ _REST_OF_ENTRY = 2**14
 
 @dataclass
 class Surroundings:
-    """What a file's executors can refer to. `repeatable` has the (connection, tool) pairs that upstreams vouch for."""
+    """What a file's executors can refer to.
+
+    `repeatable` has the (connection, tool) pairs that their MCP servers declare read-only or idempotent.
+    """
 
     findings: Findings
     connections: Mapping[str, Connection]
@@ -64,7 +67,7 @@ class Surroundings:
 
 @dataclass
 class Job:
-    """The work of one transition or `onEnter`. `tasks` gains what it needs to spawn; `guard` runs first."""
+    """The work of one transition or `onEnter`. Tasks that it will spawn are added to `tasks`. `guard` runs first."""
 
     workflow: str
     name: str
@@ -78,7 +81,7 @@ class Job:
     _output: Value = field(init=False)
 
     def work(self) -> Work:
-        """Its executor, with each fallback behind it."""
+        """The `Work` for the executor, with its fallbacks chained behind it."""
         primary, reliability = self.owner.get("executor", {}), self.owner.get("reliability", {})
         self._output = mapping(self.owner.get("output", {}), self.site, output=True)
         self._key = self._key_template(primary)
@@ -255,7 +258,9 @@ class Job:
         for token in _PLACEHOLDER.findall(text):
             if token not in _KEY_TOKENS:
                 advice = suggest(token, _KEY_TOKENS) or f" Use one of: {', '.join(_KEY_TOKENS)}."
-                self.site.findings.error(where(spec, "idempotencyKey"), f"{{{token}}} is not a token of a key.{advice}")
+                self.site.findings.error(
+                    where(spec, "idempotencyKey"), f"{{{token}}} is not a placeholder of a key.{advice}"
+                )
         return text
 
     def _key_of(self, step: Any) -> str | None:
@@ -266,7 +271,7 @@ class Job:
 
 
 def _check_size(stored: Json) -> None:
-    """The journal refuses what is too large only after the attempt, as a failure that a fallback would follow."""
+    """Check a result's size within the attempt. The journal checks it later, and its refusal would start a fallback."""
     check_size(stored)
     if (size := len(dumps(stored).encode())) > MAX_BYTES - _REST_OF_ENTRY:
         message = f"It would take {size / 2**20:.1f} MB, and an entry holds at most {MAX_BYTES // 2**20} MB."

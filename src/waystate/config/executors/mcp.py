@@ -1,4 +1,4 @@
-"""Calling a tool of an MCP server."""
+"""The `mcp` executor: calling a tool of an MCP server."""
 
 from contextvars import ContextVar
 from typing import Any
@@ -18,7 +18,10 @@ SILENCE_SECONDS = 120.0
 
 
 class Relay:
-    """Joins an MCP client's request to the tools that it sets off. It is used on the upstreams' loop."""
+    """Relays progress and cancellation between a gateway client's request and the upstream calls that it causes.
+
+    It is used on the upstreams' event loop.
+    """
 
     def __init__(self, report: Progress) -> None:
         self.report = report
@@ -26,7 +29,7 @@ class Relay:
         self.scopes: set[anyio.CancelScope] = set()
 
     def cancel(self) -> None:
-        """The client no longer wants an answer."""
+        """Cancel the upstream calls, because the client has cancelled its request."""
         self.cancelled = True
         for scope in self.scopes:
             scope.cancel()
@@ -36,7 +39,10 @@ RELAY: ContextVar[Relay | None] = ContextVar("relay", default=None)
 
 
 def call(connection: Connection, tool: str, arguments: dict[str, Json], step: Any) -> Json:
-    """The tool's structured content, or else its content. Blocks that the output would hide go in the notes."""
+    """Call the tool, and return its structured content, or else its content.
+
+    Content blocks that this output lacks are stored in the attempt's notes.
+    """
     attempt, relay, name = Extension(step), RELAY.get(), f"{tool!r} on {connection.name!r}"
     stopper = relay if relay is not None and _may_stop(attempt) else None
     silence = SILENCE_SECONDS if attempt.work.timeout is None else float("inf")
@@ -75,19 +81,19 @@ def call(connection: Connection, tool: str, arguments: dict[str, Json], step: An
 
 
 def text_of(blocks: list[Json]) -> str:
-    """What the text among a result's blocks says."""
+    """The text blocks of a result, joined."""
     return "\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _may_stop(attempt: Extension) -> bool:
-    """Whether giving up would only refuse the caller's own move. Elsewhere it would fail the run, or go on."""
+    """Whether the client may cancel the call: only if that refuses its own transition and does nothing more."""
     claim, work = attempt.task("tools").claim, attempt.work
     harmless = work.repeatable or attempt.definition.survives_unknown
     return bool(claim and claim["via"] == "caller" and harmless and work.fallback is None)
 
 
 def _repeats(text: str, structured: Json) -> bool:
-    """Whether the output has that text already. Servers wrap a bare value in an object of one key."""
+    """Whether a text block only repeats the structured output. Servers wrap a bare value in an object of one key."""
     if structured is None:
         return True
     said = [structured, *(structured.values() if isinstance(structured, dict) and len(structured) == 1 else ())]

@@ -1,4 +1,4 @@
-"""Ending a request whose answer is not valid JSON-RPC. The SDK would leave it waiting for another."""
+"""Turning an MCP response that is not valid JSON-RPC into an error. The SDK would leave its request waiting."""
 
 import json
 from contextlib import suppress
@@ -13,7 +13,7 @@ from waystate.values.strict import Json
 
 
 class Answers(ObjectReceiveStream[SessionMessage | Exception]):
-    """What a transport reads, with an error in place of each malformed answer whose id can be made out."""
+    """A transport's incoming messages, with an error in place of each malformed response that has a readable id."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -31,7 +31,10 @@ class Answers(ObjectReceiveStream[SessionMessage | Exception]):
 
 
 def _sent(error: ValidationError) -> Json:
-    """The error has the whole message where it misses a request's `method`, and the line if that nests too deeply."""
+    """The raw message, recovered from its validation error, or None.
+
+    The error holds the parsed message if `method` is missing, and the line of text if it nests too deeply.
+    """
     for each in error.errors():
         if each["type"] == "missing" and each["loc"][1:] == ("method",):
             return each["input"]

@@ -1,4 +1,4 @@
-"""Requests to an open MCP server. They go and come as JSON, since the SDK's models drop the keys that they lack."""
+"""Requests to a connected MCP server, as plain JSON, since the SDK's models drop the keys that they do not know."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -58,7 +58,7 @@ class Peer:
         return getattr(self.session.server_capabilities, capability, None) is not None
 
     async def request(self, method: str, params: Json, progress: Progress | None = None) -> Json:
-        """The result. A server that only asks to be asked again is, for as long as the caller waits."""
+        """Send a request and return its result. If the server says to ask again, poll until the caller cancels."""
         result, pause = await self._first(method, params, progress), _FIRST_PAUSE
         for rounds in count():
             if result.get("resultType") != "input_required":
@@ -94,7 +94,7 @@ class Peer:
         return await self.session.send_request(request, _AS_IT_IS, progress_callback=progress)
 
     async def _learn_headers(self) -> None:
-        """The SDK learns them from the lists that it asks for itself."""
+        """List the tools through the SDK, which is how it learns which arguments to repeat in headers."""
 
         async def page(cursor: str | None) -> Json:
             listed = await self.session.list_tools(params=PaginatedRequestParams(cursor=cursor))
@@ -105,19 +105,19 @@ class Peer:
             self._knows_headers = True
 
     async def listed(self, method: str, key: str, identity: str) -> list[Json]:
-        """What all the pages of a list have under `key`, once for each `identity`."""
+        """The items under `key` on all pages of a list, without duplicates by their `identity` field."""
         pages = await _pages(lambda cursor: self._send(method, None if cursor is None else {"cursor": cursor}))
         return list({item[identity]: item for page in pages for item in page[key]}.values())
 
 
 async def _pages(page: Callable[[str | None], Awaitable[Json]]) -> list[Json]:
-    """An empty cursor is a cursor. Some servers mean the end by it, and then refuse it or begin again."""
+    """Fetch every page. An empty cursor is valid, but some servers end with one and then refuse it or start over."""
     pages, seen = [await page(None)], set[str]()
     while (cursor := pages[-1].get("nextCursor")) is not None:
         if cursor in seen and "" in seen:
             break
         if cursor in seen or len(seen) > _MOST_PAGES:
-            raise failure(Outcome.UNREADABLE, "The server's list goes on without end.")
+            raise failure(Outcome.UNREADABLE, "The server's list has no last page.")
         seen.add(cursor)
         try:
             pages.append(await page(cursor))
@@ -129,7 +129,7 @@ async def _pages(page: Callable[[str | None], Awaitable[Json]]) -> list[Json]:
 
 
 def is_servers_own(error: MCPError, response: httpx2.Response | None) -> bool:
-    """Whether the server answered the request with this error. The SDK makes up others, for what went wrong below."""
+    """Whether the server sent this error. The SDK also raises `MCPError` for failures of the transport."""
     is_lost = isinstance(error, ConnectionClosedError) or error.__cause__ is not None or _is_lost_stream(error)
     return not is_lost and not _is_unreadable(error, response) and (response is None or response.is_success)
 
@@ -153,7 +153,7 @@ def sorted_error(error: MCPError, response: httpx2.Response | None, name: str, c
 
 
 def login_advice(response: httpx2.Response) -> str:
-    """The end of a message about an answer that refuses the credentials, or else nothing."""
+    """Advice to end an error message with if the response is a 401, and otherwise ""."""
     if response.status_code != 401:
         return ""
     if "authorization" in response.request.headers:
@@ -162,11 +162,11 @@ def login_advice(response: httpx2.Response) -> str:
 
 
 def _is_lost_stream(error: MCPError) -> bool:
-    """A server's own errors share the code of a closed connection, so the SDK's words must tell them apart."""
+    """Whether the SSE stream was lost. A server's own errors can have the same code, so the SDK's text decides."""
     return error.code == CONNECTION_CLOSED and error.message[:4] == "SSE "
 
 
 def _is_unreadable(error: MCPError, response: httpx2.Response | None) -> bool:
-    """The SDK makes up an invalid request for a 2xx that has no MCP in it."""
+    """Whether the response was not MCP. For such a 2xx response, the SDK reports an invalid request."""
     is_made_up = response is not None and error.code == INVALID_REQUEST
     return is_made_up or of_mcp_error(error.code, error.message) is Outcome.UNREADABLE

@@ -1,4 +1,4 @@
-"""The three ways to an MCP server: a program's pipes, streamable HTTP, and the older HTTP with SSE."""
+"""The three transports to an MCP server: stdio, streamable HTTP, and the older HTTP with SSE."""
 
 import os
 import shutil
@@ -35,14 +35,14 @@ HEARD: ContextVar[Heard] = ContextVar("heard")
 
 @dataclass
 class Wire:
-    """A transport says here how to tell that its server has gone."""
+    """A transport sets `is_cut` to a function that tells whether its server has disconnected."""
 
     is_cut: Callable[[], bool] = field(default=lambda: False)
 
 
 @asynccontextmanager
 async def over_pipes(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any]:
-    """Start the program, and stop it afterwards."""
+    """The stdio transport. It starts the server's program, and stops it afterwards."""
     variables, folder = {**os.environ, **settings.get("env", {})}, settings.get("workingDirectory")
     if folder is not None and not os.path.isdir(folder):
         raise failure(Outcome.UNREACHABLE, f"its folder {folder!r} does not exist. Check its workingDirectory.")
@@ -55,18 +55,18 @@ async def over_pipes(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any
 
 
 def _found(command: str, path: str) -> str:
-    """A desktop client activates no environment, so a server that was installed beside waystate is looked for there."""
+    """The program to run. It is also looked for beside Python, since a desktop client activates no environment."""
     if os.path.dirname(command) or shutil.which(command, path=path):
         return command
     if beside := shutil.which(command, path=os.path.dirname(sys.executable)):
         return beside
-    advice = "A desktop client gives its servers a short one. Install the program, or give its whole path."
+    advice = "A desktop client starts its servers with a short PATH. Install the program, or give its whole path."
     raise failure(Outcome.UNREACHABLE, f"the program {command!r} is not on the PATH ({path}). {advice}")
 
 
 @asynccontextmanager
 async def over_http(settings: dict[str, Json]) -> AsyncIterator[Any]:
-    """Each request is an exchange of its own, so there is no wire to be cut."""
+    """The streamable HTTP transport. Each request is a separate exchange, so it needs no `Wire`."""
     async with (
         _http_client(settings, _keep_response) as http,
         streamable_http_client(
@@ -78,7 +78,7 @@ async def over_http(settings: dict[str, Json]) -> AsyncIterator[Any]:
 
 @asynccontextmanager
 async def over_sse(settings: dict[str, Json], wire: Wire) -> AsyncIterator[Any]:
-    """All answers come in one stream. The SDK sends nothing more once a message was refused."""
+    """The SSE transport, in which all responses come in one stream. After a refused message the SDK sends no more."""
 
     async def watch(response: httpx2.Response) -> None:
         if response.request.method == "GET":
@@ -102,7 +102,7 @@ def _http_client(settings: dict[str, Json], on_response: Callable[[httpx2.Respon
 
 
 async def _forget_response(request: httpx2.Request) -> None:
-    """A redirect that is followed says nothing of what the next address does."""
+    """Clear the last response before each request, so that a followed redirect is not taken for the final status."""
     if await _is_request(request):
         HEARD.get(Heard()).response = None
 

@@ -16,6 +16,6 @@ def parsed(text: str, otherwise: Json) -> Json:
 
 
 def excerpt(text: str, connection: Connection) -> str:
-    """The end of an answer, to finish a message with. Secrets go first: a cut could leave half of one."""
+    """The end of an output, to finish an error message with. Secrets are hidden first: cutting could split one."""
     text = connection.hide(text).strip()
     return f": {'…' * (len(text) > 1000)}{text[-1000:]}" if text else "."

@@ -11,7 +11,7 @@ from waystate.values.errors import WorkError
 
 
 class Repeats(NamedTuple):
-    """What an executor's author allows. Each implies those before it."""
+    """When an executor may run again. Each field implies those before it."""
 
     # When nobody knows whether it took effect. A `retry` or `fallback` block asks for that much.
     in_doubt: bool
@@ -23,7 +23,7 @@ class Repeats(NamedTuple):
 
 @contextmanager
 def calling(connection: Connection, repeats: Repeats) -> Iterator[None]:
-    """Around a call. It keeps the values of variables out of an error, and out of its traceback, which is stored."""
+    """Wrap a call: classify its errors, and keep the values of variables out of the stored message and traceback."""
     try:
         yield
     except ExecutorError as error:
@@ -35,7 +35,10 @@ def calling(connection: Connection, repeats: Repeats) -> Iterator[None]:
 
 @contextmanager
 def storing(summary: str, repeats: Repeats) -> Iterator[None]:
-    """Around what is done with the result of a call that worked. `summary` says what that was."""
+    """Wrap the handling of a successful call's result, so that an error there does not repeat the call.
+
+    `summary` describes the call.
+    """
     try:
         yield
     except Exception as error:

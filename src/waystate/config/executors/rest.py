@@ -1,4 +1,4 @@
-"""Calling an HTTP API."""
+"""The `rest` executor: calling an HTTP API."""
 
 import logging
 import string
@@ -20,7 +20,7 @@ from waystate.values.strict import MAX_BYTES, Json, dumps
 
 _SECONDS = 120
 
-# The client logs each address, and a variable may be part of it: that of a webhook is its password.
+# The client logs each URL, which may hold a secret: a webhook's URL is its password.
 _SENDING = ContextVar("sending", default=False)
 logging.getLogger("httpx2").addFilter(lambda record: not _SENDING.get())
 
@@ -28,7 +28,7 @@ logging.getLogger("httpx2").addFilter(lambda record: not _SENDING.get())
 def request(
     connection: Connection, spec: Json, path: str, query: Json, body: Json, key: str | None, timeout: float | None
 ) -> Json:
-    """The status and body of a successful answer. Messages name the path as written, never the address."""
+    """Send the request, and return the status and body of a 2xx. Errors name the path as written, never the URL."""
     settings, method = connection.settings(), spec.get("method", "GET").upper()
     name = f"{method} {spec.get('path', '/')} on {connection.name!r}"
     url = settings["baseUrl"].rstrip("/") + path
@@ -101,5 +101,5 @@ def _client(connection: Connection) -> httpx2.Client:
 
 
 def _drop_location(response: httpx2.Response) -> None:
-    """The client parses it even so, and a bad one would raise what a bad URL raises before anything is sent."""
+    """Remove `Location`. The client parses it regardless, and a bad one would look like a request that was not sent."""
     response.headers.pop("location", None)

@@ -1,4 +1,4 @@
-"""What an executor calls, so that two executors can be told to call the same thing."""
+"""What an executor calls, in a form that shows whether two executors call the same thing."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,21 +9,24 @@ from waystate.values.strict import Json
 
 
 class Target(NamedTuple):
-    """`words` go from the server or program to the details. None stands for a word that a run fills in."""
+    """What an executor calls.
+
+    `words` are the server or program, then the details. None is a word that a run fills in.
+    """
 
     kind: str
     words: tuple[str | None, ...]
     text: str
 
     def may_be(self, other: "Target") -> bool:
-        """Whether both could be one call. A command with fewer arguments may do the same by its defaults."""
+        """Whether both could be the same call. A command with fewer arguments may do the same by its defaults."""
         pairs = zip(self.words, other.words, strict=False)
         fits = self.kind == other.kind and (self.kind == "cli" or len(self.words) == len(other.words))
         return fits and all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 def target(executor: Json, connections: Mapping[str, Connection]) -> Target | None:
-    """What it calls, if anything. Connections count by what they reach, not by their names."""
+    """What an executor calls, if anything. Connections are compared by their address or command, not by name."""
     name = executor.get("connection")
     declared = connections[name].declared if name in connections else {}
     match executor.get("kind"):

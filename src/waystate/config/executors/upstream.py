@@ -35,7 +35,7 @@ _NOT_STREAMABLE = (400, 404, 405)
 
 @dataclass
 class _Link:
-    """One life of the server. It is `suspect` after a request was left unanswered."""
+    """One session with the server. It is `suspect` after a request was left unanswered."""
 
     ready: "asyncio.Future[Peer | ExecutorError]"
     scope: anyio.CancelScope
@@ -49,9 +49,10 @@ class _Link:
 
 
 class Upstream:
-    """It lives on `loop`, or else on a thread of its own, since it may outlast any one runtime's loop.
+    """The client for one MCP server.
 
-    `on_change` hears its connection's name and one of `LISTS`, whenever that list may have changed.
+    It runs on `loop`, or else on its own thread, since it may outlive a runtime's loop. `on_change` is called with the
+    connection's name and one of `LISTS` whenever that list may have changed.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Upstream:
             self._loop.run_forever()
 
     def wait_for(self, asking: Coroutine[Any, Any, Result], unwanted: Callable[[], bool]) -> Result:
-        """The result of an `ask`, for another thread. It is cancelled once it is `unwanted`."""
+        """Run an `ask` from another thread, and return its result. It is cancelled once `unwanted()` is true."""
         future = asyncio.run_coroutine_threadsafe(asking, self._loop)
         try:
             while not unwanted():
@@ -85,12 +86,12 @@ class Upstream:
                     return future.result()
         finally:
             future.cancel()
-        raise failure(Outcome.STOPPED, f"{self._name} was not waited for any longer.")
+        raise failure(Outcome.STOPPED, f"{self._name} had not answered when the call was cancelled.")
 
     async def ask(self, what: str, request: Callable[[Peer], Awaitable[Result]]) -> Result:
-        """What `request` makes of the open session, on the upstream's loop. `what` names it in an `ExecutorError`.
+        """Run `request` with the open session, on the upstream's loop. `what` names it in an `ExecutorError`.
 
-        If the server itself answered with an error, that is the cause of the one that is raised.
+        If the server itself answered with an error, that error is the `__cause__` of the one that is raised.
         """
         name = f"{what} on {self.connection.name!r}"
         HEARD.set(heard := Heard())
@@ -106,7 +107,7 @@ class Upstream:
             self.open_requests -= 1
 
     async def listed(self, method: str, key: str, identity: str = "name") -> list[Json]:
-        """The whole of one of its lists, or nothing if it has no such list."""
+        """All the items of one of the server's lists. Empty if the server has no such list."""
         kind = method.partition("/")[0]
 
         async def pages(peer: Peer) -> list[Json]:
@@ -139,7 +140,7 @@ class Upstream:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _use(self, request: Callable[[Peer], Awaitable[Result]], again: bool = True) -> Result:
-        """A request is repeated only if the server says that it did not run."""
+        """Run `request`, connecting first if needed. It is repeated only if the server says that it did not run."""
         link = self._link = self._open() if self._link is None or self._link.over else self._link
         peer = link.ready.result() if link.ready.done() else await asyncio.shield(link.ready)
         if isinstance(peer, ExecutorError):
@@ -175,7 +176,7 @@ class Upstream:
         return link
 
     async def _keep(self, link: _Link, settings: dict[str, Any]) -> None:
-        """The SDK's transports must be left by the task that entered them, so one task stays with each."""
+        """Hold one session open. It has its own task, since the SDK's transports must exit in the task that entered."""
         problem = failure(Outcome.UNREACHABLE, f"{self._name} did not answer within {OPEN_SECONDS:g} seconds.")
         HEARD.set(heard := Heard())
         try:
@@ -212,7 +213,7 @@ class Upstream:
                 raise
 
     def _unopened(self, error: Exception, response: httpx2.Response | None, settings: dict[str, Any]) -> ExecutorError:
-        """No tool has been called yet, so whatever the answer was, nothing happened."""
+        """The failure for a session that could not be opened. No tool was called yet, so nothing has happened."""
         unopened = f"{self._name} cannot be opened:"
         if isinstance(cause := _innermost(error), ExecutorError):
             return failure(Outcome.UNREACHABLE, f"{unopened} {cause.message}")
@@ -239,7 +240,7 @@ class Upstream:
             chores.cancel_scope.cancel()
 
     async def _subscribe(self, client: Client) -> None:
-        """In the 2026 protocol a server tells of changes only those who ask. They come to `_hear` as before."""
+        """Subscribe to list changes, which the 2026 protocol only sends on request. They arrive at `_hear`."""
         kinds = [kind for kind in LISTS if getattr(getattr(client.server_capabilities, kind), "list_changed", False)]
         wanted: dict[str, Any] = {f"{kind}_list_changed": True for kind in kinds}
         pause = 1
@@ -277,7 +278,7 @@ async def _is_forgotten(error: MCPError, link: _Link, peer: Peer) -> bool:
 
 
 async def _answers(session: ClientSession) -> bool:
-    """Whether it still reacts at all. The newer protocol has no ping."""
+    """Whether the server still responds. This lists its tools, since the newer protocol has no ping."""
     with anyio.move_on_after(PROBE_SECONDS):
         try:
             await session.list_tools()
@@ -294,7 +295,7 @@ def _innermost(error: BaseException) -> BaseException:
 
 
 def _reason(error: BaseException) -> str:
-    """Why, in a line. It never quotes an address or an answer, which may hold a secret."""
+    """A one-line reason for an error. It never quotes a URL or a response, which may hold a secret."""
     match error:
         case OSError(strerror=str(text)):
             return text

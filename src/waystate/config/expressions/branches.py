@@ -1,4 +1,4 @@
-"""A transition's branches. One that compares the wrong kinds of value refuses the move. The engine would skip it."""
+"""A transition's `branches`. A branch that compares values of the wrong types refuses the transition."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,10 @@ from waystate.values.strict import Json
 
 
 class Branches:
-    """The `when` of each branch of `owner`. The first few may read nothing that its work changes."""
+    """The `when` conditions of a transition's branches.
+
+    The leading ones that do not depend on the executor's result are also checked before it runs.
+    """
 
     def __init__(self, owner: Json, site: Site) -> None:
         self._tests: list[Test] = []
@@ -31,11 +34,11 @@ class Branches:
             self._places.append(where(branch, "when"))
 
     def guards(self) -> list[Guard]:
-        """Whether each is taken, for the engine."""
+        """A guard for each branch, which says whether it is taken."""
         return list(map(_taken, self._tests, self._places))
 
     def precheck(self) -> Guard | None:
-        """What can be checked of them before any work runs."""
+        """A guard that checks the leading branches before any work runs, or None if none can be checked."""
 
         def decidable(step: Any) -> bool:
             _decide(self._early, Case(step))

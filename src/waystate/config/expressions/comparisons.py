@@ -57,7 +57,7 @@ def split(expression: str) -> tuple[str, ...] | None:
 
 
 def comparison(text: str, place: Place, site: Site) -> Comparison | None:
-    """Parse an expression, or report that it is none."""
+    """Parse an expression. If it is invalid, report that and return None."""
     if (parts := split(text)) is None:
         site.findings.error(
             place,
@@ -88,7 +88,7 @@ def _operand(text: str, place: Place, site: Site) -> Json:
 
 
 def _holds(sign: str, left: Json, right: Json) -> bool | None:
-    """None if the operator does not take such values."""
+    """The result of a comparison, or None if the operator does not take such values."""
     if sign in ("==", "!="):
         return _same(left, right) == (sign == "==")
     if sign in _ORDERS:

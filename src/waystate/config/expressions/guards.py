@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 class No(NamedTuple):
-    """Why a guard did not pass. No `not` turns an `undecidable` one into a pass."""
+    """Why a guard did not pass. If it is `undecidable`, `not` does not turn it into a pass."""
 
     reason: str
     undecidable: bool = False
@@ -38,7 +38,7 @@ _VARIABLES = ("arguments", "context", "input")
 
 
 def guard(specs: Sequence[Json], site: Site) -> Guard | None:
-    """Passes if all of `specs` do, and otherwise raises with the reason of the first that does not."""
+    """A guard that passes if all of `specs` do, and otherwise raises with the reason of the first that does not."""
     if not specs:
         return None
     tests = [condition(spec, site) for spec in specs]

@@ -18,7 +18,7 @@ _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operat
 
 
 def mapping(spec: Mapping[str, Json], site: Site, output: bool) -> Value:
-    """Computes every key of `spec` from one scope. What is missing is null."""
+    """Compile an `output` or `prefill` mapping. All keys are computed from one scope, and a missing path is null."""
     values = {key: _value(value, where(spec, key), site, output) for key, value in spec.items()}
 
     def compute(scope: Scope) -> Json:
@@ -31,13 +31,13 @@ def mapping(spec: Mapping[str, Json], site: Site, output: bool) -> Value:
 
 
 def prefill(spec: Mapping[str, Json], context: Json, input: Json) -> dict[str, Json]:
-    """The arguments that a link suggests."""
+    """The suggested arguments of a transition, computed from its `prefill`."""
     suggested: dict[str, Json] = mapping(spec, Site(Findings("")), output=False)(Scope({}, context, input))
     return suggested
 
 
 def template(spec: Json, place: Place, site: Site) -> Value:
-    """`spec` with its paths, at any depth, replaced. One that is missing fails the executor before it starts."""
+    """Compile a value whose paths, at any depth, are filled in. A missing path fails the executor before it starts."""
     if isinstance(spec, dict):
         fields = {key: template(value, where(spec, key), site) for key, value in spec.items()}
         return lambda scope: {key: value(scope) for key, value in fields.items()}

@@ -40,7 +40,7 @@ class Path(NamedTuple):
     keys: tuple[str, ...]
 
     def read(self, scope: Scope) -> Json:
-        """What is there, or `MISSING`."""
+        """The value at this path, or `MISSING`."""
         value = getattr(scope, self.root)
         for key in self.keys:
             if isinstance(value, dict):
@@ -54,7 +54,7 @@ class Path(NamedTuple):
 
 @dataclass
 class Site:
-    """One transition or entry work while it is compiled: where to report, and what it turns out to rely on.
+    """The compiler's notes on one transition or `onEnter`: where to report errors, and what it reads and calls.
 
     `given` is false where no caller gives arguments.
     """
@@ -87,11 +87,11 @@ class Site:
         return Path(text, "output", ())
 
     def scope(self, step: Any, context: Json, output: Json = MISSING) -> Scope:
-        """What its paths read during `step`."""
+        """The values that paths can read during `step`."""
         return Scope(self.arguments(step), context, Extension(step).input, output)
 
     def arguments(self, step: Any) -> Json:
-        """What its caller gave."""
+        """The caller's arguments, or {} if there are none."""
         return (self.given and step.arguments) or {}
 
 
