@@ -1,4 +1,4 @@
-"""Web pages on which people see runs and decide: `Console(runtime)` is an ASGI app."""
+"""The web console, where people inspect runs and approve what waits for them. `Console(runtime)` is an ASGI app."""
 
 from waystate.console.app import Console
 

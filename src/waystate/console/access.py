@@ -1,4 +1,4 @@
-"""Who is asking, and whether the request came from one of the console's own pages."""
+"""Authentication for the console, with its checks of the Host and Origin headers and its CSRF tokens."""
 
 import re
 import secrets
@@ -15,17 +15,17 @@ from waystate.serving.tokens import is_same_secret, is_token
 from waystate.values.errors import Refused
 
 OPERATOR_ROLE = "operator"
-DOOR = re.compile(r"~[0-9a-f]{24}/")
+SECRET_PREFIX = re.compile(r"~[0-9a-f]{24}/")
 
 
 class Access:
-    """The people who may enter, and the names that the console answers to."""
+    """The people who may sign in, and the host names that the console answers to."""
 
     def __init__(
         self, tokens: Mapping[str, Actor], identify: Callable[[Request], Actor | None] | None, hosts: Iterable[str]
     ) -> None:
         if not tokens and identify is None:
-            raise Refused("INVALID_ARGUMENT", "Nobody could enter this console. Give it tokens, or identify.")
+            raise Refused("INVALID_ARGUMENT", "Nobody could sign in to this console. Give tokens= or identify=.")
         for token, person in tokens.items():
             if not is_token(token):
                 raise Refused("INVALID_ARGUMENT", "A token is at least 16 ASCII characters, with no space.")
@@ -38,7 +38,7 @@ class Access:
         self.takes_tokens = bool(tokens)
 
     def check(self, request: Request) -> None:
-        """Refuse a name that another site has pointed here, and a form that another site has sent."""
+        """Refuse an unknown Host (DNS rebinding), and a request from another site's page (CSRF)."""
         host = request.headers.get("host", "")
         if host_name(host) not in self._hosts:
             advice = "Whoever runs it can add the name with --host, or with hosts= in Python."
@@ -48,11 +48,11 @@ class Access:
             raise Refused("FORBIDDEN", "This request did not come from a page of the console, so nothing was done.")
 
     def signed_in(self, request: Request) -> Actor | None:
-        """The person whose token the browser has shown."""
+        """The person whose session cookie the request carries, if any."""
         return self.sessions.person(request.cookies.get(_cookie(request), ""))
 
     def person(self, request: Request) -> Actor | None:
-        """The human who asks, if it is one."""
+        """The person who makes the request, by `identify` or else by their session. None for anybody else."""
         named = self._identify(request) if self._identify else None
         return named if _is_human(named) else self.signed_in(request)
 
@@ -66,10 +66,11 @@ def _cookie(request: Request) -> str:
     return "waystate" + "".join(re.findall(r":(\d+)$", request.headers.get("host", "")))
 
 
-def door(request: Request, session: str) -> str:
-    """The folder that the pages of a session's token lie in. On loopback it is secret, and elsewhere there is none.
+def secret_prefix(request: Request, session: str) -> str:
+    """The secret path prefix of a session's pages on loopback, and "" on any other host.
 
-    A browser sends a cookie to every port of its host, where an agent may listen, but only along the cookie's path.
+    A browser sends a cookie to every port of its host, where an agent may be listening, but only under the cookie's
+    path. The secret path keeps the cookie from such a listener.
     """
     name = host_name(request.headers.get("host", "")) or ""
     try:
@@ -80,13 +81,16 @@ def door(request: Request, session: str) -> str:
 
 
 def session(request: Request) -> tuple[str, bool]:
-    """The browser's session, and whether it is new. One that no token opened names nobody, and only guards forms."""
+    """The browser's session, and whether it is new.
+
+    A session that no token opened identifies nobody, and only serves the CSRF check.
+    """
     known = request.cookies.get(_cookie(request))
     return known or secrets.token_hex(32), not known
 
 
 def keep_session(request: Request, response: Response, value: str | None) -> None:
-    """Give the browser a session, or take it away. Without a path, the cookie keeps to the folder of the page."""
+    """Set the session cookie, or clear it. It has no explicit path, so it is limited to the page's folder."""
     secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
     response.set_cookie(
         _cookie(request), value or "", LIFETIME if value else 0, path=None, secure=secure, httponly=True
@@ -94,10 +98,10 @@ def keep_session(request: Request, response: Response, value: str | None) -> Non
 
 
 def form_key(session: str) -> str:
-    """What a form carries to show that it was served to this session."""
+    """The CSRF token that the forms of this session carry."""
     return digest("form", session)
 
 
 def is_own_form(session: str, given: str) -> bool:
-    """Whether a posted form was."""
+    """Whether a posted CSRF token belongs to this session."""
     return is_same_secret(given, form_key(session))

@@ -1,4 +1,4 @@
-"""The console as an ASGI app. Its pages lie side by side and link relatively, so it works under any prefix."""
+"""The console as an ASGI app. All pages are in one folder and link relatively, so it can be mounted at any prefix."""
 
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
@@ -68,10 +68,13 @@ _TROUBLES = {
 
 
 class Console:
-    """Serves a runtime's store. People can act on the runs of the workflows that the runtime has.
+    """The web console for a runtime's store, as an ASGI app.
 
-    `tokens` maps each secret to its `Actor.human`, who enters by `?token=SECRET`. `identify` names the person of a
-    request by your own sign-in instead. `hosts` are the names that it answers to, beside loopback's.
+    People can read every run, and act on the runs of the workflows that the runtime has.
+
+    `tokens` maps each secret token to an `Actor.human`, who signs in with `?token=SECRET`. To use your own sign-in
+    instead, give `identify`, which returns the person for a request, or None. `hosts` are the host names that the
+    console answers to, besides localhost.
     """
 
     def __init__(
@@ -93,7 +96,7 @@ class Console:
         await self._router(scope, receive, send)
 
     def _other_code(self, workflow: str, shape: str) -> Reader | None:
-        """What reads and drives the families of a workflow that the runtime lacks, if a subclass can find its code."""
+        """A reader with the code of a workflow that the runtime lacks. A subclass may supply one."""
         return None
 
     async def _respond(self, request: Request) -> Response:
@@ -111,9 +114,8 @@ class Console:
             response = await run_in_threadpool(_trouble, visit, error)
         except ClientDisconnect:
             return Response(status_code=400)
-        if (
-            response.status_code == 200 and request.method == "GET"
-        ):  # A live page asks again and again, and seldom needs the whole answer.
+        # A live page polls, and has seldom changed.
+        if response.status_code == 200 and request.method == "GET":
             tag = f'"{sha256(response.body).hexdigest()[:32]}"'
             response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
             response.headers["etag"] = tag
@@ -149,14 +151,14 @@ class Console:
         return response
 
     def _enter(self, visit: Visit, token: str) -> Response:
-        """Trade a token for a session, and get it out of the address bar."""
+        """Exchange a token for a session cookie, and redirect so that the token leaves the address bar."""
         session = self._access.sessions.open(token.strip())
         if session is None:
             visit.person = None
             return visit.render("enter", 401, takes_tokens=self._access.takes_tokens, wrong=True)
         page = visit.page if ("GET", visit.page) in _PAGES else ""
-        if (door := access.door(visit.request, session)) != visit.door:  # The cookie is only ever set behind it.
-            return redirect(link(f"{'../' if visit.door else './'}{door}{page}", **visit.query), 307)
+        if (prefix := access.secret_prefix(visit.request, session)) != visit.prefix:  # The cookie is only set under it.
+            return redirect(link(f"{'../' if visit.prefix else './'}{prefix}{page}", **visit.query), 307)
         if page in _TYPED_IN and "form_key" in visit.form:  # It comes back filled in, for the person to send again.
             visit.person, visit.form_key = self._access.sessions.person(session), access.form_key(session)
             visit.may_leave, visit.query = True, {name: each for name, each in visit.query.items() if name != "token"}
@@ -177,7 +179,7 @@ def _trouble(visit: Visit, error: WaystateError) -> Response:
 
 
 async def _form(request: Request, most: int) -> dict[str, str]:
-    """Its fields. Starlette bounds each of them, and `most` bounds the bytes of all."""
+    """The fields of the posted form. Starlette limits each field, and `most` limits the bytes of the whole body."""
     received = 0
 
     async def receive() -> Message:

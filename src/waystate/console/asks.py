@@ -1,4 +1,4 @@
-"""What a run asks of the person who looks at it."""
+"""The transitions that a run offers to the signed-in person, each as a form."""
 
 import time
 from contextlib import suppress
@@ -26,7 +26,7 @@ from waystate.views.timers import Timer
 
 
 class Choice(NamedTuple):
-    """A transition as a form. `hindrance` says why this person cannot take it, `problem` why it has no prefill."""
+    """A transition as a form. `hindrance` says why this person cannot take it, and `problem` why its prefill failed."""
 
     edge: Edge
     label: str
@@ -36,9 +36,9 @@ class Choice(NamedTuple):
 
 
 class Ask(NamedTuple):
-    """A run's choices: the `first` are those for humans alone, if it has any.
+    """The choices that a run offers. `first` are the transitions for humans only, or all of them if there are none.
 
-    `key` begins the name of each of their fields, so that no browser can restore one run's text into another's form.
+    `key` prefixes the name of each field, so that a browser cannot restore one run's text into another's form.
     `setback` is an earlier decision whose action failed.
     """
 
@@ -50,15 +50,15 @@ class Ask(NamedTuple):
 
     @property
     def choices(self) -> list[Choice]:
-        """All of them."""
+        """All the choices, with `first` at the start."""
         return [*self.first, *self.others]
 
     def choice(self, name: str) -> Choice | None:
-        """The one of that name."""
+        """The choice for the transition of that name, if it is offered."""
         return next((each for each in self.choices if each.edge.name == name), None)
 
     def with_flat_form(self, name: str) -> "Ask":
-        """The same, for a program that posts the flat form of the choice of that name."""
+        """A copy in which the choice of that name has a `FlatForm`, as scripts post it."""
 
         def changed(choices: list[Choice]) -> list[Choice]:
             return [
@@ -70,7 +70,10 @@ class Ask(NamedTuple):
 
 
 class Grounds(NamedTuple):
-    """What a decision rests on. `earlier` is the last one made in this state, and `timers` say if each is overdue."""
+    """What is shown to help a decision: its subject, the last decision made in this state, and the timers.
+
+    Each timer comes with whether it is overdue.
+    """
 
     subject: Subject | None
     earlier: Entry | None
@@ -78,12 +81,12 @@ class Grounds(NamedTuple):
 
 
 def key_for(run: Run) -> str:
-    """It differs for a run that was deleted and started again."""
+    """The key of a run's forms. A run that is deleted and started again under the same id gets another."""
     return anchor(run.id, run.created)
 
 
 def asked(visit: Visit, detail: Detail) -> Ask:
-    """The transitions that a run offers now. The person whose decision failed finds it in its form again."""
+    """The transitions that a run offers now. If this person's last decision failed, its form is filled in again."""
     run, key = detail.run, key_for(detail.run)
     edges = facts(run).edges
     made = {} if visit.hindrance(run, None) else prefills(visit.host, run, visit.actor)
@@ -100,19 +103,19 @@ def asked(visit: Visit, detail: Detail) -> Ask:
 
 
 def grounds(visit: Visit, detail: Detail) -> Grounds:
-    """Those of a run that offers something."""
+    """The `Grounds` for a decision on this run."""
     timers = [(each, is_overdue(each, time.time())) for each in detail.timers if each.threat and not detail.parked]
     return Grounds(subject_of(visit.reader, detail), last_by_a_person(visit.store, detail, detail.run.state), timers)
 
 
 def label_of(edge: Edge) -> str:
-    """The words on its button."""
+    """The label of a transition's button."""
     words = str(edge.about.get("title") or edge.name.replace("_", " "))
     return words[:1].upper() + words[1:]
 
 
 def _form(key: str, run: Run, edge: Edge, values: dict[str, Json]) -> Form:
-    """A model's own schema lacks the defaults that factories make, and only the model can tell them."""
+    """The form for a transition. A model's schema is generated again, to include the defaults of its factories."""
     model = getattr(edge.input, "model", None)
     schema = (model and given_schema(model)) or edge.input.schema
     is_answer = question_of(run) is not None and edge.name == "approve"
@@ -120,7 +123,7 @@ def _form(key: str, run: Run, edge: Edge, values: dict[str, Json]) -> Form:
 
 
 def _declared_prefill(run: Run, edge: Edge) -> Prefill:
-    """That of a question or of a YAML transition."""
+    """The prefill that a question or a YAML transition declares."""
     if "prefill" not in edge.about:
         return Prefill(starting_values(run, edge.name))
     try:
@@ -133,7 +136,7 @@ def _declared_prefill(run: Run, edge: Edge) -> Prefill:
 
 
 def _as_given(edge: Edge, stored: Json) -> Json:
-    """A model is stored by its fields' names, and given by their aliases."""
+    """Stored arguments as a caller gives them: a model is stored by field names, but given by aliases."""
     with suppress(WorkError):
         if is_model(type(value := edge.input.decode(stored))):
             return value.model_dump(mode="json", by_alias=True)

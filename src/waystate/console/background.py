@@ -1,4 +1,4 @@
-"""Carrying out what a person asked for, without making them wait for all the work that it sets off."""
+"""Running a person's command in a thread, so that the page need not wait for all the work that follows."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -12,7 +12,10 @@ _PATIENCE = 1.0
 
 
 def carry_out(visit: Visit, run: Run, call: Callable[[], Run], is_stored: Callable[[], object]) -> Run | None:
-    """The run after a call, or None if the call is in the journal and its work goes on."""
+    """Run `call` in a thread, and return its result.
+
+    If it takes more than a second, return None as soon as `is_stored()` says that the command is in the journal.
+    """
     outcome: Future[Run] = Future()
 
     def work() -> None:

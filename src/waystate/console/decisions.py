@@ -1,4 +1,4 @@
-"""A run's question on a page of its own, and taking a person's decision on it."""
+"""The page on which a person decides on a run, and the handling of its form."""
 
 import secrets
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _QUESTIONS = 10
 
 
 def ask(visit: Visit) -> Response:
-    """It is also where a person waits for their decision's action, and from where they go on once it is taken."""
+    """The decision page. It also shows a decision whose action is running, and redirects onward once that is taken."""
     detail, done = visit.run(), inbox.done(visit)
     if done is not None and done.decided.id == detail.run.id:
         if done.outcome.stage == "taken":
@@ -38,7 +38,7 @@ def ask(visit: Visit) -> Response:
 
 
 def moves_unseen(visit: Visit, detail: Detail) -> list[Entry]:
-    """What has happened since the version and the seq at which a live page was first read."""
+    """The run's moves since a live page was first loaded, by the version and seq in its `seen` parameter."""
     version, _, seq = visit.query.get("seen", "").partition("-")
     if not all(each.isascii() and each.isdigit() and len(each) < 10 for each in (version, seq)):
         return []
@@ -101,7 +101,7 @@ def _moves(visit: Visit, detail: Detail, version: int) -> list[Entry]:
 
 
 def _arguments(detail: Detail, choice: Choice) -> Json:
-    """If some fields cannot be read, the others are validated all the same, so that all errors come at once."""
+    """Read the form. If some fields are unreadable the rest are still validated, so that all errors show at once."""
     arguments = only_edits(detail.run, choice.edge.name, choice.form.read())
     if choice.form.faulty:
         try:
@@ -112,7 +112,7 @@ def _arguments(detail: Detail, choice: Choice) -> Json:
 
 
 def _submit(visit: Visit, detail: Detail, name: str, arguments: Json, version: int) -> Entry:
-    """The key tells this decision from any other in the journal, even the same person's."""
+    """Submit a decision and return its entry. A random idempotency key identifies that entry in the journal."""
     run, key = detail.run, f"console {secrets.token_hex(8)}"
 
     def stored() -> Entry | None:
@@ -163,7 +163,10 @@ def _page(
     unsent: tuple[Choice, list[Choice]] | None = None,
     is_unsent: bool = True,
 ) -> Response:
-    """`unsent` has the choice that was pressed, and the others in whose fields the person typed."""
+    """Render the decision page.
+
+    `unsent` has the choice that was pressed, and other choices whose fields were edited.
+    """
     run = now.detail.run
     held = {as_posted(each.typed) for choice in now.choices for each in choice.form.entries()}
     return visit.render(

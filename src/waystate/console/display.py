@@ -1,4 +1,4 @@
-"""How addresses, texts, times and pictures are shown."""
+"""Formatting links, text, times, costs and diagrams for the console's pages."""
 
 import re
 import time
@@ -37,28 +37,28 @@ STATIC = {name: File((_HERE / "static" / name).read_bytes(), type) for name, typ
 
 
 def link(page: str, /, **query: object) -> str:
-    """A relative address. Ids and names go in the query, where any text is safe."""
+    """A relative URL. Ids and names go in the query string, where any text is safe."""
     given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
     return f"{page}?{given}" if given else page
 
 
 def legible(value: object) -> object:
-    """Text with what cannot be seen spelled out."""
+    """Text with its invisible and control characters escaped. Any other value is returned as it is."""
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], value) if type(value) is str else value
 
 
 def legible_json(text: str) -> str:
-    """The same for JSON, which stays the JSON of the same value."""
+    """Like `legible`, for JSON text, which still decodes to the same value."""
     return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def clip(text: str, most: int = 200) -> str:
-    """The start of a text."""
+    """The first `most` characters of a text, with an ellipsis if it is longer."""
     return text if len(text) <= most else f"{text[:most]}…"
 
 
 def moment(at: float | datetime, clock: bool = False) -> Markup:
-    """How long ago or ahead, or the time on the `clock`. The script puts it in the reader's time zone."""
+    """A `<time>` element: relative to now, or absolute with `clock`. The page's script converts it to local time."""
     seconds = min(at.timestamp() if isinstance(at, datetime) else at, 2.5e11)
     when, gone = datetime.fromtimestamp(seconds, UTC), time.time() - seconds
     rough = "just now" if -1 < gone < 120 else f"{span(gone)} ago" if gone > 0 else f"in {span(-gone)}"
@@ -68,7 +68,7 @@ def moment(at: float | datetime, clock: bool = False) -> Markup:
 
 
 def picture(dot: str, links: Sequence[str] = ()) -> Markup:
-    """A diagram, or why there is none."""
+    """A DOT graph as inline SVG, or the reason why it cannot be drawn."""
     try:
         return Markup(svg(dot, links))
     except WaystateError as error:
@@ -76,7 +76,7 @@ def picture(dot: str, links: Sequence[str] = ()) -> Markup:
 
 
 def anchor(*parts: object) -> str:
-    """An element's id, for any text."""
+    """A short hash of any values that is valid as an element's id."""
     return "x" + sha256(ascii(parts).encode()).hexdigest()[:12]
 
 

@@ -1,4 +1,4 @@
-"""A JSON value of any size as a part of a page, with links to what does not fit."""
+"""Rendering a JSON value of any size as collapsible HTML, with links to the parts that do not fit."""
 
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -14,16 +14,16 @@ _TEXT = 2000
 
 
 class Fold:
-    """Shows a JSON value within a budget. `address` gives the page that has more of the part at a path.
+    """Renders a JSON value within a size budget. `address` returns the URL of the page for the part at a path.
 
-    The first `prose` characters of its long texts are shown at full width, exactly, with a preview as Markdown.
+    Up to `prose` characters of long texts are shown at full width, exactly, with a Markdown preview.
     """
 
     def __init__(self, address: Callable[[str], str], budget: int = 150, prose: int = 0) -> None:
         self._address, self._left, self._prose = address, budget, prose
 
     def show(self, value: Json, path: Sequence[str | int] = (), depth: int = 0) -> Markup:
-        """The start of a value."""
+        """Render as much of a value as the budget allows."""
         self._left -= 1
         if isinstance(value, str) and is_long(value) and self._prose > _TEXT and depth <= 2:
             return self._for_reading(value, path)
@@ -46,7 +46,7 @@ class Fold:
         return Markup("<details><summary>{}</summary>{}</details>").format(count(len(value), noun), parts)
 
     def parts(self, value: Json, path: Sequence[str | int], start: int, most: int, depth: int = 0) -> Markup:
-        """Some of the fields or items of a value."""
+        """Render at most `most` of a value's fields or items, from `start` on."""
         pairs = list(islice(value.items() if isinstance(value, dict) else enumerate(value), start, start + most))
         rows = Markup()
         for number, (key, part) in enumerate(pairs):
@@ -74,5 +74,5 @@ class Fold:
 
 
 def fold(value: Json, *path: str | int, budget: int = 150, prose: int = 0, **source: object) -> Markup:
-    """A value, folded. It lies at `path` in what the value page finds by `source`."""
+    """Render a value. `source` and `path` are the query by which the value page finds it, for the "more" links."""
     return Fold(lambda part: link("value", **source, path=part), budget, prose).show(value, path)

@@ -1,4 +1,4 @@
-"""The list of what waits for a person, and which of it comes next."""
+"""The inbox: the page of runs that wait for a person, and finding the next one after a decision."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,10 @@ _COUNTED = 1000
 
 
 class Item(NamedTuple):
-    """A row. `roles` are those of which this person would need one, and `failed` says that a decision on it did."""
+    """A row of the inbox.
+
+    The person lacks all of `roles` and needs one. `failed` means that a decision on it failed.
+    """
 
     run: Run
     workflow: str
@@ -37,9 +40,9 @@ class Item(NamedTuple):
 
 
 class Done(NamedTuple):
-    """A decision of this person's, with the words on its button and the key of its form.
+    """A decision that this person made, with the label of its button and the key of its form.
 
-    `run` is the one that it moved, or for a question the one that asks it.
+    `decided` is the run that it moved. `run` is the same, or for a question the run that asked.
     """
 
     outcome: Outcome
@@ -50,7 +53,7 @@ class Done(NamedTuple):
 
 
 def filters(visit: Visit) -> dict[str, str]:
-    """The part of the address that says which items the person is working through."""
+    """The inbox filters in the query string, which are kept from one decision to the next."""
     return {name: visit.query[name] for name in FILTERS if name in visit.query}
 
 

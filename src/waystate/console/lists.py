@@ -1,4 +1,4 @@
-"""The pages about many runs: the list, and the workflows."""
+"""The list of runs, the list of workflows, and the page of one workflow."""
 
 import time
 from collections import Counter
@@ -95,7 +95,7 @@ def runs(visit: Visit) -> Response:
 
 
 def _codes(visit: Visit, wanted: Query) -> Counter[str | None]:
-    """How many of the runs failed with each code, whichever one is chosen."""
+    """How many of the matching runs failed with each error code, ignoring the filter on the code."""
     codes = Counter[str | None]()
     if not wanted.statuses or "failed" in wanted.statuses:
         for each in visit.store.tally(wanted._replace(statuses=["failed"], error=None, after=None, limit=_COUNTED + 1)):
@@ -104,15 +104,17 @@ def _codes(visit: Visit, wanted: Query) -> Counter[str | None]:
 
 
 def _code(visit: Visit, row: Row) -> str | None:
-    """The index lacks it for a run that failed under layout 1."""
-    if row.summary.status != "failed" or row.summary.error is not None:
-        return row.summary.error if row.summary.status == "failed" else None
+    """A failed run's error code. For a run that failed under store layout 1, it is read from the journal."""
+    if row.summary.status != "failed":
+        return None
+    if row.summary.error is not None:
+        return row.summary.error
     found, _ = latest(visit.store, row.id, row.seq + 1, 1, ("failed",))
     return next((str(entry.data["error"]["code"]) for entry in found), None)
 
 
 def definitions(visit: Visit) -> dict[str, Definition]:
-    """Those that are loaded, and the latest stored shape of every other."""
+    """Every workflow by name: the loaded definition, or else the latest that is stored."""
     loaded, shapes = visit.host.workflows, visit.store.shapes()
     return {name: loaded.get(name) or visit.host.stored_shape(shapes[name]) for name in sorted({*loaded, *shapes})}
 
@@ -123,7 +125,7 @@ def _counted(visit: Visit, wanted: Query) -> str:
 
 
 def workflows(visit: Visit) -> Response:
-    """Every workflow, with how its runs stand."""
+    """The list of workflows, with how many of their runs have each status."""
     rows = [
         (each, {status: _counted(visit, Query(name, statuses=[status])) for status in STATUSES})
         for name, each in definitions(visit).items()

@@ -1,4 +1,4 @@
-"""The operator's verbs, each after a confirmation. All of them go through the `Runtime`."""
+"""An operator's retry, resolve, cancel, fork and resume, each with a confirmation page. All call the `Runtime`."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -28,7 +28,7 @@ _BY_OPERATORS = ("retried", "reopened", "cancelled")
 
 
 class Operation(NamedTuple):
-    """A verb on a run. `form` has its limits, and shows whatever error belongs to no field."""
+    """An operator's command on a run. `form` has the limits of a retry, and shows errors that belong to no field."""
 
     detail: Detail
     verb: str
@@ -38,15 +38,15 @@ class Operation(NamedTuple):
 
     @property
     def forms(self) -> list[Form]:
-        """All that it has."""
+        """All the forms on its confirmation page."""
         return [self.form, *(self.resolution.forms if self.resolution else ())]
 
 
 def _prepared(visit: Visit) -> Operation:
-    """That which the address names, if this person may use it."""
+    """The operation that the URL names. Raises if this person may not perform it."""
     verb, task = visit.query.get("verb", ""), visit.query.get("task", "")
     if verb not in _VERBS:
-        raise Refused("UNKNOWN_PAGE", f"An operator can {', '.join(_VERBS)}, and not {verb!r:.40}.")
+        raise Refused("UNKNOWN_PAGE", f"There is no operation {verb!r:.40}. There are: {', '.join(_VERBS)}.")
     detail = visit.run(visit.number("version") if verb == "fork" else None)
     if (hindrance := visit.hindrance(detail.run)) is not None:
         raise Refused("FORBIDDEN", hindrance)
@@ -62,7 +62,7 @@ def _prepared(visit: Visit) -> Operation:
 
 
 def confirm(visit: Visit) -> Response:
-    """What a verb would do, and its button."""
+    """The confirmation page, which says what the operation will do."""
     return _confirmation(visit, _prepared(visit), 200)
 
 
@@ -78,7 +78,7 @@ def _confirmation(visit: Visit, operation: Operation, status: int) -> Response:
 
 
 def operate(visit: Visit) -> Response:
-    """Use a verb that was confirmed."""
+    """Perform an operation that was confirmed."""
     operation = _prepared(visit)
     run, form = operation.detail.run, operation.form
     for each in operation.forms:
@@ -111,7 +111,7 @@ def operate(visit: Visit) -> Response:
 
 
 def _call(visit: Visit, operation: Operation) -> Callable[[], Run]:
-    """It reads the forms, which then have their errors."""
+    """Read the forms, which sets their errors, and return a function that performs the operation."""
     run, runtime, person = operation.detail.run, visit.host.runtime, visit.actor
     if (resolving := operation.resolution) is not None:
         output, context = resolving.read()
@@ -128,7 +128,7 @@ def _call(visit: Visit, operation: Operation) -> Callable[[], Run]:
 
 def _is_stored(visit: Visit, operation: Operation) -> bool:
     run = operation.detail.run
-    if operation.verb == "resume":  # The work that it drives may be a child's, which adds no entry here.
+    if operation.verb == "resume":  # The work that it continues may be a child's, which adds no entry here.
         root = visit.store.row(operation.detail.root)
         return root is None or root.holder is not None
     entries = visit.store.entries(run.id, run.seq, 20, _BY_OPERATORS) if operation.verb != "fork" else []

@@ -32,7 +32,7 @@ class Overview(NamedTuple):
 
 
 def overview(visit: Visit, detail: Detail) -> Overview | None:
-    """The owners of a run, if it has any such thing."""
+    """A page of a run's owners, or None if it is not the run of a team or a workspace."""
     kind, owners = owners_of(detail)
     if not kind:
         return None
@@ -45,7 +45,7 @@ def overview(visit: Visit, detail: Detail) -> Overview | None:
 
 
 def owner(visit: Visit) -> Response:
-    """One owner: what it has made, what was said, what that changed, and a box to tell it more."""
+    """The page of one owner: its content, its conversation, what the last message changed, and a box for the next."""
     detail, name = visit.run(), visit.query.get("name", "")
     run, (kind, owners) = detail.run, owners_of(detail)
     if name not in owners:

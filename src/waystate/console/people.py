@@ -1,4 +1,4 @@
-"""The file that names a team's people, and the proxy that may vouch for them."""
+"""Reading the `--people` file: the console's users, and the reverse proxy that may authenticate them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -19,14 +19,14 @@ SECRET_HEADER = "Waystate-Proxy-Secret"
 
 
 class People(NamedTuple):
-    """Who may enter, as `Console` takes it."""
+    """Who may sign in, as the `tokens` and `identify` that `Console` takes."""
 
     tokens: Mapping[str, Actor]
     identify: Callable[[Request], Actor | None] | None
 
 
 def read_people(path: str) -> People:
-    """The people of a file. Its layout is not that of the gateway's tokens, so that one cannot pass for the other."""
+    """Read a people file. Its layout differs from the gateway's tokens file, so that the two cannot be mixed up."""
     findings = SecretFindings(at_home(path))
     document = _read(findings)
     listed = list(callers(document.get("people", {}), findings))

@@ -46,12 +46,15 @@ _MARKDOWN.enable(["table", "strikethrough"]).disable(["image", "reference", "ent
 
 
 def is_long(text: str) -> bool:
-    """Whether it needs the full width."""
+    """Whether a text is long enough to be shown at full width."""
     return len(text) > _LONG or text.count("\n") > 3
 
 
 def markdown(text: str) -> Markup:
-    """If rendering would lose any of its words, as a table does with a cell too many, it is shown as it is."""
+    """Render Markdown.
+
+    If that would lose words, as a table with an extra cell does, the plain text is shown instead.
+    """
     tokens = _MARKDOWN.parse(text)
     for token in tokens:
         token.attrs.pop("style", None)
@@ -67,7 +70,7 @@ def markdown(text: str) -> Markup:
 
 
 def is_formatted(rendered: Markup) -> bool:
-    """Whether what `markdown` gave has more than paragraphs and line breaks."""
+    """Whether the result of `markdown` has more than paragraphs and line breaks."""
     return re.search(r"<(?!/|div|p>|br)", rendered) is not None
 
 
@@ -76,7 +79,7 @@ def _letters(text: str) -> int:
 
 
 def changed_words(old: str, new: str) -> Markup:
-    """The changes, with a few words around each. Another kind of line end is told once, or it would bury them."""
+    """A word diff, with a few words around each change. A change of line ends is reported once, not on every line."""
     shown, was, now = Markup(), _line_ends(old), _line_ends(new)
     if was and now and was != now:
         shown = Markup('<p class="quiet">The line ends changed from {} to {}.</p>').format(was, now)

@@ -1,4 +1,4 @@
-"""The forms in which an operator says how a piece of work ended."""
+"""The forms in which an operator resolves a failed task, by giving its result."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -18,7 +18,10 @@ _SMALL = 5000
 
 
 class Resolution(NamedTuple):
-    """`task` is None for a step or an action. `context` has a field for each small key, and `rest` takes any other."""
+    """The forms that resolve one task. `task` is None for a step or an action.
+
+    `context` has a field for each small key of the context, and `rest` takes any other keys as JSON.
+    """
 
     id: str
     name: str | None
@@ -29,7 +32,7 @@ class Resolution(NamedTuple):
 
     @property
     def forms(self) -> list[Form]:
-        """All three."""
+        """The output, context and rest forms."""
         return [self.output, self.context, self.rest]
 
     def read(self) -> tuple[Json, dict[str, Json] | None]:
@@ -53,7 +56,7 @@ class Resolution(NamedTuple):
 
 
 def resolution(key: str, detail: Detail, id: str, *, is_flat: bool) -> Resolution:
-    """That of one task. In a flat form, the output of anything but a step is JSON, whatever its type."""
+    """The forms for the task `id`. In a flat form, any output but a step's is given as JSON."""
     task = next((each for each in detail.run.tasks if each.id == id), None)
     has_context = task is None or not is_call(task)
     about = 'Keys that the context lacks, or that are not shown above, such as {"receipt": 7}.'
@@ -89,7 +92,7 @@ def _output(detail: Detail, id: str, task: Task | None) -> Json:
 
 
 def _context(detail: Detail) -> tuple[Json, dict[str, Json]]:
-    """A schema and the present values. A large value would make a field that nobody can edit."""
+    """The schema and the current values of the context's small keys. A large value would be too hard to edit."""
     model, context = detail.definition.context.model, stored_context(detail.run)
     declared = {} if model is None else stored_schema(model)
     small = {name: value for name, value in islice(context.items(), _KEYS) if len(dumps(value)) <= _SMALL}

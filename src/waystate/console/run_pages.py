@@ -1,4 +1,4 @@
-"""The pages about one run: as it stands, and at a version."""
+"""The pages of one run: its current state, and an earlier version."""
 
 import time
 from itertools import islice
@@ -28,7 +28,7 @@ from waystate.views.waits import prospect
 
 _PAGE = 50
 _LINES = 60
-_KIN = 10
+_RELATED = 10
 _OPENED_CHILDREN = 3
 _CHILD_LINES = 12
 
@@ -46,24 +46,26 @@ def run(visit: Visit) -> Response:
         grounds=grounds(visit, detail) if for_people(run) and run.status == "waiting" else None,
         done=inbox.done(visit),
         moved=moves_unseen(visit, detail),
-        questions=[each.run for each in islice(questions_below(visit.reader, run), _KIN)],
+        questions=[each.run for each in islice(questions_below(visit.reader, run), _RELATED)],
         remedies=remedies(visit.reader, run),
-        failed_below=store.rows(Query(parent=run.id, statuses=["failed"], limit=_KIN)) if has_failed_children else [],
+        failed_below=store.rows(Query(parent=run.id, statuses=["failed"], limit=_RELATED))
+        if has_failed_children
+        else [],
         standstill=standstill(visit.reader, detail, time.time()),
-        messages=[(message, prospect(run, message.name)) for message in run.messages[:_KIN]],
+        messages=[(message, prospect(run, message.name)) for message in run.messages[:_RELATED]],
         **_drawn(visit, detail),
         **_told(visit, detail),
         tasks=tasks.listing(visit, detail),
-        children=store.rows(Query(parent=run.id, newest_first=True, limit=_KIN + 1)),
+        children=store.rows(Query(parent=run.id, newest_first=True, limit=_RELATED + 1)),
         forked=forked_entry(store, detail),
-        forks=forks_of(store, run.id, _KIN + 1),
-        kin_shown=_KIN,
+        forks=forks_of(store, run.id, _RELATED + 1),
+        related_shown=_RELATED,
         owners=owners.overview(visit, detail),
     )
 
 
 def _told(visit: Visit, detail: Detail) -> dict[str, object]:
-    """Its transcript, with the end of those of its latest children, or else its entries as they are."""
+    """The run's transcript, with the last lines of its latest children. With `every` in the URL, the raw entries."""
     run = detail.run
     before = min(visit.number("before") or run.seq + 1, run.seq + 1)
     if "every" in visit.query:

@@ -1,4 +1,4 @@
-"""Signed-in people. A session is a cookie that its token has signed, so any process with that token can check it."""
+"""Sign-in sessions. A session is a cookie signed with the user's token, so any process with that token can check it."""
 
 import hmac
 import os
@@ -18,7 +18,7 @@ LIFETIME = 30 * 86400
 
 
 def digest(purpose: str, secret: str) -> str:
-    """What stands for a secret, for one purpose."""
+    """A hash of a secret, which is different for each purpose."""
     return sha256(f"waystate console {purpose} {secret}".encode(errors="replace")).hexdigest()
 
 
@@ -28,7 +28,10 @@ class _Holder(NamedTuple):
 
 
 class Sessions:
-    """Only those that have ended are stored: in memory, and as an empty file each, so that a restart revives none."""
+    """Opens and checks sessions.
+
+    Only sign-outs are stored: in memory, and as an empty file each, so that they survive a restart.
+    """
 
     def __init__(self, tokens: Mapping[str, Actor]) -> None:
         self._holders = Keyring(
@@ -39,7 +42,7 @@ class Sessions:
         self._folder = Path(state, "waystate", "signed-out")
 
     def open(self, token: str) -> str | None:
-        """A new session, if the token is somebody's."""
+        """A new session, or None if the token is unknown."""
         holder = self._holders.holder(name_of(token))
         if holder is None or not is_same_secret(digest("key", token), holder.key):
             return None
@@ -47,7 +50,7 @@ class Sessions:
         return f"{claim}.{_signature(holder, claim)}"
 
     def person(self, session: str) -> Actor | None:
-        """Whose it is, unless it has ended."""
+        """The person of a session, or None if it is invalid, expired or signed out."""
         claim, _, signature = session.rpartition(".")
         holder = self._holders.holder(claim.partition(".")[0])
         if holder is None or not is_same_secret(signature, _signature(holder, claim)):
@@ -57,7 +60,7 @@ class Sessions:
         return None if has_ended else holder.person
 
     def end(self, session: str) -> None:
-        """From now on it opens nothing."""
+        """Sign a session out."""
         mark = digest("ended", session)
         self._ended.add(mark)
         try:
@@ -73,7 +76,7 @@ class Sessions:
 
 
 def name_of(token: str) -> str:
-    """What all the sessions of a token begin with. It does not give the token away."""
+    """The prefix of all the sessions of a token. It does not reveal the token."""
     return digest("name", token)[:24]
 
 

@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """A page of the tasks that the address asks for. `at` is the entry that they stand at, unless that is the last."""
+    """A page of the tasks that the URL selects. `at` is the seq at which they are shown, or None for now."""
 
     rows: list[Row]
     start: int
@@ -44,7 +44,7 @@ class Listing(NamedTuple):
 
 
 def listing(visit: Visit, detail: Detail, at: int | None = None) -> Listing | None:
-    """None if the run shows no spawned task."""
+    """A page of a run's spawned tasks, or None if it has none."""
     run = detail.run
     if not (found := spawned(run)):
         return None
@@ -72,7 +72,7 @@ def _address(run: Run, box: Box, at: int | None) -> str:
 
 
 def _rows(visit: Visit, run: Run, shown: list[Task], at: int | None) -> list[Row]:
-    """The time in which none of them ran is left out, or a day of lying failed would flatten every bar."""
+    """The rows with their time bars. Idle time is left out, or a day spent failed would flatten every bar."""
     is_live = at is None and run.status in ("running", "waiting")
     spans = spans_of(visit.store, run, shown, time.time() if is_live else run.updated.timestamp())
     lefts: dict[Span, float] = {}
@@ -93,7 +93,7 @@ def _rows(visit: Visit, run: Run, shown: list[Task], at: int | None) -> list[Row
 
 
 def tasks(visit: Visit) -> Response:
-    """The tasks of one state, and the way to those of the others."""
+    """The page of the tasks that one state spawned, with links to those of the other states."""
     now, at = visit.run(), visit.number("at")
     rounds = rounds_of(visit.store, now.run)
     if at is None and rounds and not spawned(now.run):  # A later state's calls have taken their place.

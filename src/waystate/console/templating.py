@@ -1,4 +1,4 @@
-"""The templates, and what they may call. Whatever is not `Markup` is escaped."""
+"""The Jinja environment, with its filters and globals. Whatever is not `Markup` is escaped."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +29,7 @@ def _changed_words(old: str, new: str) -> Markup:
 
 
 def _is_brief(value: Json) -> bool:
-    """Whether it fits on a line as JSON. A large value is never spelled out to find that it does not."""
+    """Whether a value fits on a line as JSON. A large value is rejected without being serialized."""
     parts = [value]
     for part in parts:
         if len(parts) > _PARTS or (isinstance(part, str | dict | list) and len(part) > _SHORT):

@@ -1,4 +1,4 @@
-"""Any value of a run in full, a page at a time."""
+"""The page that shows any value of a run in full, with pagination."""
 
 from starlette.responses import Response
 

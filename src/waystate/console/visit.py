@@ -1,4 +1,4 @@
-"""One request: who asks, for what, and what they may do."""
+"""One request to the console: the person, the parameters, and what the person may do."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from waystate import Run
-from waystate.console.access import DOOR, OPERATOR_ROLE
+from waystate.console.access import OPERATOR_ROLE, SECRET_PREFIX
 from waystate.console.display import anchor, link
 from waystate.console.templating import TEMPLATES
 from waystate.definition.actor import Actor, is_name
@@ -28,13 +28,13 @@ def redirect(to: str, status: int = 303) -> Response:
 
 
 class Visit:
-    """What each page is given, and each template as `visit`."""
+    """The request, as each page function gets it. Templates get it as `visit`."""
 
     def __init__(self, request: Request, reader: Reader, other_code: Callable[[str, str], Reader | None]) -> None:
         self.request, self.reader, self.store, self._other_code = request, reader, reader.host.store, other_code
         path: str = request.path_params["page"]
-        self.door = found[0] if (found := DOOR.match(path)) else ""
-        self.page = path.removeprefix(self.door)
+        self.prefix = found[0] if (found := SECRET_PREFIX.match(path)) else ""
+        self.page = path.removeprefix(self.prefix)
         self.query = {name: value for name, value in request.query_params.items() if value}
         self.form: dict[str, str] = {}
         self.person: Actor | None = None
@@ -45,18 +45,18 @@ class Visit:
 
     @property
     def host(self) -> Host:
-        """That of the console, or of the code that was found for the run in the address."""
+        """The console's `Host`, or the one with the code that was found for the run in the URL."""
         return self.reader.host
 
     @property
     def actor(self) -> Actor:
-        """The person, on a page that only opens for one."""
+        """The signed-in person. Only for pages that require one."""
         assert self.person is not None
         return self.person
 
     @property
     def only_reads(self) -> bool:
-        """Whether it has the code of no workflow."""
+        """Whether the console has no workflow's code, and so is read-only."""
         try:
             return not self.host.workflows and not any(starmap(self._other_code, self.store.shapes().items()))
         except StoreError:
@@ -98,7 +98,7 @@ class Visit:
         return detail if version is None else self.reader.get(id, version)
 
     def run_then(self) -> Detail:
-        """The same, at the entry or the version that the address names, or else now."""
+        """The run that the URL names, at the entry or version that it names, or else now."""
         seq, detail = self.number("at"), self.run(self.number("version"))
         return detail if seq is None else self.reader.at(detail.run.id, seq)
 
@@ -115,7 +115,7 @@ class Visit:
             return 0
 
     def hindrance(self, run: Run, role: str | None = OPERATOR_ROLE) -> str | None:
-        """Why this person cannot do, to that run, what needs that role."""
+        """Why this person cannot act on the run with that role, or None if they can."""
         workflow = owning_workflow(self.store, run)
         if workflow not in self.host.workflows:
             return f"This console only reads runs of {workflow!r}. To act on them, start it with --app."
@@ -124,5 +124,5 @@ class Visit:
         return None
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        """A page."""
+        """Render a template as the response."""
         return HTMLResponse(TEMPLATES.get_template(f"{template}.html").render(visit=self, **values), status)

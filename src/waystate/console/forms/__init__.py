@@ -1,1 +1,1 @@
-"""A JSON Schema as the fields of a form, and what was typed in them as a value."""
+"""HTML forms that are generated from a JSON Schema, and parsed back into a value."""

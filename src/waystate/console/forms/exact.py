@@ -1,4 +1,4 @@
-"""A text on its way through a browser, which changes its line ends and is not given what cannot be seen."""
+"""Keeping text exact through a form: browsers change line ends, and invisible characters are shown escaped."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,9 +16,9 @@ def as_posted(text: str) -> str:
 
 
 def restored(posted: str, original: str) -> str:
-    """An edit of `as_posted(original)`, with the original's own line ends and unseen characters.
+    """An edited `as_posted(original)`, with the original's line ends and invisible characters put back.
 
-    Where the original has two things that look alike, one that was typed anew stands for the more common.
+    If two different things in the original look alike in the form, a newly typed one is taken as the more common.
     """
     shown = as_posted(original)
     if posted == shown:
@@ -43,7 +43,7 @@ def restored(posted: str, original: str) -> str:
 
 
 def _sources(old: str, new: str) -> dict[int, int]:
-    """For each line end or backslash that stayed, its place in the old text by its place in the new."""
+    """For each unchanged line end or backslash, map its index in the new text to its index in the old."""
     sources: dict[int, int] = {}
     old_at = new_at = 0
     for kind, text in text_changes(old, new):

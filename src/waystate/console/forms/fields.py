@@ -24,9 +24,9 @@ _OFFSETS = [f"{hour:+03}:00" for hour in range(-12, 15)]
 
 @dataclass(eq=False, kw_only=True)
 class Field(ABC):
-    """`key` is its name in a posted form, and `starting` the value that it holds at first.
+    """A part of a form. `key` is its name in a posted form, and `starting` is its initial value.
 
-    One that is `kept` has a value even if it is left out, so emptying it cannot mean that.
+    A `kept` field keeps a value if it is left out of the arguments, so emptying it cannot mean leaving it out.
     """
 
     shape: ClassVar[str]
@@ -42,7 +42,7 @@ class Field(ABC):
 
     @property
     def id(self) -> str:
-        """That of its element."""
+        """The id of the field's HTML element."""
         return anchor(self.key)
 
     @property
@@ -52,11 +52,11 @@ class Field(ABC):
 
     @abstractmethod
     def take(self, posted: Mapping[str, str]) -> None:
-        """Hold what a posted form has for it. One that was not posted stays as it is."""
+        """Load the field from a posted form. If it was not posted, it stays as it is."""
 
     @abstractmethod
     def read(self) -> Json:
-        """Its value, or `ABSENT`. If it has none that will do, it gets its `error`."""
+        """The field's value, or `ABSENT`. If the input is invalid, this sets `error`."""
 
     @property
     @abstractmethod
@@ -64,15 +64,15 @@ class Field(ABC):
         """Whether the person changed what they were shown."""
 
     def posted(self) -> dict[str, str]:
-        """What a browser would post for it, without the fields in it."""
+        """What a browser would post for this field, without its nested fields."""
         return {}
 
     def parts(self) -> "Iterator[tuple[str | int, Field]]":
-        """The fields directly in it, by their names or places."""
+        """The directly nested fields, with their names or indexes."""
         return iter(())
 
     def walk(self, path: Path = ()) -> "Iterator[tuple[Path, Field]]":
-        """Itself and all in it, with their paths."""
+        """This field and all that are nested in it, with their paths."""
         yield path, self
         for name, part in self.parts():
             yield from part.walk((*path, name))
@@ -95,10 +95,10 @@ class Field(ABC):
 
 @dataclass(eq=False, kw_only=True)
 class Entry(Field):
-    """One input. `shown` is the text of its starting value, and `seen` the mark of the text that the person got.
+    """One input. `shown` is the text of its starting value, and `seen` is a hash of the text that the person was shown.
 
-    A date with a time has `zone` even while it is empty. With `follows_reader`, nobody has chosen that, and the script
-    puts in the reader's own.
+    A date with a time has a `zone` even while it is empty. `follows_reader` means that nobody has chosen the zone, so
+    the page's script fills in the browser's.
     """
 
     shape = "entry"
@@ -135,7 +135,7 @@ class Entry(Field):
 
     @property
     def has_unseen(self) -> bool:
-        """Whether its text has characters that are spelled out."""
+        """Whether the text has invisible characters, which are shown escaped."""
         return UNSAFE.search(self.typed) is not None
 
     def posted(self) -> dict[str, str]:
@@ -149,7 +149,7 @@ class Entry(Field):
 
     @property
     def is_untouched(self) -> bool:
-        """Whether it has the text of its starting value, which may differ from the one that the person got."""
+        """Whether the text is that of the starting value, which may have changed since the person was shown it."""
         return as_posted(self.typed) == as_posted(self.shown)
 
     @property
@@ -168,7 +168,7 @@ class Entry(Field):
 
     @property
     def clock(self) -> tuple[str, str, list[str]]:
-        """Of a date with a time: the local part, the offset from UTC, and the offsets to choose from."""
+        """For a date with a time: the local part, the offset from UTC, and the offsets to choose from."""
         local, *found = re.split(r"(?<=:\d\d)(?=[+-])", self.typed, maxsplit=1)
         zone = found[0] if found else "" if local else self.zone
         return local, zone, _OFFSETS + [zone] * (zone not in ("", *_OFFSETS))
@@ -198,7 +198,7 @@ class Entry(Field):
 
 @dataclass(eq=False, kw_only=True)
 class Group(Field):
-    """An object. If it may be left out, a box says whether it `is_present`, and `seen` how that box began."""
+    """An object's fields. If it is optional, a checkbox sets `is_present`, and `seen` is that box's initial state."""
 
     shape = "group"
     fields: dict[str, Field]
@@ -246,7 +246,10 @@ class Group(Field):
 
 @dataclass(eq=False, kw_only=True)
 class Items(Field):
-    """A list. Each item has a number for good, so that removing one renames no other. `item` makes one."""
+    """A list.
+
+    Each item keeps its number, so that removing one renames no other. `item` makes the field for a number.
+    """
 
     shape = "items"
     item: Callable[[int], Field]
@@ -263,7 +266,7 @@ class Items(Field):
 
     @property
     def numbers(self) -> str:
-        """Those of its items, as they are posted."""
+        """The numbers of the items, as they are posted."""
         return " ".join(map(str, self.items))
 
     @property

@@ -1,7 +1,7 @@
-"""The form that programs may post: one text for each property, whose name is that of the property after a dot.
+"""The flat form that scripts may post: one text field for each property, named `.PROPERTY`.
 
-It is the first form that the console had, and is read as it was then. So it has no prefill, a field that is not posted
-is empty, a list of text has an item on each line, and any other list or object is JSON.
+It is kept for scripts that were written for the console's first forms. It has no prefill, a field that is not posted is
+empty, a list of text has an item on each line, and any other list or object is JSON.
 """
 
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ _AS_TEXT = ("date", "time", "date-time", "decimal", "number-or-text")
 
 
 def has_flat_names(posted: Mapping[str, str]) -> bool:
-    """Whether any field of a posted form is named so."""
+    """Whether a posted form has any field named `.PROPERTY`."""
     return any(name.startswith(".") for name in posted)
 
 
 class FlatForm(Form):
-    """If it comes back with errors, its fields have the usual keys."""
+    """A form that is posted with flat names. If it is shown again with errors, its fields have the usual keys."""
 
     def __init__(self, key: str, schema: Json) -> None:
         super().__init__(key, schema)
@@ -29,11 +29,11 @@ class FlatForm(Form):
         self.fields = {name: _flattened(each, declared.get(name), schema) for name, each in self.fields.items()}
 
     def take(self, posted: Mapping[str, str]) -> None:
-        """Hold what a posted form has."""
+        """Load the fields from a posted form."""
         super().take({each.key: posted.get(f".{name}", "") for name, each in self.fields.items()})
 
     def keys(self) -> set[str]:
-        """The names that it takes."""
+        """The field names that this form accepts."""
         return {f".{name}" for name in self.fields}
 
 

@@ -1,4 +1,4 @@
-"""A form for a schema. It says what it can of a value by itself, and the engine has the last word."""
+"""The form for a JSON Schema. It checks what it can for better messages, and the engine validates the value again."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,16 +17,16 @@ _MADE_LATER = " If it is left out, the workflow may give it a default."
 
 
 def key_of(outer: str, name: str) -> str:
-    """The key of a field in another, or in a form. No two names give the same one."""
+    """The key of the field `name` inside the field or form `outer`. Different names never get the same key."""
     return f"{outer}.{quote(name, safe='', errors='replace').replace('.', '%2E').replace('~', '%7E')}"
 
 
 class Form:
-    """The fields of a schema, which hold `starting` at first and whose keys all begin with `key`.
+    """The fields for a schema. Their initial values are in `starting`, and their keys all begin with `key`.
 
-    With `edits`, a field that is left out keeps its starting value. With `hides_defaults`, it may get a default that
-    the schema does not have. `error` is what is wrong and belongs to no field, and `strays` has the starting values
-    that no field takes.
+    With `edits`, a field that is left out keeps its starting value. With `hides_defaults`, such a field may get a
+    default that the schema does not show. `error` is an error that belongs to no field, and `strays` has the starting
+    values that have no field.
     """
 
     def __init__(
@@ -55,25 +55,25 @@ class Form:
         return self._fields(self.key, self._top | {"properties": self._properties}, self._starting, frozenset())
 
     def take(self, posted: Mapping[str, str]) -> None:
-        """Hold what a posted form has."""
+        """Load the fields from a posted form."""
         for each in self.fields.values():
             each.take(posted)
 
     def hold(self, arguments: Json) -> None:
-        """Hold these arguments, as if the person had typed them."""
+        """Fill in these arguments, as if the person had typed them."""
         posted: dict[str, str] = {}
         for _, each in Form(self.key, self._root, arguments).walk():
             posted |= each.posted()
         self.take(posted)
 
     def renew(self) -> None:
-        """The run has moved, so the fields that the person left alone get their new starting values."""
+        """After the run has moved, give the fields that the person did not change their new starting values."""
         self.fields = {
             name: old if (old := self.fields[name]).is_changed else new for name, new in self._fresh().items()
         }
 
     def read(self) -> Json:
-        """The arguments that it holds. A field that cannot be read gets its error."""
+        """The arguments that were entered. Each field that cannot be read gets an error."""
         values = {name: value for name, each in self.fields.items() if (value := each.read()) is not ABSENT}
         return values.get("", {}) if self._whole else values
 
@@ -83,12 +83,15 @@ class Form:
             yield from each.walk(() if self._whole else (name,))
 
     def keys(self) -> set[str]:
-        """Its own and those of all its fields. A posted form may also have each with a `~` and more after it."""
+        """The keys of the form and of all its fields.
+
+        A posted form may also have each with a suffix that starts with `~`.
+        """
         return {self.key, *(each.key for _, each in self.walk())}
 
     @property
     def layout(self) -> str:
-        """The mark of its fields and their kinds, which the starting values have a say in."""
+        """A hash of the form's fields and their kinds, which also depend on the starting values."""
         return anchor(
             *((each.key, each.input.kind if isinstance(each, Entry) else each.shape) for _, each in self.walk())
         )
@@ -113,9 +116,9 @@ class Form:
         return bool(self.error or self.faults)
 
     def blame(self, message: str) -> None:
-        """Share out the reasons of a validator, each of which starts with the path that it is about.
+        """Show each reason in a validator's message at the field whose path it starts with.
 
-        A field that has an error keeps it, and then a reason that is about no field may only follow from that.
+        A field that already has an error keeps it. Reasons for no field are then dropped, as they may follow from it.
         """
         fields = sorted(((spell(path), each) for path, each in self.walk()), key=lambda pair: -len(pair[0]))
         had_errors = [name for name, each in fields if each.error]
@@ -139,7 +142,10 @@ class Form:
     def _field(
         self, key: str, name: str, given: Json, starting: Json, required: bool, above: frozenset[str] | None
     ) -> Field:
-        """`above` has the references that lead to it. With None, or in a circle of them, it takes JSON."""
+        """Build one field.
+
+        `above` has the `$ref`s that led here. If it is None, or they recur, the field takes JSON.
+        """
         schema, nullable, followed = plain(given, self._root)
         default = schema.get("default")
         if starting is None and not (nullable or takes_null(schema) or self._edits):
@@ -196,7 +202,10 @@ class Form:
 
 
 def misfit(forms: Sequence[Form], posted: Mapping[str, str]) -> str | None:
-    """Why what was posted is not for these forms, which have taken it: they would drop a part, or add one unseen."""
+    """Why the posted data does not match these forms, or None if it does. Call it after `Form.take`.
+
+    A mismatch would drop a part of the input, or add a part that the person never saw.
+    """
     if any(posted.get(f"{form.key}~", form.layout) != form.layout for form in forms):
         return "This form's fields have changed since you opened it, so nothing was done. Check it, and send it again."
     known = set().union(*(form.keys() for form in forms))

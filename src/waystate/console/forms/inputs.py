@@ -1,4 +1,4 @@
-"""The kinds of input: which one a schema gets, how a value stands in it, and which value its text stands for."""
+"""The kinds of form input: which one a schema gets, and converting between its text and a JSON value."""
 
 import math
 import re
@@ -34,13 +34,13 @@ _MOST_CHECKS = 20
 
 
 class Input(NamedTuple):
-    """`choices` maps each caption to its value."""
+    """A kind of input. `choices` maps each caption to its value."""
 
     kind: Kind
     choices: Mapping[str, Json] = {}
 
     def text(self, value: Json) -> str | None:
-        """How a value stands in it, or None if it cannot."""
+        """A value as the text of this input, or None if this input cannot show it."""
         match self.kind:
             case "json":
                 return legible_json(_indented(value))
@@ -64,7 +64,7 @@ class Input(NamedTuple):
         return None
 
     def value(self, typed: str) -> Json:
-        """What was typed, as JSON. A `ValueError` says why it is not."""
+        """Parse what was typed. Raises `ValueError`, with a message for the person, if it is invalid."""
         text = typed.strip()
         match self.kind:
             case "line" | "text":
@@ -95,7 +95,7 @@ class Input(NamedTuple):
 
 
 def inputs_for(schema: dict[str, Json], root: Json) -> list[Input]:
-    """Those that fit its values, the best first. JSON, which takes any, is not among them."""
+    """The inputs that fit a schema, the best first. The JSON input, which fits any, is not listed."""
     kind, items = schema.get("type"), plain(schema.get("items"), root).schema
     if (choices := _choices(schema)) is not None:
         return [Input("choice", choices)]
@@ -148,7 +148,7 @@ def _number(text: str) -> float:
 
 
 def _is_exact_number(text: str) -> bool:
-    """Whether it is a number of which JSON would lose no digit."""
+    """Whether the text is a number that JSON can store without losing a digit."""
     try:
         return Decimal(repr(_number(text))) == Decimal(text)
     except (ValueError, ArithmeticError):
@@ -156,7 +156,7 @@ def _is_exact_number(text: str) -> bool:
 
 
 def _clock_text(kind: str, value: str) -> str | None:
-    """As a browser posts it: to the second, or to the minute if that is all."""
+    """A date or time as a browser posts it, without seconds if they are zero. None if an input cannot show it."""
     try:
         read = _CLOCKS[kind].fromisoformat(value)
     except ValueError:

@@ -11,7 +11,7 @@ from waystate.values.strict import Json
 
 
 class _ForForms(GenerateJsonSchema):
-    """It has the defaults that factories make, and tells a `Decimal` from a `float | str`."""
+    """A schema generator that includes the defaults of factories, and tells a `Decimal` from a `float | str`."""
 
     def get_default_value(self, schema: Any) -> Any:
         if "default_factory" in schema and not schema.get("default_factory_takes_data"):
@@ -27,14 +27,14 @@ class _ForForms(GenerateJsonSchema):
 
 
 def given_schema(model: Any) -> Json:
-    """That of a model as a caller gives it, or None if pydantic can make none."""
+    """The schema of a model's input, or None if pydantic cannot make one."""
     with suppress(Exception):
         return jsonable(model.model_json_schema(schema_generator=_ForForms))
     return None
 
 
 def stored_schema(annotation: Any) -> dict[str, Json]:
-    """That of a type's stored form, which is open if pydantic can make none."""
+    """The schema of a type's stored form, or {} if pydantic cannot make one."""
     with suppress(Exception):
         return TypeAdapter(annotation).json_schema(by_alias=False, schema_generator=_ForForms)
     return {}

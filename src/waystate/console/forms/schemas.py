@@ -10,7 +10,7 @@ _TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 
 
 class Plain(NamedTuple):
-    """A schema without its references and its null, whether it had a null, and the references that were followed."""
+    """A schema with its `$ref`s resolved and its null removed, whether it allowed null, and the `$ref`s followed."""
 
     schema: dict[str, Json]
     nullable: bool
@@ -18,7 +18,7 @@ class Plain(NamedTuple):
 
 
 def plain(schema: Json, root: Json) -> Plain:
-    """`root` is what its references point into."""
+    """Resolve a schema's `$ref`s, which point into `root`, and unwrap its optional null."""
     nullable, followed = False, frozenset[str]()
     for _ in range(20):
         if not isinstance(schema, dict):
@@ -64,19 +64,19 @@ def bound(schema: dict[str, Json], word: str) -> float | None:
 
 
 def is_open(schema: dict[str, Json]) -> bool:
-    """Whether it says nothing of its values."""
+    """Whether the schema allows any value."""
     return not schema.keys() - {"title", "description", "default"}
 
 
 def like(value: Json) -> dict[str, Json]:
-    """A schema for values such as this one, where none is declared. It is open if the value does not tell."""
+    """A schema inferred from a value, for a field that declares none. It is {} if no type can be inferred."""
     if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
         return {"type": "array", "items": {"type": "string"}}
     return {"type": _TYPES[type(value)]} if type(value) in _TYPES else {}
 
 
 def takes_null(schema: dict[str, Json]) -> bool:
-    """Whether a plain schema, whose usual null is gone, allows one in some other way."""
+    """Whether a schema from `plain` still allows null in some other way, such as an enum."""
     kinds, options = schema.get("type"), schema.get("enum", [schema["const"]] if "const" in schema else None)
     if isinstance(options, list):
         return None in options

@@ -25,7 +25,7 @@ _REWORDED = {
 
 
 def bounds_hint(schema: dict[str, Json]) -> str:
-    """Those of a number or a text's pattern, as a sentence."""
+    """A sentence that states a number's bounds or a text's pattern, or ""."""
     if schema.get("type") == "string" and isinstance(pattern := schema.get("pattern"), str):
         return f"It must match {pattern}"
     said = ", ".join(
@@ -35,7 +35,7 @@ def bounds_hint(schema: dict[str, Json]) -> str:
 
 
 def out_of_bounds(value: Json, schema: dict[str, Json]) -> Iterator[str]:
-    """What to do about a number, a text or a list that breaks one."""
+    """A message for each bound of the schema that a number, a text or a list breaks."""
     if isinstance(value, str | list):
         yield from _wrong_size(
             value, schema, *(("Length", "character") if isinstance(value, str) else ("Items", "item"))
@@ -53,7 +53,7 @@ def _wrong_size(value: Sized, schema: dict[str, Json], word: str, noun: str) -> 
 
 
 def reworded(reason: str) -> str:
-    """One of pydantic's or a JSON Schema's, as a sentence. A user's own validator keeps its words."""
+    """An error from pydantic or JSON Schema as a plain sentence. A user's own validator keeps its words."""
     for pattern, words in _REWORDED.items():
         if found := re.fullmatch(pattern, reason.removesuffix("."), re.DOTALL):
             return words.format(*filter(None, found.groups()))
