@@ -1,1 +1,4 @@
-"""The MCP gateway: upstream tools under one workflow's rules, or seven tools in front of any number of workflows."""
+"""The MCP gateway.
+
+It proxies upstream tools under one workflow's rules, or serves any workflows through seven tools.
+"""

@@ -1,4 +1,4 @@
-"""Who calls over MCP: always an agent, which a bearer token may name and give roles."""
+"""The gateway's callers. Each is an agent, which may get a name and roles from a bearer token in `--tokens`."""
 
 from typing import NamedTuple
 
@@ -22,10 +22,12 @@ _SCHEMA = callers_schema(
 
 
 class Agent(NamedTuple):
-    """A caller. A `named` one marks the runs that it starts, and unless it `reaches_all` it reaches no others.
+    """A caller of the gateway.
 
-    In front of one workflow, an address that is new starts a run if it `starts`, and its client is asked the questions
-    of the person that it `speaks_for`.
+    A `named` agent labels the runs that it starts, and sees only those unless `reaches_all`.
+
+    The other fields are for `--workflow`. With `starts`, connecting to the URL of an unknown run starts that run.
+    `speaks_for` is the person whom the client may ask for approvals.
     """
 
     actor: Actor
@@ -36,7 +38,7 @@ class Agent(NamedTuple):
 
     @property
     def labels(self) -> dict[str, str]:
-        """Those of a run that it starts."""
+        """The labels for a run that this agent starts."""
         return {OWNER_LABEL: self.actor.name} if self.named else {}
 
 
@@ -53,7 +55,10 @@ def reached(host: Host, agent: Agent, id: str) -> Row | None:
 
 
 def unreachable(id: str, advice: str) -> Refused:
-    """One message for all such runs, so that it tells nothing of others' runs, nor where the store is."""
+    """The error for a run that is missing or forbidden.
+
+    It is the same for both, so it reveals nothing of others' runs.
+    """
     return Refused("UNKNOWN_RUN", f"There is no run {id!r:.300} that you can reach. {advice}")
 
 

@@ -1,4 +1,4 @@
-"""A copy of what this process journals, as events in JSON lines. The journal is the record; a sink is a feed."""
+"""The audit log: this process's journal entries as events in JSON Lines. The journal remains the record."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from waystate.values.strict import Json, dumps
 from waystate.views.commits import Commit
 from waystate.views.timeline import BOOKKEEPING
 
-# A run that goes on in another process never comes to rest here, so the call that was heard of least lately goes.
+# A run that another process finishes is never seen to end here, so beyond this many the least recent is forgotten.
 _MOST_CALLS = 100_000
 # Users' data stays in the journal, and so do tracebacks.
 _COPIED = (
@@ -39,14 +39,14 @@ _COPIED = (
 
 @dataclass(slots=True)
 class _Call:
-    """What drives a run until it comes to rest: the id that its events share, and its automatic moves so far."""
+    """A run's progress until it next waits or ends: the id that its events share, and its automatic moves so far."""
 
     id: str | None = None
     chained: int = 0
 
 
 class Audit:
-    """A sink. It is written by a thread of its own, so that a slow reader holds up no run."""
+    """Writes audit events to stdout or a file, on its own thread, so that a slow reader delays no run."""
 
     def __init__(self, settings: Mapping[str, str], stdout: TextIO) -> None:
         self.on = settings.get("sink") in ("stdout", "file")
@@ -65,7 +65,7 @@ class Audit:
             self._writer.start()
 
     def note(self, event_type: str, payload: Json) -> None:
-        """Record something that is about no run."""
+        """Record an event that belongs to no run."""
         if self.on:
             self._events.put(_event(time(), {"correlation_id": _new_id("cor")}, event_type, payload))
 
@@ -120,7 +120,7 @@ class Audit:
             file.write(line.encode())
 
     def close(self) -> None:
-        """Write what is left."""
+        """Write the events that are still queued."""
         if self._writer.is_alive():
             self._events.put(None)
             self._writer.join(5)
@@ -140,7 +140,7 @@ def _is_request(entry: Entry) -> bool:
 
 
 def _endings(commit: Commit, call: _Call, entry: Entry) -> Iterator[tuple[str, Json]]:
-    """Of a chain and of the run. Only after a commit's last entry is it known how the run stands."""
+    """The events for the end of a chain and of the run. They follow a commit's last entry, when the status is known."""
     if entry.data.get("via") == "chain" and entry.kind == "transition":
         call.chained += 1
     elif (entry.data.get("via"), entry.kind) == ("chain", "refused") or entry.kind in ("failed", "cancelled"):

@@ -12,9 +12,9 @@ _KINDS = ("text", "image", "audio", "resource", "resource_link")
 
 
 def set_apart(context: Json, sent: Sequence[Json]) -> tuple[Json, list[Json]]:
-    """The context with each block's place in the answer where it stood, and the blocks that follow the answer's text.
+    """Replace each content block in the context by its number, and return that context and the blocks to send.
 
-    It looks where an `output` puts a tool's result, its content, or one block of that.
+    Blocks are looked for where an `output` mapping puts a tool's result, its content, or one block of that.
     """
     blocks = list(sent)
 
@@ -34,7 +34,7 @@ def set_apart(context: Json, sent: Sequence[Json]) -> tuple[Json, list[Json]]:
 
 
 def _is_only_bulk(block: Json) -> bool:
-    """A link is short, and a key that MCP lacks would be lost. Either may be the workflow's own value."""
+    """Whether a block is safe to move out. A link, or a block with extra keys, may be the workflow's own data."""
     known = _BLOCK.dump_python(_BLOCK.validate_python(block, by_name=False), by_alias=True)
     return block["type"] != "resource_link" and all(key in known or block[key] is None for key in block)
 

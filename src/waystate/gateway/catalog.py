@@ -22,7 +22,7 @@ class Catalog:
     def __init__(self, workflows: Iterable[Definition], imports: Imports | None, names: Names) -> None:
         self._names, self.imports, config = names, imports, imports.config if imports else None
         failed = imports.failed.items() if imports else ()
-        # Whoever looks for a tool that is missing is told why. A desktop client shows nobody the log.
+        # Answers name the connections that failed, since a desktop client does not show the log.
         self._gaps = {"unavailable": [{"connection": name, "error": why} for name, why in failed]} if failed else {}
         wanted = ("workflows",) if config is None else config.discovery
         items = [*self._workflows(workflows)] if "workflows" in wanted else []
@@ -56,7 +56,7 @@ class Catalog:
         return link if schema is None else link | {"input_schema": schema}
 
     def ways_back(self) -> list[Json]:
-        """The links to home and to search."""
+        """The links to `gateway.home` and `gateway.search`."""
         return [self._names.link("home", "gateway.home"), self._names.link("search", "gateway.search", {"query": ""})]
 
     def home(self) -> Json:

@@ -1,4 +1,4 @@
-"""What a transport and the service need of an MCP server, be it the seven tools or the one in front of a workflow."""
+"""The base class of the gateway's two MCP servers: the seven tools, and the transparent proxy for one workflow."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -29,53 +29,62 @@ _LONGEST_SETTLING = 5
 
 
 class Front(ABC):
-    """Calls wait until it is `open`, and for a moment until the tools of an upstream that changed have `settled`."""
+    """An MCP server, as a transport and the `Service` use it.
+
+    Calls wait until `open` is set. After an upstream announces new tools, they also wait briefly for `settled`.
+    """
 
     def __init__(self, host: Host, **handlers: Any) -> None:
         self._host, self.draining, self.calls = host, False, 0
         self.open, self.settled = asyncio.Event(), asyncio.Event()
         self.settled.set()
         self.server: Server[Any] = Server("waystate", version=version("waystate"), **handlers)
-        if host.tracer is None:  # All that it has is for tracing, which costs even with nobody listening.
+        if host.tracer is None:  # The SDK's middleware only traces, which takes time even with no tracer.
             self.server.middleware.clear()
 
     @abstractmethod
     def prepare(self, workflows: Mapping[str, Definition], imports: Imports | None, asked: bool) -> Callable[[], None]:
-        """Raise if these cannot be served, or give what puts them in force. Unless `asked`, an upstream has changed."""
+        """Check that these can be served, and return a function that switches to them.
+
+        `asked` is true at the start and on a reload, and false when an upstream's tools have changed.
+        """
 
     @abstractmethod
     def warnings(self, declared: list[Workflow]) -> Iterator[str]:
-        """What the operator should know about what is in force. `declared` is that without the imported tools."""
+        """Warnings for the operator about what is served. `declared` are the workflows without the imported tools."""
 
     @abstractmethod
     async def admit(self, path: str, agent: Agent) -> str:
-        """The run that this address stands for, if any. It raises `Refused` for one that the agent cannot use."""
+        """The id of the run that this URL path names, or "". Raises `Refused` if the agent may not use the path."""
 
     async def begin(self, say: Callable[[str], None]) -> None:  # noqa: B027
-        """The last step before it is opened."""
+        """Called last, before the server opens."""
 
     async def fail(self, error: WaystateError) -> None:  # noqa: B027
-        """It will never be opened, and may tell a client why."""
+        """Called if the server cannot open, so that it can tell a client why."""
 
     def changed(self, kind: str) -> None:  # noqa: B027
-        """An upstream's `prompts` or `resources` have changed."""
+        """Called when an upstream's `prompts` or `resources` have changed."""
 
     def drain(self) -> None:
         """Take no more work."""
         self.draining = True
 
     def cut_off(self) -> None:  # noqa: B027
-        """Wait no longer for the calls that are running."""
+        """Stop waiting for the calls that are running."""
 
     async def ready(self) -> None:
-        """Wait until a call may be looked at."""
+        """Wait until calls can be handled."""
         await self.open.wait()
         if not self.settled.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.settled.wait(), _LONGEST_SETTLING)
 
     async def relayed(self, report: Progress, function: Callable[[], Result]) -> Result:
-        """Call a function that blocks. The `mcp` executors that it sets off hear of a cancellation, and `report`."""
+        """Run a blocking function in a thread.
+
+        The `mcp` executors that it starts get cancellation and `report` progress.
+        """
         token = RELAY.set(relay := Relay(report))
         try:
             return await self._host.in_thread(function)
@@ -93,7 +102,7 @@ def stopping() -> Refused:
 
 
 def explained(error: Exception, what: str, store_advice: str) -> WaystateError:
-    """What an agent is told of an error in `what`. The rest is logged."""
+    """The error to show an agent for a failure in `what`. Details that it must not see are logged instead."""
     if isinstance(error, StoreError):  # Its message says where the store is, which is no agent's business.
         log().error("%s: %s", error.code, error.message)
         return WaystateError(error.code, f"The gateway cannot use its store. {store_advice}")

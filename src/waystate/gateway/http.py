@@ -33,9 +33,9 @@ def parse_address(text: str) -> tuple[str, int] | None:
 
 
 class Http:
-    """It has its port from the start, so that a wrong address is reported before any upstream is opened.
+    """The HTTP transport. It binds its port at once, so that a wrong address is reported before any upstream is opened.
 
-    It answers to `names`, beside `host` and loopback's.
+    It answers to the host names in `names`, besides `host` and localhost.
     """
 
     def __init__(self, host: str, port: int, tokens: Tokens | None, names: Iterable[str] = ()) -> None:
@@ -73,7 +73,7 @@ class Http:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         authorization = headers.get("authorization", "").encode("latin-1")
         agent = ANYONE if self.tokens is None else self.tokens.bearer(authorization)
-        # A page on another site can point its own name at this machine, but not the address that a request came to.
+        # DNS rebinding needs a name, so the IP address that the request came to is safe as a Host.
         if host_name(host) not in {*self._names, scope["server"][0].removeprefix("::ffff:")}:
             advice = "Whoever runs it can add the name with --host."
             response = _error(421, "UNKNOWN_HOST", f"This gateway does not answer to the name {host!r:.300}. {advice}")
@@ -109,7 +109,7 @@ class Http:
 
 
 async def _read(headers: Headers, receive: Receive) -> Receive | None:
-    """What gives the request's messages again, or None as soon as its body is too large."""
+    """Read the body, and return a `receive` that replays it. Returns None as soon as the body is too large."""
     if int(headers.get("content-length", 0)) > _LONGEST_BODY:
         return None
     body = Intake(_LONGEST_BODY)
@@ -120,7 +120,7 @@ async def _read(headers: Headers, receive: Receive) -> Receive | None:
             return None
         if not message.get("more_body"):
             break
-    unread = [{**message, "body": body.received}]  # If the client has left, it is that news.
+    unread = [{**message, "body": body.received}]  # If the client has left, this is the disconnect message.
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()
@@ -131,7 +131,7 @@ async def _read(headers: Headers, receive: Receive) -> Receive | None:
 class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the gateway's, which drains first."""
+        """Leave signals to the gateway, which drains before it stops."""
         yield
 
 

@@ -23,7 +23,7 @@ SLOW_SECONDS = 5
 
 
 class Imported(NamedTuple):
-    """A tool under its `name` here. `listed` is as its server lists it, and `spec` is the entry that imports it."""
+    """An imported tool. `name` is its name here, `listed` is its server's listing, and `spec` is its `proxy.import`."""
 
     name: str
     upstream: Upstream
@@ -33,7 +33,10 @@ class Imported(NamedTuple):
 
 @dataclass(frozen=True)
 class Imports:
-    """A `config` with its imported `tools`. By connection, `listed` has all of a server's, or `failed` says why not."""
+    """A `config` with its imported `tools`.
+
+    By connection, `listed` has all of a server's tools, or `failed` the error.
+    """
 
     config: Config
     upstreams: Mapping[str, Upstream]
@@ -43,18 +46,19 @@ class Imports:
 
     @cached_property
     def schemas(self) -> Schemas:
-        """What each tool takes."""
+        """The input schema of each (connection, tool)."""
         return _schemas(self.listed)
 
     def unannounced(self) -> set[str]:
-        """The connections whose tools may change without a word."""
+        """The connections whose tools may change without a notification, and so are polled."""
         return {*self.failed, *(name for name in self.listed if "url" in self.config.connections[name].declared)}
 
 
 def input_schema(imports: Imports | None, workflow: str, state: str, edge: Edge) -> Json:
-    """What a caller is told that a transition takes.
+    """The input schema that callers are shown for a transition.
 
-    An inherited schema is no part of a workflow's definition, which must be the same in a process that asks no server.
+    A schema that is inherited from an MCP tool is not part of the definition, which must be the same in a process that
+    contacts no server.
     """
     if edge.input.schema is not None:
         return edge.input.schema
@@ -64,14 +68,14 @@ def input_schema(imports: Imports | None, workflow: str, state: str, edge: Edge)
 
 
 class Importer:
-    """The upstreams that it opens live on this loop, and tell `on_change` of their lists."""
+    """Lists the tools of upstreams. They run on the current loop, and call `on_change` when a list changes."""
 
     def __init__(self, audit: Audit, on_change: Callable[[str, str], None]) -> None:
         self._audit, self._on_change = audit, on_change
         self._awaited: set[asyncio.Task[list[Json] | str]] = set()
 
     async def read(self, config: Config, before: Imports | None) -> Imports:
-        """An import that fails is skipped, unless it worked `before`, so that runs rely on its tools."""
+        """Import the tools of a config. An import that fails is skipped, but raises if it worked `before`."""
         loop = asyncio.get_running_loop()
         upstreams = {
             name: connection.keep(lambda it: Upstream(it, loop, self._on_change))
@@ -88,12 +92,15 @@ class Importer:
             log().warning("No tools were listed by %r. %s", name, why)
             self._audit.note("capability.discovery_failed", {"connection": name, "error": why})
         if lost := [name for name in imported if name in failed and before is not None and name in before.listed]:
-            advice = "Mend the connection, or remove its import."
+            advice = "Fix the connection, or remove its import."
             raise WaystateError("IMPORT_FAILED", f"The tools of {', '.join(map(repr, lost))} would be lost. {advice}")
         return await self._made(config, upstreams, listed, failed, known=())
 
     async def read_again(self, before: Imports, names: Collection[str]) -> Imports:
-        """`before` itself, unless those connections now list other tools. One that fails keeps those that it had."""
+        """List those connections again, and return `before` itself if nothing changed.
+
+        One that fails keeps its tools.
+        """
         asked = [name for name in names if name in before.listed or name in before.failed]
         listed = {**before.listed, **(await _lists({name: _tools(before.upstreams[name]) for name in asked}))[0]}
         if listed == before.listed:
@@ -102,7 +109,7 @@ class Importer:
         return await self._made(before.config, before.upstreams, listed, failed, {each.name for each in before.tools})
 
     async def _tools_if_quick(self, upstream: Upstream) -> list[Json] | str:
-        """A server that only lends its schemas must not hold up all calls. If it answers late, that is a change."""
+        """The tools of a server that only supplies schemas, if it answers quickly. A late answer counts as a change."""
 
         def late(asking: "asyncio.Task[list[Json] | str]") -> None:
             self._awaited.discard(asking)
@@ -170,7 +177,7 @@ def _wanted(spec: Json, upstream: Upstream, listed: Mapping[str, list[Json]]) ->
 
 
 def _entry(tool: Imported) -> Json:
-    """As `proxy.expose` would have it. What a tool says of itself is stored, so the values of variables are hidden."""
+    """The tool as an entry of `proxy.expose`. Its title and description are stored, so secrets in them are hidden."""
     listed, connection = tool.listed, tool.upstream.connection
     title = listed.get("title") or (listed.get("annotations") or {}).get("title") or tool.name
     about = {"title": connection.hide(title), "description": connection.hide(listed.get("description") or "")}

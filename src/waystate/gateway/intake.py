@@ -1,6 +1,6 @@
-"""Taking in a request's bytes, and seeing before they are parsed that no entry could hold it.
+"""Reading a request's bytes, and refusing it before it is parsed if it is too large for a journal entry.
 
-Parsing costs up to a hundred bytes of memory for each byte, so it is the parts of a request that must be counted.
+Parsing takes up to a hundred bytes of memory for each byte, so a lower bound on the stored size is computed first.
 """
 
 import re
@@ -21,7 +21,7 @@ _CLASSES = bytes(ord("0" if byte in b"0123456789.eE+-" else "x") for byte in ran
 
 
 class Intake:
-    """One message, as it arrives. It keeps no more than `most_bytes`, however little they would come to."""
+    """Collects one message as it arrives. It is too large beyond `most_bytes`, or if no entry could store it."""
 
     def __init__(self, most_bytes: int) -> None:
         self.received = bytearray()
@@ -41,6 +41,6 @@ class Intake:
 
 
 def _least_stored(text: bytearray) -> int:
-    """What JSON text takes at its most compact: nothing for white space, and one byte for an escape or a number."""
+    """A lower bound on the stored size of JSON text: nothing for white space, one byte for an escape or a number."""
     classes = _ESCAPE.sub(b"x", text).translate(_CLASSES, b" \t\r\n")
     return classes.count(b"x") + classes.count(b"0x")

@@ -1,4 +1,7 @@
-"""The transitions that a call set off, and the content that their tools sent. Reading them blocks."""
+"""Reading the transitions that a call caused, and the content blocks that their tools returned.
+
+These functions block.
+"""
 
 from collections.abc import Iterable
 from itertools import dropwhile
@@ -10,9 +13,11 @@ from waystate.values.strict import Json
 
 
 def latest_moves(host: Host, run: Run, count: int) -> list[Entry]:
-    """The latest that many, or fewer."""
-    landed = host.latest_commit(run.id)
-    known = [each for each in landed if each.kind == "transition"] if landed and landed[-1].seq == run.seq else []
+    """A run's latest `count` transitions, oldest first."""
+    committed = host.latest_commit(run.id)
+    known = (
+        [each for each in committed if each.kind == "transition"] if committed and committed[-1].seq == run.seq else []
+    )
     if len(known) >= count:
         return known[len(known) - count :]
     stored = host.store.entries(run.id, 0, count, ("transition",), run.seq + 1)
@@ -20,7 +25,7 @@ def latest_moves(host: Host, run: Run, count: int) -> list[Entry]:
 
 
 def own_moves(host: Host, run: Run, version: int, key: str | None = None) -> list[Entry]:
-    """The move that a caller made at that version, or after it with that `key`, and the automatic ones that follow."""
+    """The transition that a caller took after `version`, or the one with `key`, and the automatic ones after it."""
     moves = [each for each in latest_moves(host, run, run.version - version) if each.version > version]
     if key is not None:
         moves = list(dropwhile(lambda each: each.data.get("key") != key, moves))
@@ -31,5 +36,5 @@ def own_moves(host: Host, run: Run, version: int, key: str | None = None) -> lis
 
 
 def blocks_of(moves: Iterable[Entry]) -> list[Json]:
-    """The content blocks that the outputs of their `mcp` executors would hide."""
+    """The content blocks that these transitions' `mcp` executors returned besides their output."""
     return [block for each in moves for block in each.data.get("notes", {}).get("content", ())]

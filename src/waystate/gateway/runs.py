@@ -1,4 +1,7 @@
-"""The four tools that read and move runs, and the shape of their answers. They block, so they run off the loop."""
+"""`workflow.start`, `get`, `submit` and `explain`, and the shape of their answers.
+
+They block, so they run in threads.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -86,8 +89,8 @@ class Runs:
         run, _ = self._look(id)
         state = facts(run).definition.states.get(run.state)
         edges = state.edges if state is not None else {}
-        rests = run.status == "waiting" and not run.pending and not waits(run) and facts(run).edges
-        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if rests else facts(run).edges
+        is_idle = run.status == "waiting" and not run.pending and not waits(run) and facts(run).edges
+        usable = [edge for edge in edges.values() if edge.by in ("caller", "chain")] if is_idle else facts(run).edges
         legal = [each.name for each in usable if is_shown_to_agent(each, self._agent.actor)]
         edge = edges.get(transition)
         return Answer(
@@ -123,7 +126,7 @@ class Runs:
         return any(each.data["via"] == "deadline" for each in latest)
 
     def _unknown_outcome(self, run: Run) -> Json:
-        """The proxy outlives a tool that was cut off. After a crash nobody heard of that, so reading the run tells."""
+        """The error of a proxy call that a crash interrupted. The run survives that, so the next read reports it."""
         if run.status != "waiting" or not facts(run).definition.survives_unknown:
             return None
         stored = self._host.store.entries(run.id, 0, 100, ("refused", "transition"), run.seq + 1)
@@ -134,7 +137,7 @@ class Runs:
         return _error(last["code"], last["message"], last["name"], last.get("details"))
 
     def _moved(self, run: Run, status: str, moves: list[Entry], called: str = "") -> Answer:
-        """The answer to a call that was taken, with all that it set off."""
+        """The answer to an accepted call, with all the transitions that it caused."""
         run, hidden = self._look(run.id) if _filters(run) else (run, ())
         error = _error_of(run, "" if moves else called)
         if any(each.data["via"] == "deadline" for each in moves):

@@ -26,7 +26,7 @@ from waystate.values.strict import Json, dumps, printable
 
 
 class Gateway(Front):
-    """`catalog` is replaced on a reload. While it is `draining`, calls only read."""
+    """The MCP server with the seven tools. `catalog` is replaced on a reload. While `draining`, calls can only read."""
 
     def __init__(self, host: Host, names: tools.Names, all_links: bool) -> None:
         super().__init__(

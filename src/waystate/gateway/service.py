@@ -1,4 +1,4 @@
-"""A gateway's life: it imports tools, serves and works, reloads on SIGHUP, and drains before it stops."""
+"""The gateway's lifecycle: it imports tools, serves, runs a worker, reloads on SIGHUP, and drains before it stops."""
 
 import asyncio
 import signal
@@ -31,14 +31,14 @@ MOMENT = 0.05
 
 
 class Patience(NamedTuple):
-    """How many seconds a stop waits for work: after a signal, and after the client has closed standard input."""
+    """The seconds that shutdown waits for running work: after a signal, and after the client closes standard input."""
 
     signalled: float
     deserted: float
 
 
 class Service:
-    """`source` is the file of `config`. `say` tells the operator what is going on."""
+    """Runs a gateway. `source` is the file that `config` came from, and `say` prints messages for the operator."""
 
     def __init__(
         self,
@@ -167,7 +167,10 @@ class Service:
         return task
 
     async def _reloads(self) -> None:
-        """Each file stands alone, so that a mistake in the app cannot keep a revoked token alive."""
+        """Reload on each SIGHUP.
+
+        Each file is reloaded separately, so an error in the app cannot keep a revoked token.
+        """
         while await self._stale.wait():
             self._stale.clear()
             http = self._transport
@@ -210,7 +213,7 @@ class Service:
             self._say(f"warning: {warning}")
 
     async def _retire(self, connections: set[Connection]) -> None:
-        """Close them once the work that is running now, which may be using them, and their requests have ended."""
+        """Close connections that a reload dropped, once the running work and their open requests have ended."""
         running = self._host.running_attempts()
         await self._until(lambda: running.isdisjoint(self._host.running_attempts()))
         upstreams = [each.keep(Upstream) for each in connections if each.kind == "mcp"]

@@ -30,14 +30,14 @@ _END = 1024
 
 
 class _Oversized(NamedTuple):
-    """Both ends of a line that was too large to keep."""
+    """The start and the end of a line that was too large to keep."""
 
     head: bytes
     tail: bytes
 
 
 def take_stdin() -> BinaryIO:
-    """Standard input, for the protocol alone. Steps and their programs then read nothing there."""
+    """Take standard input for the protocol alone. Steps and their subprocesses then read an empty stream."""
     private = os.fdopen(os.dup(0), "rb")
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -45,7 +45,10 @@ def take_stdin() -> BinaryIO:
 
 
 class Stdio:
-    """Both streams of the SDK's server. Its own transport would keep the process alive until the client sent a line."""
+    """The stdio transport, as both streams of the SDK's server.
+
+    The SDK's own transport would keep the process alive until the client sent a line.
+    """
 
     def __init__(self, stdin: BinaryIO, stdout: TextIO) -> None:
         self._stdin, self._stdout = stdin, stdout
@@ -71,7 +74,7 @@ class Stdio:
             loop.call_soon_threadsafe(self._stop)
 
     async def receive(self) -> SessionMessage:
-        """The next message. A line that is none gets an error."""
+        """The next message. A line that is not a valid message is answered with an error."""
         while (line := await self._lines.get()) is not None:
             if isinstance(line, _Oversized):
                 await self.send(_refusal(line))
@@ -85,7 +88,10 @@ class Stdio:
         raise EndOfStream
 
     async def send(self, item: SessionMessage) -> None:
-        """Input is still read meanwhile, so a client that is busy writing cannot deadlock it."""
+        """Write a message.
+
+        Another thread keeps reading meanwhile, so a client that is busy writing cannot cause a deadlock.
+        """
         unsent = memoryview(f"{item.message.model_dump_json(by_alias=True, exclude_unset=True)}\n".encode())
         try:
             while unsent:
@@ -113,7 +119,7 @@ class Stdio:
 
 
 def _next_line(stream: BinaryIO) -> bytes | _Oversized | None:
-    """None at the end of the input."""
+    """The next line, or None at the end of the input."""
     chunk = tail = stream.readline(_CHUNK)
     if not chunk:
         return None
@@ -141,6 +147,6 @@ def _complaint(line: bytes) -> SessionMessage:
 
 
 def _error(found: Any, message: str) -> SessionMessage:
-    """It has the request's id if that could be made out, so that the client does not wait for ever."""
+    """An error response, with the request's id if that could be read, so that the client does not wait for ever."""
     id = found if type(found) is int or (type(found) is str and found.isprintable()) else None
     return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=ErrorData(code=INVALID_REQUEST, message=message)))

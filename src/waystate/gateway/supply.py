@@ -1,4 +1,4 @@
-"""Keeping the runtime and the server supplied with the workflows and tools of a file, as its upstreams change."""
+"""Keeping the runtime and the MCP server up to date as a file is reloaded or its upstreams' tools change."""
 
 import asyncio
 from contextlib import suppress
@@ -11,14 +11,14 @@ from waystate.gateway.imports import Importer, Imports
 from waystate.values.errors import WaystateError
 from waystate.values.log import log
 
-# How often a server is asked that failed, or that may be replaced without a word, as one behind a URL may.
+# How often to poll a server that failed, or one behind a URL, which may be replaced without a notification.
 LOOK_AGAIN_SECONDS = 60.0
 # A server may announce a change whenever it is asked for its list.
 _PAUSE = 0.2
 
 
 class Supply:
-    """Whatever it puts in force, it puts in force whole."""
+    """Switches the runtime and the server to new workflows and tools. A change applies completely or not at all."""
 
     def __init__(self, host: Host, front: Front, audit: Audit) -> None:
         self._host, self._front, self._importer = host, front, Importer(audit, self._hear)
@@ -27,12 +27,12 @@ class Supply:
         self._stirred, self._lock = asyncio.Event(), asyncio.Lock()
 
     async def adopt(self, config: Config) -> None:
-        """Import its tools, and go by it from now on."""
+        """Import the tools of a config, and serve it from now on."""
         async with self._lock:
             await self._use(await self._importer.read(config, self._imports), asked=True)
 
     async def follow(self) -> None:
-        """Import again from each server whose tools may have changed, for ever."""
+        """Until cancelled, import again from each server whose tools may have changed."""
         while self._imports is not None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stirred.wait(), LOOK_AGAIN_SECONDS)

@@ -27,7 +27,7 @@ def _whole(value: object) -> object:
 
 
 def _unquoted(value: object) -> object:
-    """Some clients send an object whose keys their schema does not name as JSON text."""
+    """Parse an object that was sent as JSON text, as some clients do if its schema names no keys."""
     found = parsed(value, None) if isinstance(value, str) else None
     return found if isinstance(found, dict) else value
 
@@ -110,7 +110,7 @@ def canonical(spelling: str) -> str | None:
 
 
 def listing(names: Names) -> list[Json]:
-    """What `tools/list` gives, whatever stands behind."""
+    """The result of `tools/list`. It is the same whatever workflows are served."""
     return [
         {"name": names(name), "description": description, "inputSchema": _schema(parameters)}
         | ({} if name in ("workflow.start", "workflow.submit") else {"annotations": {"readOnlyHint": True}})

@@ -44,7 +44,7 @@ def test_over_stdio_each_start_is_a_new_run_unless_one_is_named(own):
     assert own.rt.get(id).input == {"task": 7}
     assert own.open("stdio", "--workflow", "work").use("push").is_error
     assert echoed(Talk.over_stdio(own, run=id).use("push")) == {}
-    assert f"Carrying on with run {id}" in own.said and len(own.rt.list()) == 2
+    assert f"Continuing run {id}" in own.said and len(own.rt.list()) == 2
 
 
 def test_over_stdio_calls_overlap_and_pass_the_rules_on_each_store(tmp_path, store):

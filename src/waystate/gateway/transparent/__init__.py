@@ -1,1 +1,1 @@
-"""The gateway in front of one workflow: a client sees its own tools, with the rules in between."""
+"""The transparent proxy of `serve --workflow`: a client sees the upstream tools, under one workflow's rules."""

@@ -1,4 +1,4 @@
-"""Telling the clients that listen when one of their lists has changed."""
+"""Sending `list_changed` notifications to clients when their tools, prompts or resources change."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ _AFTER_AN_ERROR = 1
 
 
 class Lists(NamedTuple):
-    """By kind, what decides a conversation's lists. They follow `run`, if there is one."""
+    """The contents of a conversation's lists, by kind. `run` is set if they depend on the run's state."""
 
     contents: dict[str, Json]
     run: Run | None
@@ -50,26 +50,26 @@ class _Listener:
 
 
 class Announcer:
-    """`lists` says how those of a conversation stand."""
+    """Notifies clients of changes to their lists. `lists` returns the current lists of a conversation."""
 
     def __init__(self, host: Host, lists: Callable[[Conversation], Awaitable[Lists]]) -> None:
         self._host, self._lists = host, lists
         self._listeners: set[_Listener] = set()
 
     def stir(self, *stale: str) -> None:
-        """Have every listener's lists compared. Those of the `stale` kinds have changed in any case."""
+        """Check every listener's lists for changes. The `stale` kinds are announced even if they look the same."""
         for listener in self._listeners:
             listener.stale.update(stale)
             listener.stirred.set()
 
     async def catch_up(self, run: str) -> None:
-        """Tell those who follow that run now, so that they hear of a change before the answer that made it."""
+        """Notify that run's listeners now, so that they hear of a change before the response that caused it."""
         for listener in list(self._listeners):
             if listener.conversation.run == run and listener.seen is not None and listener.seen.run is not None:
                 await self._compare(listener)
 
     async def serve_session(self, conversation: Conversation, session: Any) -> None:
-        """For a client of 2025, until the SDK cancels this at the end of its session."""
+        """Notify a client of the 2025 protocol, until the SDK cancels this at the end of the session."""
         send = {
             "tools": session.send_tool_list_changed,
             "prompts": session.send_prompt_list_changed,
@@ -80,7 +80,7 @@ class Announcer:
     async def serve_subscription(
         self, conversation: Conversation, context: Any, params: SubscriptionsListenRequestParams
     ) -> Any:
-        """For a client of 2026, which is told that it will not hear of changes to a single resource."""
+        """Notify a client of the 2026 protocol. Subscriptions to single resources are declined."""
         bus, params.notifications.resource_subscriptions = InMemorySubscriptionBus(), None
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._serve, _Listener(conversation, lambda kind: bus.publish(_EVENTS[kind])))
@@ -91,11 +91,11 @@ class Announcer:
     async def _serve(self, listener: _Listener, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         self._listeners.add(listener)
         try:
-            is_sound = await self._compare(listener)
+            succeeded = await self._compare(listener)
             task_status.started()
             while True:
-                await (self._until_stirred(listener) if is_sound else anyio.sleep(_AFTER_AN_ERROR))
-                is_sound = await self._compare(listener)
+                await (self._until_stirred(listener) if succeeded else anyio.sleep(_AFTER_AN_ERROR))
+                succeeded = await self._compare(listener)
                 await anyio.sleep(_PAUSE)
         finally:
             self._listeners.discard(listener)
@@ -112,7 +112,7 @@ class Announcer:
             tasks.cancel_scope.cancel()
 
     async def _compare(self, listener: _Listener) -> bool:
-        """Announce what has changed, and say whether the store could tell. If not, a request will say why."""
+        """Announce what has changed. Returns False if the store failed, which the client's next request will report."""
         async with listener.lock:
             listener.stirred.clear()
             try:

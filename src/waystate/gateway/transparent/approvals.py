@@ -1,4 +1,4 @@
-"""A call's wait for a person, who answers in the inbox or, where the operator allows it, in the client."""
+"""Holding a tool call until a person approves it, in the inbox or, if the operator allows that, in the client."""
 
 import asyncio
 from contextlib import suppress
@@ -25,7 +25,7 @@ _Wait: TypeAlias = "asyncio.Future[WaystateError | None]"
 
 
 class InputRequired(Exception):
-    """In the 2026 protocol a server asks by its `result`, and the client calls again with the answer."""
+    """Asks for input in the 2026 protocol: the server returns `result`, and the client calls again with the answer."""
 
     def __init__(self, question: str, form: Json) -> None:
         asked = {question: {"method": "elicitation/create", "params": form}}
@@ -33,20 +33,20 @@ class InputRequired(Exception):
 
 
 class Approvals:
-    """One call waits for each question."""
+    """The calls that wait for approval. At most one call waits for each question."""
 
     def __init__(self, host: Host) -> None:
         self._host, self.is_draining = host, False
         self._waits: dict[str, _Wait] = {}
 
     def drain(self) -> None:
-        """Let go of the calls that wait. Their questions stay open."""
+        """End the waiting calls with an error. Their questions stay open."""
         self.is_draining = True
         for wait in self._waits.values():
             _end(wait, stopping())
 
     async def wait(self, request: Request, tool: str, id: str) -> None:
-        """Until the question has an answer, or is gone."""
+        """Wait until the question is answered or has ended."""
         question = await self._read(id)
         person = elicitation.person_to_ask(request, question)
         if person is not None and request.is_modern:
@@ -100,7 +100,7 @@ class Approvals:
 
 
 async def _end_if_unheard(request: Request, wait: _Wait) -> None:
-    """A call whose result nobody would get must leave the approval to its repeat."""
+    """End the wait if the client disconnects, so that the approval is left for the client's retry."""
     await request.hung_up()
     _end(wait, Refused("BUSY", "The client closed its connection. The question is still open."))
 

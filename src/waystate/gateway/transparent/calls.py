@@ -1,4 +1,4 @@
-"""A call of a tool: its permit, the call itself, and its record."""
+"""One proxied tool call: getting its permit, forwarding it, and recording its outcome."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,13 +23,13 @@ from waystate.values.strict import Json, dumps
 
 # These are about the gateway's own exchange with an upstream. A client would take them to be about its own.
 _OF_ONE_HOP = (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION)
-_CUT_OFF = Ending(error="The call was cut off before its answer came.", unknown=True)
+_CUT_OFF = Ending(error="The call was interrupted before its answer came.", unknown=True)
 
 
 class Calls:
-    """Any number run at once. The rules alone say which must not overlap.
+    """Makes tool calls. Any number run at once, unless the rules forbid that.
 
-    `current` gives the tool that has a name now, since a reload may come while a call waits for a person.
+    `current` looks a tool up by name just before it runs, since a reload may happen while the call waits for approval.
     """
 
     def __init__(self, host: Host, permits: Permits, exposed: Exposed, current: Callable[[str], Tool | None]) -> None:
@@ -37,7 +37,7 @@ class Calls:
         self._running: set[anyio.CancelScope] = set()
 
     async def make(self, request: Request, tool: Tool) -> Json:
-        """The tool's own result, or its server's own error. A call that is not let through raises `Refused`."""
+        """Return the tool's result, or raise its server's error. Raises `Refused` if the rules refuse the call."""
         permit = await self._permits.obtain(request, tool)
         if not permit.allowed:
             raise Refused("TOOL_REFUSED", permit.message)
@@ -75,13 +75,13 @@ class Calls:
         return {"content": [text_block(text)]}, Ending(text)
 
     def cut_off(self) -> None:
-        """Cancel those that are running."""
+        """Cancel the calls that are running."""
         for scope in self._running:
             scope.cancel()
 
 
 def _edits(request: Request, tool: Tool, arguments: Json) -> Json:
-    """The arguments that a person has changed. An exposed tool's schema may have added defaults, which are none."""
+    """The arguments that a person changed. Defaults that an exposed tool's schema added do not count."""
     if arguments == (given := request.params.get("arguments") or {}):
         return {}
     given = tool.signature.accept(given)
@@ -89,7 +89,7 @@ def _edits(request: Request, tool: Tool, arguments: Json) -> Json:
 
 
 async def _forwarded(request: Request, tool: Imported, arguments: Json) -> tuple[Json | MCPError, Ending]:
-    """The client gets the answer as it came. The journal gets it without the values of the connection's variables."""
+    """Call the upstream. The client gets its result unchanged, and the journal gets it with secrets hidden."""
     name, connection = tool.listed["name"], tool.upstream.connection
     params = for_upstream(request.params, name=name) | ({"arguments": arguments} if arguments else {})
     report = request.report if request.wants_progress else None

@@ -11,7 +11,7 @@ from waystate.values.strict import Json
 
 
 class Request:
-    """`context` is the SDK's, and `params` are as the client sent them."""
+    """A client's request. `context` is the SDK's request context, and `params` are as the client sent them."""
 
     def __init__(self, context: Any, conversation: Conversation) -> None:
         self.context, self.conversation = context, conversation
@@ -22,7 +22,7 @@ class Request:
         self._waited = 0
 
     async def hung_up(self) -> None:
-        """Until its connection has closed. In the 2025 protocol that cancels nothing."""
+        """Wait until the client's connection closes, which in the 2025 protocol does not cancel the request."""
         http = self.context.request
         await (asyncio.Event() if http is None else http.scope[HUNG_UP_KEY]).wait()
 
@@ -32,5 +32,5 @@ class Request:
         self._waited += 1
 
     async def report(self, progress: float, total: float | None, message: str | None) -> None:
-        """Pass a tool's progress on. It must only ever rise, so it counts on from the waiting."""
+        """Forward a tool's progress. Progress must only rise, so it is offset by the reports sent while waiting."""
         await self.context.session.report_progress(progress + self._waited, total and total + self._waited, message)

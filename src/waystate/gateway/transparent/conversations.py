@@ -1,4 +1,4 @@
-"""Which run a client's conversation is. The operator decides that, and nothing that a model sends does."""
+"""Mapping a client's conversation to a run. The operator decides which run, and nothing that a model sends can."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Conversation(NamedTuple):
 
 
 class Conversations:
-    """The runs of one workflow. Those that it starts get `input`. All of its methods block."""
+    """Finds and starts the runs of one workflow. New runs get `input`. All methods block."""
 
     def __init__(self, host: Host, workflow: str, input: Json) -> None:
         self._host, self._workflow, self._input = host, workflow, input
@@ -50,5 +50,5 @@ class Conversations:
         return self._host.runtime.start(self._workflow, self._input, id, agent.actor, agent.labels)
 
     def look(self, conversation: Conversation) -> Run:
-        """Its run, as it stands."""
+        """The conversation's run, as it is now."""
         return self._host.look(conversation.run, conversation.agent.actor, lambda run: ())[0]

@@ -1,4 +1,4 @@
-"""Putting a rule's question to the person that a client speaks for, as a form of the client's own."""
+"""Asking for an approval in the client, with an MCP elicitation form."""
 
 import json
 
@@ -41,7 +41,7 @@ def form(question: Run) -> Json:
 
 
 def _shown(value: Json) -> str:
-    """What is invisible, or would turn the text round, is spelled out."""
+    """A value as JSON, with invisible characters and those that reorder text escaped."""
     text = json.dumps(value, ensure_ascii=False, indent=2)
     return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
 
@@ -59,7 +59,10 @@ def _field(schema: Json, value: Json) -> Json:
 
 
 def answer(host: Host, question: Run, person: Actor, reply: Json) -> None:
-    """Give the question the client's reply. One that only closes the form leaves it open. This blocks."""
+    """Submit the client's reply to the question.
+
+    If the form was only dismissed, the question stays open. This blocks.
+    """
     transition = {"accept": "approve", "decline": "reject"}.get(str(reply.get("action")))
     if transition is None:
         return

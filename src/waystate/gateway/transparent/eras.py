@@ -1,4 +1,4 @@
-"""What differs between the 2025 and the 2026 protocol, so that a client of one can use a server of the other."""
+"""Translating between the 2025 and 2026 versions of MCP, so that a client of one can use a server of the other."""
 
 from mcp.types import SERVER_INFO_META_KEY
 
@@ -30,7 +30,7 @@ def for_client(method: str, result: Json, server: Json) -> Json:
 
 
 def _for_2025(result: Json) -> Json:
-    """There, structured content and its schema can only be objects. A client would refuse the whole answer."""
+    """Remove structured content and output schemas that are not objects, which a 2025 client would refuse."""
     if "tools" in result:
         result["tools"] = [
             tool if (tool.get("outputSchema") or {}).get("type") == "object" else _without(tool, "outputSchema")

@@ -1,4 +1,4 @@
-"""Calling a tool of `proxy.expose`. Its executor, guards and retries need a run, so it gets one of the proxy's."""
+"""Calling a tool of `proxy.expose`. Its executor, guards and retries need a run, so it uses a run of the proxy."""
 
 from functools import partial
 from uuid import uuid4
@@ -21,14 +21,14 @@ SERVES_LABEL = "mcp.run"
 
 
 class Exposed:
-    """Such a run takes one call at a time, so a conversation has as many as it has made calls at once."""
+    """Calls exposed tools. A proxy run takes one call at a time, so each conversation has a pool of such runs."""
 
     def __init__(self, host: Host, front: Front) -> None:
         self._host, self._front = host, front
         self._idle: dict[str, list[tuple[str, int]]] = {}
 
     async def call(self, request: Request, tool: str, arguments: Json) -> tuple[Json, Ending]:
-        """The result for the client, and the ending for the rules."""
+        """Return the result for the client, and the outcome to record for the rules."""
         host, idle, key = self._host, self._idle.setdefault(request.run, []), uuid4().hex
         id, version = idle.pop() if idle else await host.in_thread(partial(self._start, request))
         submit = partial(host.runtime.submit, id, tool, arguments, request.actor, key=key)

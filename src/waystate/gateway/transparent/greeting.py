@@ -7,14 +7,14 @@ from waystate.values.strict import Json
 
 
 def capabilities(library: Library | None) -> Json:
-    """Those of the upstreams. While they are still opening, any may turn out to be there."""
+    """The upstreams' capabilities. While they are still opening, `library` is None and all are declared."""
     possible: Json = {"resources": {"listChanged": True}, "prompts": {"listChanged": True}, "completions": {}}
     offered = {name: each for name, each in possible.items() if library is None or library.offers(name)}
     return {"tools": {"listChanged": True}, **offered}
 
 
 def whole(workflow: Definition, state: str, library: Library | None) -> Json:
-    """Its instructions are the workflow's description, where the run stands, and what the upstreams say."""
+    """The capabilities, and instructions made of the workflow's description, the run's state and the upstreams' own."""
     matters = len(workflow.states) > 1 or any(each.goal for each in workflow.states.values())
     own = [workflow.about.get("description"), place(workflow, state) if matters else None]
     said = "\n\n".join(filter(None, [*own, *(library.instructions() if library else ())]))

@@ -1,4 +1,4 @@
-"""The upstreams' resources and prompts. Their lists are asked for each time, and no rule counts their use."""
+"""Proxying the upstreams' resources and prompts. Their lists are not cached, and tool rules do not count their use."""
 
 import asyncio
 import re
@@ -42,7 +42,7 @@ _BLANK = re.compile(r"\{[^{}]*\}")
 
 
 def patterns(workflow: Definition, kind: str, run: Run | None) -> list[str]:
-    """Those of the `resources` or `prompts` that are offered to that run now, or without a run in some state."""
+    """The patterns of the `resources` or `prompts` that the run is offered now, or without a run in any state."""
     if run is not None and is_over(run):
         return []
     if kind not in workflow.about and all(kind not in state.about for state in workflow.states.values()):
@@ -53,7 +53,7 @@ def patterns(workflow: Definition, kind: str, run: Run | None) -> list[str]:
 
 
 class Library:
-    """That of the servers that a menu imports from."""
+    """The resources and prompts of the servers that a menu imports from."""
 
     def __init__(self, menu: Menu) -> None:
         self._workflow, self._names, imports = menu.workflow, menu.names, menu.imports
@@ -62,15 +62,15 @@ class Library:
         for spec in imports.config.imports if imports else ():
             assert imports is not None
             self._specs.setdefault(imports.upstreams[spec["connection"]], spec)
-        # By method, whose each item was when it was last listed, and its name there.
+        # For each list method and item: the upstream that last listed it, and its name there.
         self._owners: dict[str, dict[str, tuple[Upstream, str]]] = {method: {} for method in LISTS}
 
     def offers(self, capability: str) -> bool:
-        """Whether any of them has `resources`, `prompts` or `completions`."""
+        """Whether any upstream has `resources`, `prompts` or `completions`."""
         return any(self._having(capability))
 
     def instructions(self) -> list[str]:
-        """What they tell a model about themselves."""
+        """The upstreams' own instructions for a model."""
         return [text for each in self._specs if each.peer and (text := each.peer.session.instructions)]
 
     def _having(self, capability: str) -> Iterator[Upstream]:
@@ -140,7 +140,7 @@ class Library:
         return found
 
     async def _holders(self, uri: str) -> list[Upstream]:
-        """The servers that may have it. A tool can link a resource that no list has, so that may be all of them."""
+        """The servers that may have a resource. A tool can link one that no list has, so this may be all of them."""
 
         def known() -> list[Upstream]:
             if uri in (listed := self._owners["resources/list"]):

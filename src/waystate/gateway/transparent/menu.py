@@ -24,7 +24,10 @@ from waystate.views.offers import has_role
 
 
 class Tool(NamedTuple):
-    """`listed` is what a client is told of it. It is `imported`, `reads` the run, or else is exposed."""
+    """A tool that a client can call. `listed` is its entry in `tools/list`.
+
+    It is `imported` from an upstream, or `reads` a workspace's run, or else comes from `proxy.expose`.
+    """
 
     name: str
     listed: Json
@@ -34,7 +37,10 @@ class Tool(NamedTuple):
 
 
 class Menu:
-    """That of one workflow. It never changes; a reload or an upstream's change makes another."""
+    """The tools and transitions of one workflow.
+
+    It never changes: a reload or an upstream's change makes a new menu.
+    """
 
     def __init__(
         self, workflow: str, workflows: Mapping[str, Definition], imports: Imports | None, names: Names
@@ -81,11 +87,14 @@ class Menu:
             firsts[spelling] = f"{kind} {name!r}"
 
     def unmatched_rules(self) -> list[str]:
-        """A misspelt name would leave its tool without the rule. One that a state lists may be a client's own tool."""
+        """An error for each tool name in a rule that matches no tool, since a typo would leave a tool unprotected.
+
+        A name that a state lists is accepted: it may be one of the client's own tools.
+        """
         return unmatched_rules(self.workflow, self.tools, self.workflow.listed_tools, each_name=True)
 
     def unmatched_patterns(self) -> Iterator[str]:
-        """A warning for each entry of a `tools` list that names none of these."""
+        """A warning for each entry of a `tools` list that matches none of the gateway's tools."""
         for pattern in self.workflow.listed_tools:
             if not any(matches([pattern], name) for name in self.tools):
                 advice = suggest(pattern, self.tools) or " Import it, unless the client has it and asks `permit`."
@@ -108,7 +117,7 @@ class Menu:
         return [tool for tool in self.tools.values() if self.workflow.offered_in(tool.name)]
 
     def legal_tools(self, run: Run) -> list[Tool]:
-        """Those that its state offers. The rules may still refuse a call of one."""
+        """The tools that the run's state offers. The rules may still refuse a call."""
         return [] if is_over(run) else [tool for tool in self._offered if self.workflow.offers(run.state, tool.name)]
 
     def listing(self, actor: Actor, run: Run | None) -> list[Json]:
@@ -150,7 +159,7 @@ def _is_open_to(edge: Edge, actor: Actor) -> bool:
 
 
 def _plainly(state: str, edge: Edge) -> str:
-    """For one without a description: that of its arguments, which is a model's docstring, or else where it leads."""
+    """A default description for a transition: the docstring of its input model, or else where it leads."""
     if isinstance(described := (edge.input.schema or {}).get("description"), str):
         return described
     targets = " or ".join(repr(target) for target in dict.fromkeys(edge.targets) if target not in (None, state))
@@ -158,7 +167,10 @@ def _plainly(state: str, edge: Edge) -> str:
 
 
 def _merged(schemas: Sequence[Json]) -> Json:
-    """One that takes what any of them does. Models' providers refuse an `anyOf` at the top of a tool's schema."""
+    """One schema that accepts what any of these does.
+
+    Model providers refuse an `anyOf` at the top of a tool's schema.
+    """
     if all(schema == schemas[0] for schema in schemas):
         return {"type": "object"} | schemas[0]
     choices: dict[str, list[Json]] = {}

@@ -1,4 +1,4 @@
-"""Getting a call its permit, through whatever wait for a person that takes, and recording how it ended."""
+"""Getting a permit for a tool call, waiting for approval if needed, and recording the call's outcome."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ _ABANDONED_AFTER = 600
 
 
 class Ending(NamedTuple):
-    """How a call ended, for the rules. If that is `unknown`, it may have had its effect whatever `error` says."""
+    """The outcome of a call, for the rules. With `unknown`, it may have had its effect whatever `error` says."""
 
     result: Json = None
     error: str | None = None
@@ -40,9 +40,9 @@ def seen_by_rules(result: Json) -> Json:
 
 
 class Permits:
-    """It keeps nothing that a restart would lose: a question is found again by its call's tool and arguments.
+    """Gets permits and records outcomes. It survives a restart: a question is found again by its tool and arguments.
 
-    `is_alone` says whether the loop has nothing to do but the request that asks.
+    `is_alone` says whether the current request is all that the event loop has to do.
     """
 
     def __init__(self, host: Host, is_alone: Callable[[], bool]) -> None:
@@ -51,13 +51,19 @@ class Permits:
         self._unrecorded: dict[tuple[str, str], Ending] = {}
 
     async def obtain(self, request: Request, tool: Tool) -> Permit:
-        """A permit or a refusal. One that is allowed reaches its caller even if cancelled, who must `end` it."""
+        """A permit or a refusal.
+
+        An allowed permit is returned even after a cancellation, and the caller must `end` it.
+        """
         while (permit := await self._ask(request, tool)).pending is not None:
             await self.approvals.wait(request, tool.name, permit.pending)
         return permit
 
     async def end(self, run: str, call_id: str, ending: Ending) -> None:
-        """Record it. If the store fails, the client still gets the tool's answer, and the next call tries again."""
+        """Record an outcome.
+
+        If the store fails, the client still gets the tool's result, and the next call tries again.
+        """
         try:
             await self._commit(partial(self._record, run, call_id, ending))
         except WaystateError as error:
@@ -84,7 +90,10 @@ class Permits:
         return await self._commit(partial(self._decide, request, tool))
 
     async def _commit(self, write: Callable[[], Result]) -> Result:
-        """No cancellation stops it. The way to a thread and back costs a tenth of a call, so a lone one blocks here."""
+        """Write to the store, shielded from cancellation.
+
+        A lone request writes on the loop, since switching to a thread and back costs a tenth of a call.
+        """
         if self._is_alone():
             return write()
         with anyio.CancelScope(shield=True):

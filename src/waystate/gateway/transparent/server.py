@@ -63,7 +63,7 @@ class Settings(NamedTuple):
 
 
 class Transparent(Front):
-    """It has a menu and a library once it is open."""
+    """The MCP server for `serve --workflow`. `_menu` and `_library` exist only once it is open."""
 
     def __init__(self, host: Host, settings: Settings) -> None:
         super().__init__(host, on_subscriptions_listen=self._listen, get_tool_input_schema=self._schema_of)
@@ -112,7 +112,7 @@ class Transparent(Front):
         run, is_new = await self._host.in_thread(partial(self._conversations.for_stdio, settings.run, agent))
         self._only = Conversation(run.id, agent)
         await self._host.in_thread(partial(self._permits.close_abandoned, run.id))
-        return say(f"{'Started' if is_new else 'Carrying on with'} run {run.id}: {run.status} in {run.state}.")
+        return say(f"{'Started' if is_new else 'Continuing'} run {run.id}: {run.status} in {run.state}.")
 
     async def fail(self, error: WaystateError) -> None:
         self._failure = explained(error, "The start", "Its log says why.")
@@ -140,7 +140,7 @@ class Transparent(Front):
         self._calls.cut_off()
 
     def _is_alone(self) -> bool:
-        """Whether its one client has one request open, and no work runs. A remote store may be silent for long."""
+        """Whether a store write may block the loop: over stdio, with one open request, no work and a local store."""
         host = self._host
         return self._settings.over_stdio and self.calls == 1 and host.store.is_local and not host.is_working
 
@@ -169,7 +169,7 @@ class Transparent(Front):
         return await self._host.in_thread(partial(self._conversations.look, conversation))
 
     async def _narrowing(self, conversation: Conversation) -> Run | None:
-        """The run that its lists go by, if they do."""
+        """With `--only-legal`, the run whose state filters the lists. Otherwise None."""
         return await self._look(conversation) if self._settings.only_legal else None
 
     async def _greet(self, context: Any, result: Json) -> Json:
@@ -182,7 +182,10 @@ class Transparent(Front):
         return result | greeting.whole(self._menu.workflow, run.state, self._library)
 
     def _early_greeting(self) -> Json:
-        """The run is not started before the upstreams are open, but where it will stand is known. This blocks."""
+        """The greeting before the upstreams are open.
+
+        The run may not exist yet, but its state is known. This blocks.
+        """
         settings = self._settings
         declared = next((each for each in settings.declared if each.name == settings.workflow), None)
         if declared is None or self._failure is not None:

@@ -68,7 +68,9 @@ def news(before: Run, after: Run) -> list[str]:
     if len(stale) > 3:
         lines.append(f"Also stale: {_some(list(stale)[3:])}.")
     if after.pending:
-        lines.append("An owner waits for a person. It and its dependents may yet change, once they have answered.")
+        lines.append(
+            "An owner waits for a person. It and its dependents may still change once the person has answered."
+        )
     return lines
 
 
@@ -77,7 +79,7 @@ def _is_workspace(workflow: Definition) -> bool:
 
 
 def _replies(old: Json, new: Json) -> Iterator[str]:
-    """The one who was spoken to comes first. A renamed item brings its conversation along, which is no news."""
+    """The owners' new replies, those of the addressed owner first. A renamed item's old conversation is not new."""
     gone, come = old.keys() - new.keys(), new.keys() - old.keys()
     if len(gone) == len(come) == 1:
         old = old | {come.pop(): old[gone.pop()]}
