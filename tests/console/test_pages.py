@@ -123,7 +123,7 @@ def test_counting_stops_at_a_bound(rt, client, monkeypatch):
         ("value?id=p&path=[1]", 404, "no such value"),
         ("value?id=p&path={", 404, "no such value"),
         ("value?id=p&of=entry&seq=9", 404, "no such value"),
-        ("operate?id=p&verb=delete", 404, "and not 'delete'"),
+        ("operate?id=p&verb=delete", 404, "no operation 'delete'"),
         ("runs?label=team", 400, "NAME=VALUE"),
         ("runs?status=asleep", 400, "running, waiting"),
         ("runs?q=%00", 400, "one line of text"),

@@ -32,7 +32,7 @@ def test_an_import_that_fails_is_reported_and_skipped(desk):
     wait_until(lambda: any(each["event_type"] == "server.initialized" for each in lines(desk.folder / "audit.jsonl")))
     failed = [each for each in lines(desk.folder / "audit.jsonl") if each["event_type"].endswith("discovery_failed")]
     assert {each["payload"]["connection"] for each in failed} == {"endless", "absent"}
-    assert "without end" in desk.said and "No such file" in desk.said
+    assert "has no last page" in desk.said and "No such file" in desk.said
 
 
 def test_structured_content_and_other_blocks_pass_through(call):
