@@ -44,7 +44,7 @@ def test_over_stdio_each_start_is_a_new_run_unless_one_is_named(own):
     assert own.rt.get(id).input == {"task": 7}
     assert own.open("stdio", "--workflow", "work").use("push").is_error
     assert echoed(Talk.over_stdio(own, run=id).use("push")) == {}
-    assert f"Carrying on with run {id}" in own.said and len(own.rt.list()) == 2
+    assert f"Continuing run {id}" in own.said and len(own.rt.list()) == 2
 
 
 def test_over_stdio_calls_overlap_and_pass_the_rules_on_each_store(tmp_path, store):
@@ -233,7 +233,7 @@ def test_what_cannot_be_served_is_refused_at_the_start(own, change, options, wor
         ("--workflow w --http 0 --run a", "address names its run"),
         ("--workflow w --http 0 --speaks-for ana", "a token says"),
         ("--workflow w --role finance", "Add --speaks-for"),
-        ("--workflow w --all-links", "for the seven tools"),
+        ("--workflow w --all-links", "cannot be used with --workflow"),
     ],
 )
 def test_options_that_do_not_go_together_are_named(capsys, options, words):
