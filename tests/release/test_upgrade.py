@@ -2,39 +2,27 @@
 
 import multiprocessing
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
-import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from io import BytesIO
 from pathlib import Path
 
 import pytest
 
 from tests.engine.flows import kinds, refused
 from tests.engine.ledger import Ledger, soon
-from tests.needs import lacking
+from tests.release.history import ROOT, extract
 from tests.release.rolling import LINE, WORKFLOWS
 from waystate import Runtime
 from waystate.engine.runtime import engine_of
 
-ROOT = Path(__file__).parents[2]
-RELEASE = "1481a59"
-
 
 @pytest.fixture(scope="session")
 def released_source(tmp_path_factory):
-    archive = shutil.which("git") and subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
-    if not archive or archive.returncode:
-        lacking(f"this checkout has no history that leads to commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as tar:
-        tar.extractall(folder, filter="data")
-    return folder / "src"
+    return extract(tmp_path_factory.mktemp("released"), "src") / "src"
 
 
 @pytest.fixture
