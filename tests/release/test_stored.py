@@ -1,18 +1,14 @@
 """What each release stored opens, verifies and can be finished."""
 
-import json
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.release.stored import flows
-from tests.release.stored.write import ANA, facts
+from tests.release.stored.copies import RELEASES, restore
+from tests.release.stored.write import ANA, facts, project_version
 from waystate import Runtime, StateBag
 from waystate.testing import Clock
-
-RELEASES = sorted(Path(__file__).with_name("stored").glob("[0-9]*"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -22,20 +18,13 @@ def release(request):
 
 @pytest.fixture
 def expected(release, store):
-    """Fills `store` with a copy of what that release wrote."""
-    kind = "postgres" if store.startswith("postgresql:") else "sqlite"
-    if kind == "sqlite":
-        shutil.copyfile(release / "runs.sqlite", store)
-    else:
-        import psycopg
-
-        with psycopg.connect(store) as database:
-            database.execute((release / "runs.sql").read_text("utf-8"))
-    return json.loads((release / "expected.json").read_text("utf-8"))[kind]
+    return restore(release, "runs", store)
 
 
-def test_the_first_releases_stores_are_kept():
-    assert RELEASES[0].name == "0.1.0"
+def test_the_stores_of_the_first_release_and_of_this_one_are_kept():
+    names = [folder.name for folder in RELEASES]
+    assert names[:2] == ["0.1.0", "0.2.0"]
+    assert "dev" in project_version() or project_version() in names
 
 
 @pytest.mark.parametrize("workflows", [[], flows.workflows], ids=["without code", "with code"])
@@ -109,5 +98,5 @@ def test_its_bag_loads_with_its_history_and_goes_on(release, tmp_path):
 
 
 def test_they_hold_no_path_or_address_of_the_machine_that_wrote_them(release):
-    private = rb"/(home|root|tmp|Users|usr|work)/|site-packages|[A-Z]:\\\\|127\.0\.0\.1|localhost|[0-9a-f]{12}:\d+:\d*:"
+    private = rb"/(home|root|tmp|Users|usr|var|work)/|site-packages|[A-Z]:\\\\|127\.0\.0\.1|localhost|[0-9a-f]{12}:\d+:\d*:"
     assert [file.name for file in release.iterdir() if re.search(private, file.read_bytes())] == []
