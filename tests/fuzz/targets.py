@@ -1,7 +1,6 @@
 """What is fuzzed. A target takes bytes, and may raise a `WaystateError` and nothing else. None runs an executor."""
 
 import json
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -10,7 +9,9 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
+from tests.fuzz import recordings, tool_rules
 from tests.fuzz.damage import damaged
+from tests.fuzz.files import folder, saved
 from waystate import Runtime, StateBag, WaystateError, Workflow
 from waystate.config import document, load_config
 from waystate.config.expressions import guards, mappings
@@ -29,17 +30,6 @@ DATA = {"n": 1, "big": 10**5000, "x": 1e308, "s": "text", "no": None, "on": True
 STEP = SimpleNamespace(arguments=DATA, context=DATA, input=DATA)
 SAMPLE = {"log": [1, 1.0, True, "a", "b", "c", [0, 1], {"a": 0.0, "b": []}], "map": {"a": 1, "b": {"c": None}}, "n": 0}
 PATCH = '[["set",["map","z"],[1]],["del",["n"]],["append",["log"],[2]],["splice",["log"],1,2,[{"a":1}]]]'
-
-
-@cache
-def _folder():
-    return tempfile.TemporaryDirectory(prefix="waystate-fuzz-")
-
-
-def saved(data, name="input"):
-    path = Path(_folder().name, name)
-    path.write_bytes(data)
-    return path
 
 
 def parsed(data):
@@ -81,7 +71,7 @@ def paths(data):
 
 def _confined(path, mode):
     """An `include` that the fuzzer made up must not read this machine's files."""
-    if not Path(path).resolve().is_relative_to(Path(_folder().name).resolve()):
+    if not Path(path).resolve().is_relative_to(Path(folder().name).resolve()):
         raise FileNotFoundError(2, "It is outside the fuzzer's folder")
     return open(path, mode)
 
@@ -200,4 +190,6 @@ TARGETS = {
     "patches": Target(patches, [EDITS]),
     "replay": Target(replay, [PATCH, "\0"], JSON),
     "bag": Target(bag, [BAG, "\0", '{"a":[1]}'], JSON),
+    "tool-rules": Target(tool_rules.tool_rules, tool_rules.SEEDS, tool_rules.WORDS),
+    "recordings": Target(recordings.recordings, recordings.SEEDS, f"{JSON} {recordings.WORDS}"),
 }

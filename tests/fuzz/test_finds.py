@@ -1,5 +1,6 @@
 """What fuzzing has found, and that its targets reach the parsers. None of this needs atheris."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +25,8 @@ REFUSED = [
     ("yaml-shape", "\6\0\1\0\0text", "INVALID_DEFINITION"),
     ("replay", PATCH.replace("del", "drop"), "JOURNAL_CORRUPT"),
     ("bag", "{", "INVALID_BAG"),
+    ("tool-rules", "arguments.n +", "INVALID_DEFINITION"),
+    ("tool-rules", "\1\2\0\1\0\4", "INVALID_DEFINITION"),
 ]
 
 
@@ -38,6 +41,23 @@ def test_bad_input_is_refused_with_a_code(name, text, code):
     with pytest.raises(WaystateError) as caught:
         TARGETS[name].run(text.encode())
     assert caught.value.code == code
+
+
+PLANTED = {
+    "at_most is ignored": ("tool-rules", "waystate.machine.tools.verdict._Judge._is_used_up", lambda *_: False),
+    "every condition is true": ("tool-rules", "waystate.definition.cel.expression.Expression.holds", lambda *_: True),
+    "replay drops the answers": ("recordings", "waystate.recordings.trial._end", lambda *_: None),
+    "a broken line hides the rest": ("recordings", "waystate.recordings.stream._LINE_THAT_OPENS", re.compile(r"\Z")),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_breaks_the_targets_property(fault, monkeypatch):
+    name, place, wrong = PLANTED[fault]
+    monkeypatch.setattr(place, wrong)
+    with pytest.raises(AssertionError):
+        for seed in TARGETS[name].seeds:
+            TARGETS[name].run(seed.encode())
 
 
 def test_a_path_that_no_system_could_have_is_refused():

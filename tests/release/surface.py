@@ -1,11 +1,13 @@
 """The public surface as text, one promise on each line. `python -m tests.release.surface` rewrites surface.txt.
 
-Annotations are left out, because each Python spells them in its own way.
+Annotations are left out, because each Python spells them in its own way. shapes.py explains the lines about `--json`.
 """
 
 import ast
 import inspect
 import re
+import subprocess
+import sys
 import textwrap
 from contextlib import suppress
 from importlib import import_module
@@ -79,7 +81,7 @@ def signature(function):
 def names():
     for name, value in exported().items():
         if not inspect.isclass(value):
-            yield name + signature(value)
+            yield name + (signature(value) if inspect.isfunction(value) else "")  # The others are aliases of types.
             continue
         bases = [base.__name__ for base in value.__mro__[1:] if base in exported().values()]
         yield name + (signature(value) if value.__name__ in BUILT else "") + "".join(f" < {base}" for base in bases)
@@ -164,6 +166,14 @@ def codes(*files):
     return sorted(found - VARIABLES - NOT_CODES)
 
 
+def json_shapes():
+    """In a process of their own, since the commands import apps and handle signals."""
+    command = [sys.executable, "-m", "tests.release.shapes"]
+    done = subprocess.run(command, cwd=PIN.parents[2], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
 def sections():
     return {
         "Names": [*names()],
@@ -172,6 +182,7 @@ def sections():
         "MCP tools": [*tools()],
         "Routes": [*routes()],
         "Error codes": codes(),
+        "JSON output": json_shapes(),
     }
 
 

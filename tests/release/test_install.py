@@ -23,7 +23,9 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # For each function of extras.py, the extra that it needs.
 NEEDS = {
     **{name: name for name in ("cel", "otel", "postgres", "temporal", "langchain")},
-    **{"ask": "llm", "pydantic_ai": "llm", "openai_agents": "openai-agents"},
+    "ask": "llm",
+    "pydantic_ai": "llm",
+    "openai_agents": "openai-agents",
 }
 BRING_CEL = ("llm", "openai-agents", "langchain")
 SERVERS = {"postgres": ("DATABASE_URL", "postgres_url"), "temporal": ("TEMPORAL_ADDRESS", "temporal_address")}
@@ -105,7 +107,9 @@ class Environment:
         assert outcomes.keys() == NEEDS.keys()
         for feature, needed in NEEDS.items():
             wanted = "works" if needed in present else rf"MISSING_EXTRA: .*its extra '{needed}'.*"
-            assert re.fullmatch(wanted, outcomes[feature], re.S), f"With the extra {extra}: {feature}: {outcomes[feature]}"
+            assert re.fullmatch(wanted, outcomes[feature], re.S), (
+                f"With the extra {extra}: {feature}: {outcomes[feature]}"
+            )
 
 
 def test_every_extra_is_tried():

@@ -98,5 +98,7 @@ def test_its_bag_loads_with_its_history_and_goes_on(release, tmp_path):
 
 
 def test_they_hold_no_path_or_address_of_the_machine_that_wrote_them(release):
-    private = rb"/(home|root|tmp|Users|usr|var|work)/|site-packages|[A-Z]:\\\\|127\.0\.0\.1|localhost|[0-9a-f]{12}:\d+:\d*:"
+    private = (
+        rb"/(home|root|tmp|Users|usr|var|work)/|site-packages|[A-Z]:\\\\|127\.0\.0\.1|localhost|[0-9a-f]{12}:\d+:\d*:"
+    )
     assert [file.name for file in release.iterdir() if re.search(private, file.read_bytes())] == []

@@ -1,5 +1,6 @@
 """Nothing public changes unseen, and the reference tells all of it."""
 
+import ast
 import inspect
 import re
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import get_args
 
 import pytest
 
-from tests.release import surface
+from tests.release import shapes, surface
+from tests.release.history import extract
+from waystate import cli
 
 REFERENCE = (Path(__file__).resolve().parents[2] / "docs/reference.md").read_text("utf-8")
 
@@ -26,8 +29,85 @@ def quoted(text):
     return {word for code in re.findall("`([^`]+)`", text) for word in re.findall(r"[\w-]+", code)}
 
 
+def promises(pin):
+    return {line for line in pin.read_text("utf-8").splitlines() if line and not line.startswith("#")}
+
+
+def parameters(line):
+    """A line without its parameters, then those that may be positional, and the default of each by its name."""
+    name, listed, rest = re.fullmatch(r"([^(]*)\((.*)\)(.*)", line).groups()
+    given = ast.parse(f"def f({listed.replace('<factory>', '...')}): ...").body[0].args
+    positional = [(each.arg, each in given.args) for each in (*given.posonlyargs, *given.args)]
+    defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults + given.kw_defaults
+    names = [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
+    spelled = {name: default and ast.unparse(default) for name, default in zip(names, defaults, strict=True)}
+    return (name, rest, bool(given.vararg), bool(given.kwarg)), positional, spelled
+
+
+def keeps(new, old):
+    """Whether the line `new` makes the promise `old`. A signature may have gained parameters that have defaults."""
+    if new == old or not (old.startswith("waystate.") and "(" in old and new.startswith(old[: old.index("(") + 1])):
+        return new == old
+    (frame, positional, defaults), (old_frame, old_positional, old_defaults) = parameters(new), parameters(old)
+    return (
+        (frame, positional[: len(old_positional)]) == (old_frame, old_positional)
+        and old_defaults.items() <= defaults.items()
+        and all(defaults[name] for name in defaults.keys() - old_defaults.keys())
+    )
+
+
+def test_every_promise_of_the_first_release_still_holds(sections, tmp_path):
+    path = "tests/release/surface.txt"
+    promised = promises(extract(tmp_path, path) / path)
+    found = {line for lines in sections.values() for line in lines}
+    assert "waystate.Runtime.resume(id)" in promised
+    assert [old for old in sorted(promised - found) if not any(keeps(new, old) for new in found)] == []
+
+
+@pytest.mark.parametrize(
+    ("new", "is_kept"),
+    [
+        ("(a, b=1, d=2, *, c=None, e=3)", True),
+        ("(a, b=1, c=None)", True),
+        ("(a, d=2, b=1, *, c=None)", False),
+        ("(a, b=2, *, c=None)", False),
+        ("(a, b=1)", False),
+        ("(a, b=1, *, c=None, d)", False),
+        ("(a, /, b=1, *, c=None)", False),
+        ("(a, b=1, *, c=None) async", False),
+    ],
+)
+def test_a_signature_may_only_gain_optional_parameters(new, is_kept):
+    assert keeps(f"waystate.f{new}", "waystate.f(a, b=1, *, c=None)") is is_kept
+
+
+def test_every_public_module_is_pinned():
+    modules = {f"waystate.{file.stem}" for file in surface.SOURCE.glob("[!_]*.py")}
+    assert modules - set(surface.MODULES) == set()
+
+
+def test_the_json_of_every_command_is_pinned(sections):
+    # `serve` speaks MCP on its standard output, with or without --json.
+    assert set(cli._MODULES) - {line.split()[1] for line in sections["JSON output"]} == {"serve"}
+
+
+def test_a_shape_has_each_key_and_type_but_not_the_users_own_names():
+    value = {"id": "a", "labels": {"desk": "b"}, "context": {"n": 1}, "tasks": [{"error": None}, {"attempts": 1}]}
+    assert dict(shapes.walk(value)) == {
+        "": "object",
+        ".id": "string",
+        ".labels": "object",
+        ".labels.*": "string",
+        ".context": "any",
+        ".tasks": "array",
+        ".tasks[]": "object",
+        ".tasks[].error": "null",
+        ".tasks[].attempts": "number",
+    }
+
+
 def test_the_public_surface_is_the_pinned_one(sections):
-    pinned = {line for line in surface.PIN.read_text("utf-8").splitlines() if line and not line.startswith("#")}
+    pinned = promises(surface.PIN)
     found = {line for lines in sections.values() for line in lines}
     changes = [f"- {line}" for line in sorted(pinned - found)] + [f"+ {line}" for line in sorted(found - pinned)]
     advice = "If no program can break by this, run: python -m tests.release.surface"
