@@ -14,7 +14,7 @@ from waystate.testing import ForgetfulRuntime
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(calling, "_STRAYING_TICK", 0.002)
+    monkeypatch.setattr(calling, "_DIVERGENCE_TICK", 0.002)
 
 
 @pytest.mark.parametrize(
