@@ -1,4 +1,4 @@
-"""Help for testing workflows."""
+"""A fake clock, and a runtime that checks replay, for testing workflows."""
 
 import time
 from datetime import timedelta
@@ -13,7 +13,7 @@ __all__ = ["Clock", "ForgetfulRuntime"]
 
 
 class Clock:
-    """Time that stands still until it is advanced, and skips through back-off. Give it to a `Runtime`."""
+    """A fake clock for `Runtime(clock=...)`. It stands still until `advance`, and skips the waits between retries."""
 
     def __init__(self) -> None:
         self._now = float(int(time.time()))
@@ -24,7 +24,7 @@ class Clock:
         return self._now
 
     def advance(self, seconds: float | timedelta) -> None:
-        """Move it on. Timers that come due fire at the next `resume`, `submit` or `work`."""
+        """Move the clock forward. Timers that come due fire at the next `resume`, `submit` or `work`."""
         span = _seconds(seconds)
         if span is None:
             raise Refused("INVALID_ARGUMENT", f"A clock advances by seconds or a timedelta, not by {seconds!r}.")
@@ -32,13 +32,16 @@ class Clock:
             self._now += span
 
     def _skip_to(self, time: float) -> None:
-        """Move it on to `time`, unless that has passed."""
+        """Move the clock forward to `time`, unless that has passed."""
         with self._lock:
             self._now = max(self._now, time)
 
 
 class ForgetfulRuntime(Runtime):
-    """A `Runtime` that runs a step again from its top after each call, so that one that strays fails in a test."""
+    """A `Runtime` that replays a step from its start after each of the step's calls, as it would after a crash.
+
+    A step that is not deterministic then fails in your test, with `REPLAY_DIVERGED`, instead of in production.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

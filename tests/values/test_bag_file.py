@@ -79,8 +79,8 @@ def test_the_file_grows_with_the_changes_alone(path):
 
 BAD_FILES = [
     ("", "INVALID_BAG", "it is empty"),
-    (VERSION_1[:-3], "INVALID_BAG", "cut short at line 7"),
-    ('{"a": "unfinis', "INVALID_BAG", "cut short at line 1, column 7"),
+    (VERSION_1[:-3], "INVALID_BAG", "truncated at line 7"),
+    ('{"a": "unfinis', "INVALID_BAG", "truncated at line 1, column 7"),
     ("{\n'a': 1}", "INVALID_BAG", "at line 2, column 1"),
     ("[1]", "INVALID_BAG", "a list, not a JSON object"),
     ('{"a": [NaN]}', "INVALID_VALUE", "'a[0]' cannot be stored"),
@@ -211,7 +211,7 @@ def test_what_only_forgotten_turns_held_leaves_the_file(tmp_path, keep):
 def test_forgetting_needs_a_number_of_turns(keep):
     bag = StateBag()
     bag.push_turn()
-    with pytest.raises(WaystateError, match="number of turns"):
+    with pytest.raises(WaystateError, match="whole number of at least 0"):
         bag.forget(keep)
     bag.forget(5)
     assert bag.turn_count == 1

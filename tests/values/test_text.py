@@ -53,7 +53,7 @@ def test_of_mixed_line_endings_the_commoner_is_kept():
         ("Привет, мир\n".encode("utf-16-le"), "save it as UTF-8"),
         (b"\xef\xbb\xbfone\ncaf\xe9 au lait", "0xE9 on line 2"),
         ("one\ncafé au lait".encode("latin-1"), "0xE9 on line 2"),
-        ("one\ntwo".encode("utf-16")[:-1], "cut short"),
+        ("one\ntwo".encode("utf-16")[:-1], "truncated"),
     ],
 )
 def test_what_is_not_text_is_refused_with_the_file_and_the_cause(tmp_path, data, cause):

@@ -1,1 +1,1 @@
-"""`StateBag`: a dict with a past, for a hand-written loop."""
+"""`StateBag`: a dict with a history of snapshots, for a hand-written agent loop."""

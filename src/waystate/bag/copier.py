@@ -1,7 +1,7 @@
-"""Repeated copies of a live JSON value, each sharing with the last whatever did not change.
+"""Incremental snapshots of a mutable JSON value. Each copy shares its unchanged parts with the previous one.
 
-The live value is made of real lists and dicts, which report nothing, so each is compared with a shallow copy of itself.
-Those that sit still are compared a batch at a time, without a line of Python for each.
+The value is made of ordinary lists and dicts, which do not report changes, so each is compared with a shallow copy of
+itself (its shadow). Containers that have not changed lately are compared in batches, by loops that run in C.
 """
 
 from collections.abc import Iterable
@@ -113,7 +113,7 @@ class Copier:
         self._grown_from: dict[int, Json] = {}
 
     def copy(self) -> Json:
-        """The value as it stands, or an error that names the part that JSON cannot hold."""
+        """Return a copy of the current value, or raise an error that names the part that JSON cannot hold."""
         self._grown_from = {}
         try:
             self._find_changes()
@@ -209,7 +209,7 @@ class Copier:
         return shadow
 
     def _regroup(self) -> None:
-        # What was made just now stays loose for a round, so that what changes every time never breaks up a batch.
+        # A new shadow stays out of the batches for one copy, so a container that always changes never breaks one up.
         batches = self._batches
         for shadow in self._loose:
             if shadow.current:
@@ -220,7 +220,7 @@ class Copier:
 
 
 def _catch_up(old: _Shadow) -> bool:
-    """Give a list's shallow copy the items past its end, and say whether those were the only change."""
+    """Extend a list's shallow copy with the list's new items, and return whether appending was the only change."""
     live, shallow = old.live, old.shallow
     shallow += live[len(shallow) :]
     try:

@@ -1,4 +1,4 @@
-"""A bag's file: its present state in full, for any reader, and a patch for each turn, from the turn before.
+"""The file format of a `StateBag`: the current state in full, and each turn as a patch of the turn before.
 
 {"format": "waystate.bag", "version": 1, "state": {...}, "turns": [[operation, ...], ...]}
 """
@@ -42,7 +42,7 @@ def _parse(text: str) -> Json:
         raise WaystateError("TOO_LARGE", "it nests too deeply.") from None
     except json.JSONDecodeError as error:
         cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        problem = "it is cut short" if cut else f"it is not JSON ({error.msg.removesuffix(' at')})"
+        problem = "it is truncated" if cut else f"it is not JSON ({error.msg.removesuffix(' at')})"
         raise _damaged(f"{problem} at line {error.lineno}, column {error.colno}") from None
 
 
@@ -56,7 +56,7 @@ def _contents(value: Json) -> tuple[Json, list[Patch]]:
     if type(version) is int and version > VERSION:
         raise WaystateError("STORE_TOO_NEW", "a newer waystate saved it. Upgrade waystate.")
     if type(version) is not int or version < 1:
-        raise _damaged("its 'version' is not a version")
+        raise _damaged("its 'version' is not a positive integer")
     if type(state) is not dict:
         raise _damaged("its 'state' is not an object")
     if type(turns) is not list:
@@ -77,7 +77,7 @@ def _contents(value: Json) -> tuple[Json, list[Patch]]:
 
 
 def _fits(op: Op, root: Json) -> bool:
-    """Whether `op` is well formed, has a place in `root`, and brings only what can be stored."""
+    """Whether `op` is well formed and applies to `root`. Raises if its value cannot be stored."""
     match op:
         case ["set", [*parent, key] as path, value]:
             holder = _find(root, parent)
@@ -109,4 +109,4 @@ def _has(holder: Json, key: Json) -> bool:
 
 
 def _damaged(problem: str) -> WaystateError:
-    return WaystateError("INVALID_BAG", f"{problem}. Mend it, or restore a copy.")
+    return WaystateError("INVALID_BAG", f"{problem}. Fix the file, or restore it from a backup.")

@@ -1,4 +1,4 @@
-"""A dict with a past, for an agent's hand-written loop."""
+"""`StateBag`, and the lazy sequence that is its history."""
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from itertools import chain
@@ -16,9 +16,11 @@ _STRIDE = 64
 
 
 class StateBag(MutableMapping[str, Any]):
-    """A dict of JSON values that remembers its turns and saves them to one file.
+    """A dict of JSON values with a history, for an agent loop that you write yourself.
 
-    Nested values are live: `bag["messages"].append(message)` changes the bag. `initial` is deep-copied.
+    `push_turn` adds a snapshot to `history`, and `reset_to` goes back to one. `save` and `load` keep the state and its
+    history in one file. `initial` is deep-copied. Nested values are live: `bag["messages"].append(message)` changes
+    the bag. A value that JSON cannot hold raises an error with the code `INVALID_VALUE`.
     """
 
     def __init__(self, initial: Mapping[str, Any] | None = None) -> None:
@@ -63,7 +65,7 @@ class StateBag(MutableMapping[str, Any]):
         self._start(dict(self._live), self._turns)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
-        """As `dict.update`. If one value is refused, none is set."""
+        """As `dict.update`. If any value is not JSON, this raises and sets nothing."""
         items = dict(other, **more)
         for key, value in items.items():
             # `bag[key] += [item]` sets the list that is there already, which need not be read through again.
@@ -84,7 +86,7 @@ class StateBag(MutableMapping[str, Any]):
         return self._add(key, by, 1)
 
     def decrement(self, key: str, by: float = 1) -> Any:
-        """Take `by` from the number at `key`, from 0 if it is missing, and return the new value."""
+        """Subtract `by` from the number at `key`, from 0 if it is missing, and return the new value."""
         return self._add(key, by, -1)
 
     def _add(self, key: str, by: float, sign: int) -> Any:
@@ -92,7 +94,7 @@ class StateBag(MutableMapping[str, Any]):
         for subject, number in (("it holds", value), ("`by` is", by)):
             if isinstance(number, bool) or not isinstance(number, int | float):
                 problem = f"{subject} {_kind(number)}, not a number"
-                raise WaystateError("INVALID_VALUE", f"Cannot count with '{spell([key])}': {problem}.")
+                raise WaystateError("INVALID_VALUE", f"Cannot increment or decrement '{spell([key])}': {problem}.")
         try:
             self[key] = value + sign * by
         except OverflowError:
@@ -100,12 +102,12 @@ class StateBag(MutableMapping[str, Any]):
         return self._live[key]
 
     def snapshot(self) -> dict[str, Any]:
-        """The present state as a plain dict, which is the caller's own. It adds no turn."""
+        """Return a deep copy of the current state as a plain dict. This adds no turn to the history."""
         state: dict[str, Any] = clone(self._copier.copy())
         return state
 
     def push_turn(self) -> None:
-        """Add the present state to `history`."""
+        """Add a snapshot of the current state to `history`."""
         state = self._copier.copy()
         self._turns.append(self._copier.patch(self._latest, state))
         self._latest = state
@@ -113,9 +115,9 @@ class StateBag(MutableMapping[str, Any]):
             self._marks.append(state)
 
     def forget(self, keep: int = 0) -> None:
-        """Drop all but the last `keep` turns. The next `save` then leaves what only they held out of the file."""
+        """Drop all but the last `keep` turns from the history. The next `save` drops them from the file too."""
         if type(keep) is not int or keep < 0:
-            raise WaystateError("INVALID_VALUE", f"keep is a number of turns, at least 0, not {keep!r:.100}.")
+            raise WaystateError("INVALID_VALUE", f"keep must be a whole number of at least 0, not {keep!r:.100}.")
         first = len(self._turns) - keep
         if first > 0:
             oldest = [diff({}, _after(first + 1, self._turns, self._marks))] if keep else []
@@ -151,7 +153,7 @@ class StateBag(MutableMapping[str, Any]):
         }
 
     def save(self, path: FilePath) -> None:
-        """Write the state and the history as JSON. After a kill or a full disk the file is the old one or the new."""
+        """Write the state and the history as JSON, atomically: a crash leaves either the old file or the new one."""
         bag_file.write(path, self._copier.copy(), self._turns)
 
     @classmethod
@@ -163,7 +165,7 @@ class StateBag(MutableMapping[str, Any]):
 
 
 class _History(Sequence[dict[str, Any]]):
-    """The turns that a bag had when this was made. It equals a list of the same snapshots."""
+    """A bag's snapshots at the time `history` was read. It compares equal to a list of the same snapshots."""
 
     def __init__(self, turns: list[Patch], marks: list[Json]) -> None:
         self._turns, self._marks, self._length = turns, marks, len(turns)

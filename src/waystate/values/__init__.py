@@ -1,1 +1,1 @@
-"""Strict JSON, patches, merging, errors, files and addresses. Standard library only."""
+"""Strict JSON, patches, merging, errors and text files. Standard library only."""

@@ -14,7 +14,7 @@ class Cautions:
         self._said: dict[tuple[str, Path, str], set[Path]] = {}
 
     def warn(self, subject: str, path: Path, problem: str) -> None:
-        """Say that the value at `path` in `subject` has that problem, unless it has been said."""
+        """Log a problem of the value at `path` in `subject`, unless it was logged before."""
         place = tuple(key for key in path if isinstance(key, str))
         said = self._said.setdefault((subject, place[:1], problem), set())
         if place not in said and len(said) < _MOST_ALIKE:
@@ -23,6 +23,6 @@ class Cautions:
 
 
 def flattened(value: object) -> str:
-    """The problem of an instance of a subclass of one of JSON's types, such as a `Counter` or a `StrEnum`'s member."""
+    """The warning for a subclass of a JSON type, such as a `Counter`, which is read back as the base type."""
     base = next(kind for kind in (str, int, float, list, dict) if isinstance(value, kind)).__name__
     return f"this {type(value).__name__} will come back as a plain {base}."

@@ -1,11 +1,11 @@
-"""Everything that waystate raises."""
+"""The exceptions that waystate raises, and those that a user's functions raise to it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 
 class WaystateError(Exception):
-    """The root of all errors: a stable `code`, and a `message` that says what to do."""
+    """The base class of waystate's errors. `code` is stable, for programs. `message` says what to do, for people."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -23,7 +23,7 @@ def install_advice(extra: str) -> str:
 
 
 class DefinitionError(WaystateError):
-    """A workflow is wrong. `problems` has everything that was found."""
+    """A workflow's definition is not valid. `problems` lists every mistake that was found."""
 
     def __init__(self, problems: Iterable[str], subject: str = "The definition") -> None:
         self.problems = list(problems)
@@ -36,7 +36,10 @@ class StoreError(WaystateError):
 
 
 class Refused(WaystateError):
-    """A call changed nothing. `transitions` names what can be submitted now."""
+    """The runtime refused a request, and the run is unchanged.
+
+    `code` says why. `transitions` names the transitions that can be submitted now, if the refusal is about a run.
+    """
 
     _recorded: Mapping[str, Any] = {}
 
@@ -46,14 +49,14 @@ class Refused(WaystateError):
 
 
 def refusal_of(recorded: Mapping[str, Any], transitions: Iterable[str]) -> Refused:
-    """The error for the data of a `refused` entry."""
+    """Build the exception from the data of a `refused` entry."""
     error = Refused(recorded["code"], recorded["message"], transitions)
     error._recorded = recorded  # noqa: SLF001
     return error
 
 
 def recorded(error: Refused) -> Mapping[str, Any]:
-    """What the journal recorded, if the refusal came from a submit."""
+    """The data of the `refused` entry behind this error. It is empty unless the error came from a submit."""
     return error._recorded  # noqa: SLF001
 
 
@@ -66,7 +69,7 @@ class WorkError(WaystateError):
 
 
 class Deny(WorkError):
-    """Raised by a guard, to refuse in its own words."""
+    """Raise this in a guard or in a tool rule's condition to refuse. The caller is told the `reason`."""
 
     def __init__(self, reason: str = "") -> None:
         super().__init__("GUARD_REJECTED", str(reason))
@@ -77,12 +80,13 @@ class Objection(WorkError):
 
 
 class CallFailed(WorkError):
-    """A call has used up its attempts. `type` names the exception that it raised, and `data` is JSON that it chose.
+    """Raised in a step when a call has failed on its last attempt.
 
-    The function of a call may raise one itself, to have `data` recorded.
+    `type` is the name of the exception that the called function raised. The function may also raise `CallFailed`
+    itself, to have JSON `data` recorded and passed on to the step.
     """
 
-    # The run and the task of the call, if that is where it comes from.
+    # The run and the task of the failed call. None if a user's code raised this.
     _origin: tuple[str, str] | None = None
 
     def __init__(self, message: str, data: Any = None, *, code: str = "STEP_FAILED", type: str = "CallFailed") -> None:
@@ -91,7 +95,7 @@ class CallFailed(WorkError):
 
 
 def failure_of(recorded: Mapping[str, Any], data: Any, origin: tuple[str, str]) -> CallFailed:
-    """The exception for the stored error of a call."""
+    """Build the exception from the stored error of a call."""
     kind = recorded.get("details", {}).get("type", "CallFailed")
     error = CallFailed(recorded["message"], data, code=recorded["code"], type=kind)
     error._origin = origin  # noqa: SLF001
@@ -99,9 +103,9 @@ def failure_of(recorded: Mapping[str, Any], data: Any, origin: tuple[str, str]) 
 
 
 def origins(error: BaseException) -> list[tuple[str, str]]:
-    """The calls whose failures an exception is, was caused by, or holds in a group.
+    """The (run, task) of each failed call behind an exception: itself, its causes, or the members of its group.
 
-    A call that fails while another's failure is being handled is the only one to blame.
+    The search stops at a `CallFailed`, so a call that fails while another's failure is being handled is blamed alone.
     """
     found = [error]
     for each in found:

@@ -14,11 +14,14 @@ _DECIMAL = r"-?[0-9]+(\.[0-9]+)?(E[-+][0-9]{1,5})?"
 
 
 class Adds:
-    """Marks a number whose parallel changes add up: `Annotated[int, Adds]`."""
+    """Marks a number in a context's model as a counter: `total: Annotated[int, Adds]`.
+
+    If parallel tasks change it, their changes are added up. Without the mark that is a `WRITE_CONFLICT`.
+    """
 
 
 class Writes:
-    """Who last wrote to each place, so that a merge costs the size of one patch however many came before it."""
+    """The last writer of each path in a context. With it, the cost of a merge depends only on the patch's size."""
 
     def __init__(self) -> None:
         self._replaced: dict[Place, tuple[int, str]] = {}
@@ -39,7 +42,7 @@ class Writes:
         return self._touched.get((), (0, ""))[0] > base
 
     def merge(self, patch: Patch, base: int, writer: str, sums: Mapping[Place, Json], current: Json) -> Patch:
-        """`patch`, made on the value as of entry `base`, as it applies to `current`.
+        """Rebase a patch that was made at entry `base` onto the `current` value, or raise `WRITE_CONFLICT`.
 
         `sums` has the value at `base` of each `Adds` number that the patch sets.
         """
@@ -65,7 +68,7 @@ class Writes:
 
 
 def is_number(stored: Json) -> bool:
-    """Whether it is an int, a float, or the text that a `Decimal` is stored as."""
+    """Whether a stored value is an int, a float, or the text that a `Decimal` is stored as."""
     return type(stored) in (int, float) or (type(stored) is str and bool(re.fullmatch(_DECIMAL, stored)))
 
 
@@ -82,7 +85,7 @@ def _total(now: Json, before: Json, after: Json) -> Json:
 def _advice(op: Op) -> str:
     kind = type(op[2]) if op[0] == "set" else None
     if kind is list or kind is dict:
-        return f"If they are all to add to this {kind.__name__}, create it before you spawn them."
+        return f"If the tasks should all add to this {kind.__name__}, create it before you spawn them."
     if kind in (int, float):
-        return "If their changes are to add up, declare it as Annotated[int, Adds] in the context's model."
-    return "Let each return its value, append to a list, or write a key of its own."
+        return "If their changes should add up, declare it as Annotated[int, Adds] in the context's model."
+    return "Have each task return its value, append to a list, or write a key of its own."

@@ -19,7 +19,7 @@ _LONG_TEXT = 256
 
 
 class Document:
-    """A JSON value that patches change in place, except where a `freeze` or a patch still shares it."""
+    """A JSON value that is patched in place. Parts shared with a patch or a frozen value are copied on write."""
 
     __slots__ = ("_owned", "root")
 
@@ -28,7 +28,7 @@ class Document:
         self._owned: dict[int, Json] = {}
 
     def freeze(self) -> Json:
-        """The value as it stands. No later patch reaches it; the caller must not change it."""
+        """Return the current value, which later patches leave alone. The caller must not change it."""
         self._owned.clear()
         return self.root
 
@@ -84,7 +84,7 @@ def patched(value: Json, patch: Iterable[Op]) -> Json:
 
 
 def shortened(patch: Patch, value: Json) -> Patch:
-    """A patch of `value` that does the same, and holds only what changes of each long text that it sets."""
+    """An equivalent patch of `value`, in which each long string that is set is replaced by edits of the old one."""
     for op in patch:
         if op[0] == "set" and type(op[2]) is str and len(op[2]) >= _LONG_TEXT:
             break
@@ -104,7 +104,7 @@ def shortened(patch: Patch, value: Json) -> Patch:
 
 
 def _text_edits(op: Op, old: str) -> Patch:
-    """For a text that grew, was changed in one place, or is a window that slid on."""
+    """A "set" as "text" operations, if the string grew, changed in one place, or lost its start and gained an end."""
     path, new = op[1], op[2]
     head = len(old) if new.startswith(old) else _common(old, new, str.startswith, lambda size: slice(size))
     old_rest, new_rest = old[head:], new[head:]
@@ -118,7 +118,7 @@ def _text_edits(op: Op, old: str) -> Patch:
 
 
 def _common(one: str, other: str, has: Callable[[str, str], bool], end: Callable[[int], slice]) -> int:
-    """How many characters two texts share at one end. Halving leaves the comparing to C."""
+    """The length of two strings' common prefix or suffix. A binary search leaves the comparing to C."""
     sizes = range(1, min(len(one), len(other)) + 1)
     return bisect_left(sizes, True, key=lambda size: not has(one, other[end(size)]))
 
@@ -154,7 +154,7 @@ def diff(old: Json, new: Json, path: Path = ()) -> Patch:
 
 
 def displaced(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, None]:
-    """The keys to delete from `old`, so that setting those that it then lacks gives the order of `new`."""
+    """The keys to delete from `old` so that, once the missing keys are set, it has the key order of `new`."""
     gone: dict[Any, None] = {}
     wanted = iter(new)
     upcoming = next(wanted, gone)
@@ -194,7 +194,7 @@ def align(old: Sequence[Any], new: Sequence[Any]) -> tuple[list[tuple[int, int]]
 
 
 def _slid(one: Sequence[Any], one_end: int, other: Sequence[Any], other_end: int, head: int) -> int:
-    """How many items after `head` to leave out of `one`, so that `other` seems to begin with its rest; or 0."""
+    """Detect a sliding window: how many items to skip at `head` in `one` so that `other` continues it, or 0."""
     if head >= other_end:
         return 0
     found = next((i for i in range(head + 1, one_end) if alike(one[i], other[head])), None)
@@ -204,7 +204,7 @@ def _slid(one: Sequence[Any], one_end: int, other: Sequence[Any], other_end: int
 
 
 def alike(one: Any, other: Any) -> bool:
-    """Whether two values are the same or equal."""
+    """Whether two values are identical or equal. A comparison that raises counts as unequal."""
     try:
         return one is other or bool(one == other)
     except Exception:  # An array, say, whose comparison has no truth value. It is refused later, by path.
@@ -222,7 +222,7 @@ def differences(old: Json, new: Json) -> dict[str, tuple[Json, Json]]:
 
 
 def differing(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json, Json]]:
-    """The same as (path, old, new), found as they are asked for."""
+    """Yield (path, old, new) for each difference, lazily."""
     if old is new:
         return
     if type(old) is list and type(new) is list:

@@ -1,7 +1,7 @@
-"""Seeing that a value is too large for an entry, before it is copied.
+"""Finding out that a value is too large for a journal entry, without copying or serialising it.
 
-The measure never exceeds the bytes of the value's JSON, so what it refuses could not have been stored. The journal has
-the exact count, for what lies close to the limit.
+The estimate is a lower bound on the size of the value's JSON, so whatever is refused here could not have been stored.
+A value close to the limit is measured exactly when its entry is written.
 """
 
 from collections import deque
@@ -18,7 +18,7 @@ _NOT_TEXT = frozenset({int, float, bool, type(None)})
 _SMALL_ITEMS, _SMALL_TEXT = 64, 2**16
 # A smaller part is measured again wherever it recurs.
 _WORTH_REMEMBERING = 256
-# Spelling a float is slow, so it counts as one byte until the value has reached this size.
+# Formatting a float is slow, so it counts as one byte until the value has reached this size.
 _SPELL_FLOATS_FROM = 2**19
 _RESPELLING = frozenset({"serialization", "serialization_exclude", "serialization_exclude_if"})
 
@@ -26,7 +26,7 @@ _RESPELLING = frozenset({"serialization", "serialization_exclude", "serializatio
 def check_size(value: object, path: Path = (), over: Iterable[Json] = ()) -> None:
     """Raise `TOO_LARGE` if no entry can hold `value`.
 
-    If it is stored as its difference from some of the JSON in `over`, it may be larger by that much.
+    `over` has stored values that `value` may be written as a patch of. Their size is added to the limit.
     """
     if is_too_large(value):
         room = sum(len(dumps(stored).encode()) for stored in over)
@@ -35,7 +35,7 @@ def check_size(value: object, path: Path = (), over: Iterable[Json] = ()) -> Non
 
 
 def leaves_room(value: Json) -> bool:
-    """Whether an entry surely holds it, with all else that the entry has."""
+    """Whether `value` fits in an entry with a megabyte to spare for the entry's other data."""
     return len(dumps(value).encode()) <= MAX_BYTES - 2**20
 
 
@@ -47,9 +47,9 @@ def too_large(path: Path) -> WorkError:
 
 
 def is_too_large(value: object, limit: int = MAX_BYTES, *, only_parts: bool = False) -> bool:
-    """Whether its JSON is surely longer. With `only_parts`, that holds whatever its texts and numbers become.
+    """Whether the JSON of `value` is certainly longer than `limit`. `only_parts` counts one byte for each scalar.
 
-    A value that nests too deeply or contains itself is not: whatever copies it finds that out, and says where.
+    A value that nests too deeply or contains itself returns False. The code that copies it reports that, with the path.
     """
     if type(value) is str:
         return len(value) > limit and not only_parts
@@ -65,7 +65,7 @@ def is_too_large(value: object, limit: int = MAX_BYTES, *, only_parts: bool = Fa
 
 
 def _is_small_and_flat(value: dict[Any, Any]) -> bool:
-    """Most values are, and this is several times quicker than a measure."""
+    """A fast path for the commonest value: a few keys, each with a short scalar."""
     if len(value) > _SMALL_ITEMS:
         return False
     for key, item in value.items():
@@ -77,7 +77,7 @@ def _is_small_and_flat(value: dict[Any, Any]) -> bool:
 
 
 def respells(schema: object) -> bool:
-    """Whether one of pydantic's core schemas leaves a part out, or spells one with a function, which may shorten it."""
+    """Whether a pydantic core schema excludes a field or has a custom serialiser, which may shorten the JSON."""
     if isinstance(schema, dict):
         return any(schema.get(key) for key in _RESPELLING) or any(map(respells, schema.values()))
     return isinstance(schema, list | tuple) and any(map(respells, schema))
@@ -98,11 +98,11 @@ class _Measure:
 
     def __init__(self, limit: int, only_parts: bool) -> None:
         self._limit, self._only_parts = limit, only_parts
-        # Each size with its part, which keeps that id from being used again.
+        # By id. The part is kept with its size, so that Python cannot reuse the id.
         self._known: dict[int, tuple[int, object]] = {}
 
     def add(self, items: Collection[Any], size: int, depth: int) -> int:
-        """`size`, with the items and a comma between each two."""
+        """Return `size` plus the size of the items and the commas between them, or raise `_PastLimit`."""
         limit, only_parts = self._limit, self._only_parts
         size += 2 * len(items) - 1  # One byte of each item is counted here, so a long list is refused unread.
         for item in items:

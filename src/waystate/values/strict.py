@@ -1,4 +1,4 @@
-"""JSON that comes back exactly as it went in."""
+"""Strict JSON: copying, encoding and hashing values that must be read back exactly as they were written."""
 
 import json
 import math
@@ -42,7 +42,7 @@ def too_deep(path: Path) -> WorkError:
 
 
 def printable(text: str) -> str:
-    """`text` with its lone surrogates spelled out, so that it can be stored."""
+    """`text` with its lone surrogates escaped, so that it can be encoded as UTF-8."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -52,9 +52,10 @@ def plain(
     convert: Callable[[Any, Path], Any] | None = None,
     flattens: Callable[[Any, Path], None] | None = None,
 ) -> Json:
-    """A copy of `value` made of JSON's own types, or an error that names the part that has no equal there.
+    """Deep-copy `value` into JSON's own types, or raise an error that names the part that JSON cannot hold.
 
-    `convert` may turn such a part into something that has. `flattens` hears of each that loses its subclass.
+    `convert` is called for such a part, and may return a replacement. `flattens` is called for each instance of a
+    subclass of a JSON type, which the copy turns into the base type.
     """
     kind = type(value)
     if (kind is dict or kind is list) and len(path) < MAX_DEPTH:
@@ -133,7 +134,7 @@ def clone(value: Json) -> Json:
 
 
 def _are_flat_dicts(items: list[Json]) -> bool:
-    """As the messages of a chat often are. This looks at them at the speed of C."""
+    """Whether every item is a dict of scalars, as chat messages often are. The loops here run in C."""
     values = chain.from_iterable(map(dict.values, items))
     return set(map(type, items)) == {dict} and SCALARS.issuperset(map(type, values))
 

@@ -1,4 +1,4 @@
-"""What a misspelt name may have meant."""
+"""Suggesting the right name for a misspelt one."""
 
 from bisect import bisect
 from collections.abc import Iterable

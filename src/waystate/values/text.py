@@ -1,4 +1,4 @@
-"""Text files as people save them, and writes that a crash cannot tear."""
+"""Reading text files in any Unicode encoding, and writing files atomically."""
 
 import codecs
 import json
@@ -22,7 +22,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
 class Form(NamedTuple):
-    """How a text file is saved. The default is a clean one."""
+    """A text file's encoding, byte order mark and line ending. The default is UTF-8 with LF."""
 
     encoding: str = "utf-8"
     bom: bool = False
@@ -49,7 +49,7 @@ def read_bytes(path: FilePath) -> bytes:
 
 
 def read_text(path: FilePath) -> str:
-    """A file's text, as `decode` gives it."""
+    """A file's text, decoded by `decode`."""
     return decode(read_bytes(path), path)
 
 
@@ -59,7 +59,7 @@ def decode(data: bytes, path: FilePath | None = None) -> str:
 
 
 def decode_with_form(data: bytes, path: FilePath | None = None) -> tuple[str, Form]:
-    """The text as `decode` gives it, and the form to save it in. Of mixed line endings, the commoner one wins."""
+    """As `decode`, with the `Form` to save the text in again. If line endings are mixed, the commoner wins."""
     subject = "The input" if path is None else named(path)
     encoding = json.detect_encoding(data).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):  # Saving under these names would change the byte order to this machine's.
@@ -70,8 +70,8 @@ def decode_with_form(data: bytes, path: FilePath | None = None) -> tuple[str, Fo
         line = data[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise WaystateError(
             "NOT_TEXT",
-            f"{subject} is not {error.encoding.upper()} text: byte 0x{data[error.start]:02X} on line {line} does not "
-            "fit. It is binary, cut short or in an older encoding. Save it as UTF-8.",
+            f"{subject} is not {error.encoding.upper()} text: byte 0x{data[error.start]:02X} on line {line} is not "
+            "valid. It is binary, truncated or in another encoding. Save it as UTF-8.",
         ) from None
     marked, text = text.startswith(_BOM), text.lstrip(_BOM)
     # Almost any bytes decode as UTF-16, so without a mark a control character also shows that they are no text.
@@ -130,7 +130,7 @@ def _replace(target: str, data: bytes, old: os.stat_result | None) -> None:
 
 
 def sync_folder(path: FilePath) -> None:
-    """Make the names in a folder durable."""
+    """Flush a folder to disk, so that a file created or renamed in it survives a loss of power."""
     if sys.platform != "win32":
         with suppress(OSError):  # Some file systems cannot sync a folder, and the change is in place by now.
             folder = os.open(path, os.O_RDONLY)
@@ -141,10 +141,10 @@ def sync_folder(path: FilePath) -> None:
 
 
 def _open_scratch(target: str) -> tuple[int, str]:
-    """An empty file beside `target`, for this writer alone.
+    """Open an empty temporary file beside `target`, for this writer alone.
 
-    Its name follows from the target's, so that the next write takes over what a killed one left. A live writer holds a
-    lock on it; a second one, and any on a system without locks, gets a random name.
+    Its name is derived from the target's, so the next write reuses a file that a killed writer left behind. A live
+    writer locks the file. If it is locked, or the system has no locks, a random name is used.
     """
     folder, name = os.path.split(target)
     scratch = os.path.join(folder, f"{SCRATCH_PREFIX}{zlib.crc32(os.fsencode(name)):08x}")
