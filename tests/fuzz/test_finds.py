@@ -43,7 +43,7 @@ def test_bad_input_is_refused_with_a_code(name, text, code):
 def test_a_path_that_no_system_could_have_is_refused():
     with pytest.raises(WaystateError, match="cannot be read"):
         waystate.load("~\0")
-    with pytest.raises(WaystateError, match="not text that a path can hold"):
+    with pytest.raises(WaystateError, match="no path can hold"):
         Runtime("~\0")
 
 

@@ -1,4 +1,4 @@
-"""The words by which a run that waits for a person is found."""
+"""A run's card: the words that the inbox's search matches while the run waits for a person."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -26,14 +26,14 @@ def card_of(names: Iterable[str | None], *values: Json) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """As a card has them: each once, in no case, and with nothing that a store would not keep."""
+    """The distinct words of `text` as a card stores them: case-folded, with no unprintable characters."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else " " for each in text)
     return list(dict.fromkeys(text.casefold().split()))
 
 
 def _texts(values: Iterable[Json]) -> Iterator[str]:
-    """The outer values first. Of a long list it takes both ends, since a conversation's newest message is its last."""
+    """Yield keys and scalars, breadth first. A long list gives both its ends, since a chat's newest message is last."""
     waiting, left = deque(values), _VALUES
     while waiting and left:
         value, left = waiting.popleft(), left - 1

@@ -1,4 +1,4 @@
-"""The hash chain: each entry's hash covers it and the hash before, back to the run's id."""
+"""The hash chain. Each entry's hash covers the entry and the previous hash, back to a hash of the run's id."""
 
 from collections.abc import Iterator
 from hashlib import sha256
@@ -11,7 +11,7 @@ _PAGE = 1000
 
 
 def seed(id: str) -> bytes:
-    """What a run's first entry follows."""
+    """The hash that a run's first entry is chained to."""
     return sha256(f"waystate {id}".encode()).digest()
 
 
@@ -21,7 +21,7 @@ def link(before: bytes, seq: int, version: int, kind: str, time: float, actor: s
 
 
 def checksum(id: str, text: str) -> str:
-    """What a run's snapshot starts with."""
+    """The checksum that a stored snapshot starts with."""
     return sha256(seed(id) + text.encode()).hexdigest()
 
 
@@ -36,7 +36,7 @@ def pages(store: Store, id: str, after: int = 0, kinds: tuple[str, ...] = ()) ->
 
 
 def verified(store: Store, id: str) -> Iterator[Sealed]:
-    """All of a run's entries, or an error that names the first bad one."""
+    """Yield all of a run's entries, checking the chain. Raises an error that names the first bad entry."""
     head = seed(id)
     for seq, sealed in enumerate(pages(store, id), 1):
         if sealed.seq != seq:
@@ -55,7 +55,7 @@ def unknown_kind(id: str, sealed: Sealed) -> StoreError:
 
 
 def too_new(id: str, part: str, how: str) -> StoreError:
-    """The error for a sound journal that this release cannot follow."""
+    """The error for an undamaged journal that a newer release wrote."""
     return StoreError(
         "STORE_TOO_NEW",
         f"{part} of run {id} {how}, which only a newer waystate knows. The run is not damaged. Upgrade waystate.",

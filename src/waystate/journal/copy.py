@@ -1,4 +1,4 @@
-"""Copying runs from one store to another. A family arrives in one transaction, so no worker meets half of it."""
+"""Copying runs between stores. A run and its child runs are written in one transaction, so no worker sees half."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from waystate.values.errors import Refused, StoreError, WaystateError
 
 
 class Copied(NamedTuple):
-    """What became of each run. `refused` has the error that kept its family out; the rest went ahead."""
+    """The ids of the runs by outcome. `refused` has the error that kept a run and its relatives from being copied."""
 
     copied: list[str]
     unchanged: list[str]
@@ -24,9 +24,9 @@ def copy(
     ids: Iterable[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Copied:
-    """Add to `target` what it lacks of these runs, or of all, each with its whole family. Nothing is overwritten.
+    """Copy the runs in `ids`, or all runs, each with its root and all child runs. Only missing entries are added.
 
-    `progress` is told how many families are done, and of how many.
+    `progress` is called with the number of root runs done and their total.
     """
     if not source.exists():
         raise StoreError("NOT_A_STORE", f"There is no store at {source.name}. Check the path or URL.")
@@ -93,7 +93,7 @@ def _copy_family(source: Store, target: Store, family: list[Row]) -> set[str]:
 
 
 def _missing(source: Store, target: Store, row: Row) -> Iterator[Append]:
-    """What would make the target's run equal the source's."""
+    """Yield the appends that make the target's run equal to the source's."""
     id, there = row.id, target.row(row.id)
     last, ours = _last(target, id), _last(source, id)
     snapshot = source.snapshot(id)
@@ -103,7 +103,7 @@ def _missing(source: Store, target: Store, row: Row) -> Iterator[Append]:
         raise Refused(
             "DIVERGED",
             f"Run {id} has entries in {target.name} that it lacks in {source.name}. "
-            "Copy the other way, or delete it where it is not wanted.",
+            "Copy in the other direction, or delete the copy that you do not want.",
         )
     seq, after = (last.seq, last.hash) if last else (0, seed(id))
     if there and seq == ours.seq:
@@ -132,7 +132,7 @@ def _last(store: Store, id: str) -> Sealed | None:
 
 
 def _shapes(source: Store, target: Store, workflow: str) -> list[tuple[str, str, str]]:
-    """The shapes that the target lacks. One that only the target knows stays its most recent."""
+    """The shapes that the target lacks. If only the target has its most recent shape, that stays the most recent."""
     ours, theirs = source.shapes_of(workflow), target.shapes_of(workflow)
     shapes = [(digest, workflow, source.shape(digest) or "") for digest in ours if digest not in theirs]
     if shapes and theirs and theirs[-1] not in ours:

@@ -1,4 +1,4 @@
-"""What a fork or a retry would repeat and a cancel leave unknown, read beforehand so that an operator can be told."""
+"""Warnings for an operator: the effects that a fork or a retry would repeat, or a cancel would leave unknown."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,9 +17,10 @@ _NAMED = 5
 
 
 class ForkPlan(NamedTuple):
-    """A fork copies the entries up to `seq`, and `carries` the unknown outcomes in them.
+    """What a fork would do. It copies the entries up to `seq`.
 
-    `repeats` has the names of the unrepeatable work that its source began after those.
+    `carries` names the work in those entries whose outcome is unknown. `repeats` names the work with `repeatable=False`
+    that the source began after them.
     """
 
     seq: int
@@ -28,18 +29,18 @@ class ForkPlan(NamedTuple):
 
     @property
     def warning(self) -> str | None:
-        """What the operator must know."""
+        """The warning for the operator, if there is one."""
         if self.carries:
             advice = "The fork fails with OUTCOME_UNKNOWN too, until it is resolved or retried."
             return f"Nobody knows whether {_listed(self.carries)} had its effect. {advice}"
         if self.repeats:
-            advice = "The fork does that again if it gets there, with another idempotency key."
+            advice = "If the fork reaches that work, it runs it again with a new idempotency key."
             return f"After this version the run began work that is not repeatable: {_listed(self.repeats)}. {advice}"
         return None
 
 
 def plan_fork(store: Store, id: str, version: int) -> ForkPlan:
-    """A fork starts at the entry that reached `version`, unless an outcome has been unknown ever since."""
+    """Plan a fork at the entry that reached `version`, or at the last entry if an outcome is still unknown there."""
     run = Journal(store, id).load()
     if run.run.version == version:
         last = _before_cancel(store, id) if run.run.cancelled else run.run
@@ -50,7 +51,7 @@ def plan_fork(store: Store, id: str, version: int) -> ForkPlan:
 
 
 def fork_past(plan: ForkPlan, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Those of the source's entries that a fork starts with. It begins anew the step that the last of them began."""
+    """Yield the source's entries that a fork starts with. The last loses its `began`, so that step starts afresh."""
     for entry in entries:
         if entry.seq == plan.seq:
             entry.data.pop("began", None)
@@ -60,10 +61,10 @@ def fork_past(plan: ForkPlan, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def uses_to_carry(store: Store, id: str, version: int, plan: ForkPlan) -> list[tuple[Kind[Json], Json, Actor]]:
-    """The entries that make a fork count the calls of tools that its source made at that version.
+    """The entries that make a fork's tool rules count the tool calls that its source made at that version.
 
-    Those of a step count only in a fork of the last version, where they are not yet part of the past. The fork makes
-    them anew and has none of their results, so to it their outcomes are unknown.
+    A step's tool calls are carried only into a fork of the latest version, where the copied entries lack them. The
+    fork makes those calls again and has none of their results, so it treats their outcomes as unknown.
     """
     source = Journal(store, id).load(version).run
     if source.tools is None:
@@ -99,10 +100,10 @@ def _unrepeatable(store: Store, id: str, after: int) -> Iterator[str]:
 
 
 def retry_warning(store: Store, id: str) -> str | None:
-    """What the operator must know, if a retry starts a cancelled child anew that had begun unrepeatable work."""
+    """A warning, if a retry would restart a cancelled child run that had begun work with `repeatable=False`."""
     if not (names := list(_in_cancelled_children(store, id))):
         return None
-    return f"A child run that was cancelled starts anew, and does again what is not repeatable: {_listed(names)}."
+    return f"A retry restarts a cancelled child run, which reruns work that is not repeatable: {_listed(names)}."
 
 
 def _in_cancelled_children(store: Store, id: str) -> Iterator[str]:
@@ -115,10 +116,10 @@ def _in_cancelled_children(store: Store, id: str) -> Iterator[str]:
 
 
 def cancel_warning(store: Store, id: str) -> str | None:
-    """What the operator must know, if the run or a descendant may have had an effect that it has not recorded."""
+    """A warning, if the run or a descendant may have had an effect that it has not recorded."""
     if not (names := list(dict.fromkeys(_unknown_below(store, id)))):
         return None
-    advice = "Cancelling neither undoes that nor finds it out. Check before the work is done again in another run."
+    advice = "Cancelling does not undo the effect or find out. Check before another run repeats the work."
     return f"Nobody knows whether {_listed(names)} had its effect. {advice}"
 
 

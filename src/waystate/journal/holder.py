@@ -1,8 +1,8 @@
-"""Who holds a lease, and what this machine can tell of that process.
+"""Naming the owner of a lease (its holder), and finding out whether that process is still alive.
 
-A name is `machine:pid:start:random`. The machine part covers the boot and the pid namespace, so that containers
-which share a host name never judge one another. Clones of one virtual machine do share it, so where a store serves
-several machines, a holder that looks dead is only a suspect.
+A name is `machine:pid:start:random`. The machine part covers the boot and the pid namespace, so containers that share
+a host name do not mistake each other's pids. Clones of one virtual machine do share it, so if a store serves several
+machines, a holder that looks dead may still be alive.
 """
 
 import os
@@ -28,12 +28,12 @@ def new_holder() -> str:
 
 
 def is_of_layout_1(holder: str) -> bool:
-    """Whether it runs the release that knows only layout 1, whose names end in 12 digits."""
+    """Whether the holder runs the release that knows only layout 1. Its names end in 12 hex digits."""
     return holder.count(":") == 3 and len(holder.rpartition(":")[2]) == 12
 
 
 def liveness(holder: str) -> Liveness:
-    """How that process looks."""
+    """The state of the holder's process, as far as this machine can tell."""
     parts = holder.split(":")
     if len(parts) != 4 or parts[0] != _machine() or not parts[1].isdigit():
         return Liveness.ELSEWHERE
@@ -66,7 +66,7 @@ def _machine() -> str:
 
 
 def _status(pid: int) -> tuple[str, str | None]:
-    """The letter of a process's state, and when it began, which tells it from a later one of the same number."""
+    """A process's state letter and start time. The start time tells it from a later process with the same pid."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()

@@ -1,4 +1,4 @@
-"""Choosing a back end by where the store is."""
+"""Opening a store: SQLite for a path, PostgreSQL for a URL."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""One run's journal: read from the store, and extended by the entries of a commit."""
+"""Replaying a run's journal into its state, chaining new entries to it, and deciding when to take a snapshot."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from waystate.values.strict import loads
 _SNAPSHOT_ENTRIES = 128
 _SNAPSHOT_SAVES = 4
 _ENTRY_OVERHEAD = 100
-# A run that comes to rest is likely to be read next by another process. Replaying an entry takes about as long as
+# A run that waits or ends is likely to be read next by another process. Replaying an entry takes about as long as
 # reading this much of a snapshot, so it gets one as soon as its entries since the last take longer than that would.
 _BYTES_FOR_AN_ENTRY = 2_500
 # About the least that a task adds to a snapshot, which spares making one only to find it too large.
@@ -38,7 +38,7 @@ def _actor(text: str) -> Actor:
 
 
 def unseal(id: str, sealed: Sealed) -> Entry:
-    """An entry as users see it."""
+    """Parse a stored entry into the `Entry` that users see."""
     seq, version, kind, time, actor, data, _ = sealed
     try:
         return _new(Entry, (seq, version, kind, time, SYSTEM if actor is None else _actor(actor), loads(data), id))
@@ -62,13 +62,13 @@ def _unknown_or_changed(id: str, before: bytes, sealed: Sealed) -> StoreError:
 
 
 def _unknown_field(error: Exception) -> str | None:
-    """The stored key that a run, a task or its limits has no field for, if that is what went wrong."""
+    """The name of a stored field that this release does not know, if that caused the error."""
     found = _UNKNOWN_FIELD.search(str(error)) if isinstance(error, TypeError) else None
     return found[1] if found else None
 
 
 class Journal:
-    """A run's state with the hash that it stands at. `run.seq` is 0 if there is no such run."""
+    """A run's state, and the hash of its last entry (`head`). `run.seq` is 0 if there is no such run."""
 
     def __init__(self, store: Store, id: str) -> None:
         self.store = store
@@ -81,7 +81,7 @@ class Journal:
         self._snapshot_seq = self._bytes = self._worth = self._worth_at_rest = 0
 
     def load(self, version: int | None = None) -> "Journal":
-        """Read it from its snapshot on, to the end or to the last entry at `version`."""
+        """Load the snapshot and replay the entries after it, to the end or to the last entry at `version`."""
         self._empty()
         stored = self.store.snapshot(self.id)
         if stored is not None:
@@ -101,7 +101,7 @@ class Journal:
         return self
 
     def catch_up(self) -> list[Entry] | None:
-        """Apply what others have appended, and return it; None if this is no longer the run that is stored."""
+        """Apply and return the entries that others have appended. None if the stored run is gone or was replaced."""
         stored = pages(self.store, self.id, max(self.run.seq - 1, 0))
         if self.run.seq:
             last = next(stored, None)
@@ -130,7 +130,7 @@ class Journal:
         return entry
 
     def seal(self, lines: Sequence[Line]) -> list[Sealed]:
-        """Chain entries that its run has just been through. If their commit fails, this journal is of no more use."""
+        """Hash entries that were just applied to the run. If their commit fails, discard this `Journal`."""
         sealed = []
         for line in lines:
             self.head = link(self.head, *line)
@@ -165,7 +165,7 @@ class Journal:
 
 
 def verify(store: Store, id: str) -> str:
-    """The head of a run's hash chain, once that, its snapshot and its index row are found to agree."""
+    """Check that a run's hash chain, snapshot and index row agree, and return the hash of its last entry."""
     row, stored, journal = store.row(id), store.snapshot(id), Journal(store, id)
     for sealed in pages(store, id):
         journal.replay(sealed)
@@ -177,9 +177,9 @@ def verify(store: Store, id: str) -> str:
 
 
 def restored(id: str, stored: str) -> RunState | None:
-    """The run of a snapshot. None if that is damaged: the entries are the truth, and a snapshot only a short cut.
+    """Restore a run from a snapshot. Returns None if the snapshot is damaged, so that the entries are replayed.
 
-    A sound one with an unknown field is refused, since replaying the entries here would leave that field out.
+    An undamaged snapshot with an unknown field raises `STORE_TOO_NEW`, since a replay here would drop that field.
     """
     try:
         text = stored[_CHECKSUM_DIGITS:]

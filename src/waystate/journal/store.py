@@ -1,4 +1,4 @@
-"""What the engine asks of a store. Every back end passes `tests/journal/test_contract.py` unchanged.
+"""The `Store` protocol and its records. Every back end passes `tests/journal/test_contract.py` unchanged.
 
 A store keeps text and knows nothing of workflows. A run and its descendants are a family, with one lease, on the
 root's row. Leases go by the store's own clock; every other time is given by the caller.
@@ -15,7 +15,7 @@ class Conflict(Exception):
 
 
 class LeaseLost(Conflict):
-    """The lease is not held by whom the commit expected."""
+    """The lease does not have the holder that the commit expected."""
 
 
 class Sealed(NamedTuple):
@@ -40,12 +40,12 @@ class Identity(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What runs are found by. It is derived from the journal, and written only when it changes.
+    """A run's searchable columns. They are derived from the journal, and written only when they change.
 
-    `awaiting` is the time since which it has offered a human transition, if it offers one.
-    `ready` (there is work to do now) and `due` (the next stored time) are set on roots alone, for the whole family.
-    `error` is the code that it has failed with. While it is `awaiting`, `roles` has the `role_mark` of each such
-    transition, and `card` the words that it is found by. These three are None in a summary of layout 1.
+    `awaiting` is the time since which the run has offered a transition for a human, if it offers one.
+    `ready` (there is work to do now) and `due` (the next stored time) are set only on roots, for the whole family.
+    `error` is the code that the run failed with. While it is `awaiting`, `roles` has the `role_mark` of each human
+    transition, and `card` the words that a search matches. These three are None in a summary of layout 1.
     """
 
     revision: int
@@ -60,15 +60,15 @@ class Summary(NamedTuple):
 
 
 def role_mark(role: str | None) -> str:
-    """A role, or None for anybody, as text that is no part of another role's."""
+    """A role (None for anybody) between delimiters, so that a substring search never matches part of another."""
     return f"\t{role or ''}\n"
 
 
 class Append(NamedTuple):
     """Entries for one run, which must directly follow the entry whose hash is `after`. `identity` creates the run.
 
-    `snapshot` is its state after the last of them and replaces the one before; `keys` are the submit keys that
-    landed; `shapes` has the (digest, workflow, text) of definitions that the entries name.
+    `snapshot` is the run's state after these entries, and replaces the previous one. `keys` are the idempotency keys
+    of the submits among them. `shapes` has the (digest, workflow, text) of the definitions that they name.
     """
 
     id: str
@@ -82,7 +82,7 @@ class Append(NamedTuple):
 
 
 class Lease(NamedTuple):
-    """Commit only if `expect` holds the lease of `root`, then leave it to `holder`: for `seconds`, if given.
+    """Commit only if `expect` holds the lease of `root`, then give the lease to `holder`, for `seconds` if set.
 
     None is nobody. A run that is released while it is ready goes to the back of the queue.
     """
@@ -94,7 +94,7 @@ class Lease(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """What is written together or not at all."""
+    """Appends and a change of lease that are written atomically."""
 
     appends: Sequence[Append]
     lease: Lease | None = None
@@ -130,7 +130,7 @@ class Holding(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """How many runs are alike in these. One that `asks` offers a human transition."""
+    """The `number` of runs that share the other fields. `asks` is whether they offer a transition for a human."""
 
     revision: int
     state: str
@@ -141,16 +141,16 @@ class Tally(NamedTuple):
 
 
 class Query(NamedTuple):
-    """Which runs to list, in the order of their creation. `after` is the id that ended the page before.
+    """Which runs to list, by default in order of creation. `after` is the last id of the previous page.
 
-    `since` keeps those that began to await a human then or later, the longest waiting first. With `after`, it is
-    when that run began to: the run itself may have been answered by now.
+    `since` selects runs that began to wait for a human at or after that time, longest waiting first. To get the next
+    page, pass the time of the `after` run as it was listed, since that run may have been answered by now.
 
-    `moved` keeps those that last moved then or earlier, the latest first, and goes with `after` in the same way.
+    `moved` selects runs that were last updated at or before that time, latest first, and pages in the same way.
 
-    `within` is the workflow of the run, its parent or its root, and `source` the run that it is a fork of. Each of
-    `words` is part of its card, and `roles` are a person's who may take one of its human transitions. Those two also
-    keep a run whose summary lacks them, for the caller to read.
+    `within` matches the workflow of the run, its parent or its root. `source` matches the forks of that run. Each of
+    `words` must occur in the run's card. `roles` selects runs with a transition that a person with those roles may
+    take. `words` and `roles` also match a run whose summary lacks those columns, so the caller must check such a run.
     """
 
     workflow: str | None = None
@@ -195,7 +195,7 @@ class Store(Protocol):
         """Write durably, or raise `Conflict`. Commits that are ready together share a flush to disk."""
 
     def commit_all(self, commits: Sequence[Commit]) -> list[Exception | None]:
-        """Write each as `commit` would, and give what that would raise."""
+        """Write each commit as `commit` would. Return, for each, the exception that it would raise or None."""
 
     def row(self, id: str) -> Row | None:
         """One run."""
@@ -204,10 +204,10 @@ class Store(Protocol):
         """A page of runs."""
 
     def count(self, query: Query) -> int:
-        """How many runs `rows` would give. It stops counting at the query's limit."""
+        """How many runs `rows` would return. It stops counting at the query's limit."""
 
     def tally(self, query: Query) -> list[Tally]:
-        """The same count, in groups."""
+        """As `count`, but grouped by the fields of `Tally`."""
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         """How many runs there are of each (workflow, state, status)."""
@@ -218,10 +218,10 @@ class Store(Protocol):
         """The first `limit` entries after `after`, or with `before` the last ones before it; in order either way."""
 
     def snapshot(self, id: str) -> tuple[int, str] | None:
-        """The latest snapshot and the entry that it stands after."""
+        """The seq of the entry that the latest snapshot follows, and the snapshot's text."""
 
     def has_key(self, id: str, key: str) -> bool:
-        """Whether a submit with this key landed."""
+        """Whether a submit with this idempotency key was committed."""
 
     def shape(self, digest: str) -> str | None:
         """A stored shape."""
@@ -236,10 +236,10 @@ class Store(Protocol):
         """A run's labels."""
 
     def keys(self, id: str) -> list[str]:
-        """The key of every submit that landed."""
+        """The idempotency key of every committed submit."""
 
     def delete(self, ids: Collection[str]) -> None:
-        """Remove these runs and all that is theirs, in one transaction."""
+        """Delete these runs with their entries, snapshots, labels and keys, in one transaction."""
 
     def claim(
         self,
@@ -253,10 +253,10 @@ class Store(Protocol):
     ) -> list[str]:
         """Lease up to `limit` roots that are due or ready, longest waiting first, and return their ids.
 
-        Only of `workflows`, at no newer a revision, not in `skip`, and free or held by one who is `gone`, with a
-        lease that ends no later than the time given there. That a lease has ended is not enough.
-        What one who is `gone` holds is leased even if it has nothing to do, so that it can be released.
-        A `limit` of 0 leases nothing, and returns the first that it would.
+        `workflows` maps each workflow that may be claimed to its newest revision. Roots in `skip` are left out.
+        A root must be free, or held by a holder in `gone` with a lease that ends no later than the time given there.
+        An expired lease alone is not enough. A gone holder's roots are leased even if idle, so they can be released.
+        A `limit` of 0 leases nothing, and returns the first root that would be leased.
         """
 
     def claimable(
@@ -271,13 +271,13 @@ class Store(Protocol):
         """Everyone who holds a lease."""
 
     def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
-        """Extend those of these leases that `holder` still has, and give the store's time."""
+        """Extend those of these leases that `holder` still has, and return the store's time."""
 
     def touch(self, holder: str) -> None:
-        """Write something harmless to one of that holder's runs, to show that it could have written too."""
+        """Make a harmless write to one of the holder's runs, to prove that the holder could have renewed too."""
 
     def changed(self, seqs: Mapping[str, int]) -> dict[str, int]:
-        """The last entry's number for each of these runs where it is not as given. It is 0 for one that is gone."""
+        """The last seq of each run for which that differs from the one in `seqs`. It is 0 for a deleted run."""
 
     def heads(self, ids: Collection[str]) -> dict[str, tuple[int, str | None]]:
         """The last entry's number and the holder of each run."""
@@ -286,4 +286,4 @@ class Store(Protocol):
         """From now on, call `changed` soon after another process may have made a run ready. It is only a hint."""
 
     def close(self) -> None:
-        """Let go of connections and threads."""
+        """Close its connections and end its threads."""

@@ -1,4 +1,4 @@
-"""What the index says of a run."""
+"""Deriving a run's `Summary`, the columns that the store indexes, from its state."""
 
 from itertools import islice
 

@@ -24,13 +24,13 @@ _Formats = Sequence[int] | None
 
 
 class Connection(psycopg.Connection[Any]):
-    """Outside `begin` and `end`, it commits each statement by itself."""
+    """A connection in autocommit mode, except between `begin` and `end`."""
 
     pooled: bool
     """Whether it leads to a transaction pooler, such as PgBouncer."""
 
     def set_up(self) -> None:
-        """Find out what is at the other end, and make the session's settings if they would last."""
+        """Detect a transaction pooler. Without one, apply the session's settings, which a pooler would lose."""
         self._adapter = Transformer(self)
         # The name that a statement is prepared under, or None while it has been run only once.
         self._names: dict[tuple[str, _Types], bytes | None] = {}
@@ -63,9 +63,9 @@ class Connection(psycopg.Connection[Any]):
         return adapter.load_rows(0, result.ntuples, tuple)
 
     def inserted(self, sql: str, values: list[Any]) -> bool:
-        """Whether the statement that every step runs added rows.
+        """Run the INSERT from `as_statement`, and return whether it added rows.
 
-        A failure counts as no, unless the connection is lost, or it is a timeout that a second try would meet again.
+        An error returns False, except a lost connection or a timeout, which a second try would only meet again.
         """
         formats = [not isinstance(value, (int, float)) for value in values]
         raw = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
@@ -102,7 +102,7 @@ class Connection(psycopg.Connection[Any]):
         return self._answer()
 
     def _name(self, sql: str, types: _Types) -> bytes | None:
-        """The name of a statement that is prepared. That is done when it comes for the second time."""
+        """The name under which a statement is prepared. It is prepared on its second use, and None until then."""
         key = (sql, types)
         if name := self._names.get(key):
             return name
@@ -133,7 +133,7 @@ class Connection(psycopg.Connection[Any]):
 
 
 def _pipeline_results(pgconn: PGconn) -> PQGen[list[PGresult]]:
-    """A statement's answer comes before its commit, so only the end of the pipeline says that it has landed."""
+    """Read up to the pipeline's end. A statement's result comes before its commit, so it proves nothing yet."""
     results: list[PGresult] = yield from generators.execute(pgconn)
     while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
         if pgconn.status == ConnStatus.BAD:

@@ -1,4 +1,4 @@
-"""Hearing that another process has made a run ready."""
+"""Using LISTEN and NOTIFY to learn that another process has made a run ready."""
 
 from collections.abc import Callable
 from contextlib import closing, suppress

@@ -1,4 +1,4 @@
-"""Lending connections to calls, and waiting out a server that is away, at its connection limit or failing over."""
+"""The connection pool. It retries while the server is unreachable, at its connection limit or failing over."""
 
 import os
 from collections.abc import Callable
@@ -26,16 +26,16 @@ _READ_ONLY = "25006"
 
 
 class _Passing(Exception):
-    """A failure that another try may not meet."""
+    """A transient failure, which is worth a retry."""
 
     def __init__(self, cause: psycopg.Error) -> None:
         self.cause = cause
 
 
 class Pool:
-    """The connections of one store in one process: those that calls queue for, and a spare one for renewals.
+    """The connections of one store in one process: a queue of them for calls, and a spare one to renew leases.
 
-    Where the server allows only a few, the second is the spare, and the queue has the first and all the others.
+    If the server allows only a few, the queue gets the first, the spare gets the second, and the queue any others.
     """
 
     def __init__(self, server: Server) -> None:
@@ -60,9 +60,9 @@ class Pool:
                 self.closing.wait(_RETRY)
 
     def call(self, use: Callable[[Connection], T], patience: float, *, apart: bool = False) -> T:
-        """Lend `use` a connection; and others, for `patience` seconds, if that one is lost or in a deadlock.
+        """Call `use` with a connection. After a lost connection or a deadlock, retry for up to `patience` seconds.
 
-        With `apart` it is the spare one. A closed pool raises `PoolClosed`, and all else is a `StoreError`.
+        `apart` uses the spare connection. A closed pool raises `PoolClosed`, and a database error a `StoreError`.
         """
         lend = self._on_spare if apart else self._on_queued
         deadline, pause, left = None, 0.0, patience

@@ -22,11 +22,11 @@ _DEFAULTS = {
 }
 _PROBLEMS = {
     "25006": ("STORE_READ_ONLY", "is read-only. Use the primary server"),
-    "42501": ("STORE_READ_ONLY", "is not open to this user. Grant it the right to use and change the schema"),
+    "42501": ("STORE_READ_ONLY", "denied this user access. Grant the user the right to use and change the schema"),
     "53100": ("STORE_FULL", "cannot grow, because its disk is full. Free some space and try again"),
-    "55P03": ("STORE_LOCKED", "is locked by another program, which did not let go. End its transaction"),
+    "55P03": ("STORE_LOCKED", "is locked by another program, and the wait timed out. End its transaction"),
     "42P07": ("NOT_A_STORE", "has another program's tables. Choose another schema, with ?schema=NAME"),
-    "54000": ("TOO_LARGE", "cannot index so long an id, name, key or label. Shorten it"),
+    "54000": ("TOO_LARGE", "cannot index an id, name, key or label this long. Shorten it"),
     "57014": (
         "STORE_TIMEOUT",
         "ended a statement that ran past the statement timeout. Try again, or raise this user's statement_timeout",
@@ -69,7 +69,9 @@ class Server:
             )
         self.schema = schemas[-1] if schemas else "waystate"
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", self.schema):
-            raise Refused("INVALID_ARGUMENT", "A schema's name is 1 to 63 letters, digits, hyphens and underscores.")
+            raise Refused(
+                "INVALID_ARGUMENT", "A schema's name must be 1 to 63 letters, digits, hyphens and underscores."
+            )
         self.options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
         wanted = _setting(given, "target_session_attrs", "PGTARGETSESSIONATTRS")
         if not wanted and "," in _setting(given, "host", "PGHOST") + _setting(given, "hostaddr", "PGHOSTADDR"):
@@ -85,7 +87,7 @@ class Server:
         connection = Connection.connect(autocommit=True, prepare_threshold=None, **self.options)
         try:
             if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
-                raise StoreError("STORE_UNAVAILABLE", f"{self.name} cannot hold all text. Use a UTF8 database.")
+                raise StoreError("STORE_UNAVAILABLE", f"{self.name} cannot store all of Unicode. Use a UTF8 database.")
             connection.set_up()
             if self._follows_primary:
                 self._try_first(connection.info.host, str(connection.info.port))
@@ -95,7 +97,7 @@ class Server:
         return connection
 
     def is_busy(self, error: psycopg.Error) -> bool:
-        """Whether a refusal came from the right place, and may pass: a connection limit, or a failover."""
+        """Whether a failure to connect is temporary: the server is at its connection limit, or failing over."""
         words = str(error)
         failing_over = self._follows_primary and (_SAYS_STANDBY.search(words) or _SAYS_CHANGING.search(words))
         return bool(failing_over or _SAYS_AT_LIMIT.search(words))

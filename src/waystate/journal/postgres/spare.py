@@ -47,7 +47,7 @@ class Spare:
             pass
 
     def give_up(self) -> Connection | None:
-        """The connection, to keep, unless there is none or it is in use."""
+        """Hand the connection over to the caller. Returns None if there is none or it is in use."""
         if not self._lock.acquire(blocking=False):
             return None
         connection, self._connection = self._connection, None

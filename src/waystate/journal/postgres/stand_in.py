@@ -1,10 +1,9 @@
-"""Keeping a process's leases while a step holds the GIL, and none of its threads can renew them.
+"""Renewing a process's leases from a child process, while a step holds the GIL and no thread can renew them.
 
 This side starts the child process of `stand_in_program.py`, and tells it several times a second that threads still run.
 """
 
 import json
-import logging
 import os
 import selectors
 import subprocess
@@ -15,12 +14,13 @@ from threading import Event, Lock, Thread
 
 from waystate.journal.postgres import stand_in_program
 from waystate.journal.postgres.server import Server
+from waystate.values.log import log
 
 _READY_WITHIN = 10.0
 
 
 class StandIn:
-    """The child process, and the thread that writes to it. If either cannot be had, a warning is logged."""
+    """The child process, and the thread that sends it heartbeats. If either fails, a warning is logged."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -50,12 +50,12 @@ class StandIn:
                     self._warn(f"could not be started ({error})")
 
     def dismiss(self) -> None:
-        """Have the thread end the process, and itself."""
+        """Tell the thread to end the child process and exit, without waiting."""
         if self._pid == os.getpid():
             self._closing.set()
 
     def close(self) -> None:
-        """Dismiss both, and wait until they have gone."""
+        """End the thread and the child process, and wait for both."""
         self.dismiss()
         with self._lock:
             thread = self._thread
@@ -116,7 +116,7 @@ class StandIn:
             return
 
     def _warn(self, problem: str) -> None:
-        logging.getLogger("waystate").warning(
+        log().warning(
             "The stand-in process for the leases on %s %s. Runs go on, but a step that holds the GIL for most of a "
             "lease may lose them to another worker. Give the Runtime a lease that is longer than such a step.",
             self._server.name,

@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any, TypedDict
 
 _LEASES_COVERED = 20
-"""For how many leases one silence is covered. After that the parent counts as hung, and its leases run out."""
+"""For how many lease periods a silent parent is covered. After that it counts as hung, and its leases expire."""
 
 SHORT_LEASE = 10
 """A lease of fewer seconds may leave a busy machine no time to import psycopg once the silence has begun."""
@@ -38,7 +38,7 @@ _LOCKS = ("FOR NO KEY UPDATE SKIP LOCKED", "FOR NO KEY UPDATE")
 
 
 class Orders(TypedDict):
-    """Whom to stand in for: its process id, `sys.path`, libpq's options, and the seconds of each holder's lease."""
+    """The parent's settings: its pid, `sys.path`, libpq's options, and the seconds of each holder's lease."""
 
     parent: int
     path: list[str]

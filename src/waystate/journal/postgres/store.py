@@ -68,7 +68,7 @@ class PostgresStore(SqlStore):
             raise
 
     def _start(self) -> None:
-        """Make what belongs to one process."""
+        """Create the pool and the stand-in, which belong to one process."""
         self._watchers = []
         self._pool = Pool(self._server)
         self._stand_in = StandIn(self._server)
@@ -78,7 +78,7 @@ class PostgresStore(SqlStore):
         self._pid = os.getpid()
 
     def _notice_fork(self) -> None:
-        """The connections and the stand-in of a forked child are its parent's, to be neither used nor closed."""
+        """In a forked child, start afresh. The parent's connections and stand-in must be neither used nor closed."""
         if self._pid != os.getpid() and not self._shut:
             self._start()
 
@@ -179,7 +179,7 @@ class PostgresStore(SqlStore):
         marks = [(append.id, append.entries[-1]) for append in commit.appends if append.entries]
         if marks:
             return all([e.hash for e in self.entries(id, last.seq - 1, 1)] == [last.hash] for id, last in marks)
-        # With no entry to look for, it is as good as landed if the store says what it would have left.
+        # With no entry to look for, it counts as committed if the lease has the holder that it would have set.
         if not commit.lease or commit.lease.expect == commit.lease.holder:
             return False
         row = self.row(commit.lease.root)

@@ -54,7 +54,7 @@ class Queue(ConnectionPool[Connection]):
                 self._asking -= 1
 
     def give_back(self, connection: Connection) -> None:
-        """While nobody waits, one connection stays at hand: a trip through the pool would add a tenth to a step."""
+        """Return a connection. If nobody waits it is cached here, since the pool would add a tenth to a step's time."""
         with self._hand_lock:
             if not (self._asking or self._at_hand or connection.closed or self.closed):
                 self._at_hand = connection
@@ -76,7 +76,7 @@ class Queue(ConnectionPool[Connection]):
 
 
 class _Supplied(Connection):
-    """The way to give psycopg's pool a function that connects."""
+    """A connection class whose `connect` calls our function, since psycopg's pool takes only a class."""
 
     @classmethod
     def connect(cls, conninfo: str = "", **kwargs: Any) -> Any:
@@ -84,7 +84,7 @@ class _Supplied(Connection):
 
 
 def _is_of_another_pool(record: logging.LogRecord) -> bool:
-    """Keeps psycopg's pool from logging each loan, and warning of what a call either gets over or raises."""
+    """A log filter that drops the records of our own pool, whose errors are either retried or raised."""
     subjects = record.args if isinstance(record.args, tuple) else ()
     return not any(
         isinstance(each, Connection) or (isinstance(each, str) and each.startswith(_NAME)) for each in subjects

@@ -1,1 +1,1 @@
-"""What is the same SQL on every back end."""
+"""The SQL that the SQLite and PostgreSQL stores share."""

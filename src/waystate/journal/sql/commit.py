@@ -1,4 +1,4 @@
-"""A commit as SQL, in words that both back ends understand.
+"""Writing a commit, in SQL that both back ends share.
 
 An entry's `place` is its run's number times 2**32 plus its seq, so that an append touches one b-tree.
 """
@@ -10,7 +10,7 @@ from waystate.journal.store import Append, Commit, Conflict, Lease, LeaseLost, S
 from waystate.values.strict import loads
 
 Execute = Callable[[str, Sequence[Any]], list[Any]]
-"""Runs one statement and gives its rows."""
+"""Runs one statement and returns its rows."""
 
 SEQ = "(place & 4294967295)"
 OF_RUN = "place BETWEEN (r.n << 32) AND (r.n << 32) + 4294967295"
@@ -31,9 +31,9 @@ _ROOTS_LEASE = "AND EXISTS (SELECT 1 FROM @runs WHERE id = ? AND holder = ? LOCK
 
 
 def as_statement(commit: Commit, statement: Callable[[int, str], str]) -> tuple[str, list[Any]] | None:
-    """A commit that only adds a few entries, as one statement. If that adds none or fails, `write` finds out why.
+    """A single statement and its values for a commit that only appends a few entries. None for other commits.
 
-    `statement` is the back end's spelling of `insert_after`.
+    `statement` is the back end's version of `insert_after`. If it fails or inserts nothing, `write` finds out why.
     """
     appends, lease = commit
     if len(appends) != 1:
@@ -58,7 +58,7 @@ def as_statement(commit: Commit, statement: Callable[[int, str], str]) -> tuple[
 
 
 def insert_after(count: int, fence: str) -> str:
-    """Adds that many entries after the one that `head` finds, and none if it finds none."""
+    """SQL that inserts `count` entries after the one that `head` finds, or nothing if it finds none."""
     rows = "?, ?, ?, ?, ?, ?, place + 1 FROM"
     if count > 1:
         typed = "CAST(? AS INT64), ?, CAST(? AS FLOAT), ?, ?, CAST(? AS BYTES)"
@@ -68,7 +68,7 @@ def insert_after(count: int, fence: str) -> str:
 
 
 def head(fence: str) -> str:
-    """Finds the place of the entry that a commit follows, if that has the hash it expects and the lease is held."""
+    """SQL for the place of the entry that a commit follows, if the hash matches. `fence` also checks the lease."""
     return (
         "SELECT place FROM @runs r JOIN @entries ON place = (r.n << 32) + ? "
         f"WHERE r.id = ? AND hash = ? {fence} LOCKING_R"

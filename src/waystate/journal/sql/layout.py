@@ -1,4 +1,4 @@
-"""The tables of a store, as the upgrades that lead to them. A new store runs them all, so it equals an upgraded one.
+"""The store's tables, as a list of schema migrations. A new store runs them all, so it equals an upgraded one.
 
 A released upgrade is never edited. A layout's version is the number of upgrades that it has had.
 """

@@ -1,4 +1,4 @@
-"""A `Query` as SQL, in words that both back ends understand."""
+"""Translating a `Query` to SQL that both back ends share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ _WITHIN = (
 
 
 def indexed(query: Query) -> list[Filter]:
-    """The conditions that an index can serve. The first is the one to go by, if none of them is rare."""
+    """The conditions that an index can serve, with the preferred one first."""
     equal = {name: getattr(query, name) for name in ("source", "parent", "root", "state", "workflow")}
     filters: list[Filter] = [(f"{name} = ?", [value]) for name, value in equal.items() if value is not None]
     if query.prefix:
@@ -51,7 +51,7 @@ def _unindexed(query: Query) -> Iterator[Filter]:
 
 
 def matching(query: Query, filters: list[Filter], start: int | None) -> tuple[str, str, list[Any]]:
-    """Its tables and conditions, its order, and its values. `start` is the number of the run that it lists after."""
+    """Return a query's FROM and WHERE text, its ORDER BY, and its values. `start` is the `n` of its `after` run."""
     tables, n, where, values = "@runs r", "r.n", ["TRUE"], []
     for position, (condition, given) in enumerate([*filters, *_unindexed(query)]):
         if condition != _LABEL:

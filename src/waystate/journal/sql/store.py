@@ -1,4 +1,4 @@
-"""The part of a store that is the same SQL on every back end.
+"""The store methods that the SQLite and PostgreSQL back ends share.
 
 Statements mark values with `?` and tables with `@`, and use a few words that each back end spells out: `CLOCK` (its
 time), `LISTED` (the strings of a JSON list), `PAIRS` (the `key` and `value` of each member of a JSON object), `INSTR`
@@ -27,7 +27,7 @@ _LAST_SEQ = 2**32 - 1
 
 
 def dialect(words: Mapping[str, str]) -> Callable[[str], str]:
-    """A function that spells out `words` in a statement."""
+    """Return a function that replaces each key of `words` in a statement with the back end's SQL for it."""
     pattern = re.compile("|".join(rf"\b{word}\b" if word[0].isalpha() else re.escape(word) for word in words))
     return lru_cache(1024)(lambda sql: pattern.sub(lambda found: words[found[0]], sql))
 
@@ -69,7 +69,7 @@ class SqlStore(ABC):
         """The work of a thread that calls `_changed` until the store is closed."""
 
     def _narrow(self, filters: list[Filter]) -> list[Filter]:
-        """A chance to steer a listing to the best index."""
+        """A hook for a back end to reorder a listing's filters, so that the best index is used."""
         return filters
 
     def _closed(self) -> StoreError:
@@ -81,7 +81,7 @@ class SqlStore(ABC):
                 changed()
 
     def watch(self, changed: Callable[[], None]) -> None:
-        mine = partial(changed)  # An object of its own, to tell whose turn it is to start the one thread.
+        mine = partial(changed)  # A distinct object, so that only the first caller starts the thread.
         self._watchers.append(mine)
         if self._watchers[0] is mine:
             threading.Thread(target=self._watcher(), name="waystate-watch", daemon=True).start()
@@ -183,7 +183,7 @@ class SqlStore(ABC):
         taken: list[str] = []
 
         def take(execute: Execute) -> list[str]:
-            # If the connection was lost, the try before this one may have landed.
+            # If the connection was lost, the previous try may have committed.
             mine = "SELECT id FROM @runs WHERE id IN LISTED AND holder = ? LOCKING"
             again = [id for (id,) in execute(mine, (listed(taken), holder))] if taken else []
             taken[:] = again or find(execute, "SKIPPING")
@@ -210,7 +210,7 @@ class SqlStore(ABC):
 
     def renew(self, holder: str, seconds: float, ids: Collection[str]) -> float:
         def work(execute: Execute) -> float:
-            # The empty text keeps the holder's index, with all its leases, out of it.
+            # `|| ''` keeps the planner off the holder index, which would scan all of that holder's leases.
             sql = "UPDATE @runs SET expires = CLOCK + ? WHERE id IN LISTED AND holder || '' = ?"
             execute(sql, (seconds, listed(ids), holder))
             return float(execute("SELECT CLOCK", ())[0][0])

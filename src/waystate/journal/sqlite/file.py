@@ -36,7 +36,7 @@ _PROBLEMS = {
     "STORE_MISSING_FOLDER": "cannot be created, because its folder does not exist. Create the folder first.",
     "STORE_READ_ONLY": "is read-only. Give this user the right to write to both the file and its folder.",
     "STORE_FULL": "cannot grow: its disk or quota seems full. Free some space and try again.",
-    "STORE_LOCKED": "is locked by another program, which did not let go. End its transaction and try again.",
+    "STORE_LOCKED": "is locked by another program, and the wait timed out. End its transaction and try again.",
     "STORE_CORRUPT": "is damaged. Restore it from a backup, or copy out the runs that can still be read.",
     "NOT_A_STORE": "is not a waystate store. Choose another path.",
     "STORE_UNAVAILABLE": "cannot be read or written. Check the path, its permissions and the disk.",
@@ -100,7 +100,7 @@ def connect(path: str, create: bool) -> Connection | None:
         raise refusal("NOT_A_STORE", path)
     can_write = writable(path)
     logged = os.path.exists(os.path.realpath(path) + "-wal")
-    # Looking must change nothing: a writer would fold another program's log into its file on closing, and a
+    # Looking must change nothing: a writer would checkpoint another program's WAL on closing, and a
     # reader of a file without a log would leave side files behind.
     mode = "mode=ro" if logged else "mode=rw" if can_write else "immutable=1"
     with ExitStack() as looking:
@@ -121,7 +121,7 @@ def connect(path: str, create: bool) -> Connection | None:
 
 
 def _with_later_columns(connection: Connection, statements: list[str]) -> Connection:
-    """An older layout is read as it is. The later ones add no table, and a view in memory adds their columns."""
+    """Let an older, read-only store be queried without an upgrade: a temporary view adds the newer columns."""
     added = re.findall(r"ALTER TABLE @runs ADD (\w+)", " ".join(statements))
     columns = "".join(f", NULL AS {name}" for name in added)
     try:

@@ -25,7 +25,7 @@ class _Waiter(Generic[Job]):
 
 
 class Group(Generic[Job]):
-    """Hands jobs to `write`, which gives a result or an exception for each. It runs only while holding `turn`."""
+    """Passes batches of jobs to `write`, which returns a result or an exception for each and runs under `turn`."""
 
     def __init__(self, write: Callable[[list[Job]], list[Any]]) -> None:
         # An RLock knows its owner, so it can be released without knowing whether Ctrl-C came before it was taken.
@@ -34,7 +34,7 @@ class Group(Generic[Job]):
         self._queue: deque[_Waiter[Job]] = deque()
 
     def submit(self, job: Job) -> Any:
-        """Have the job written, and give its result."""
+        """Wait until the job is written, and return its result."""
         queue, turn = self._queue, self.turn
         try:
             outcome = self._write([job])[0] if not queue and turn.acquire(False) else self._wait(_Waiter(job))
@@ -67,7 +67,7 @@ class Group(Generic[Job]):
 
     def _lead(self, leader: _Waiter[Job]) -> None:
         if threading.current_thread() is threading.main_thread():
-            # Ctrl-C lands on this thread, and would leave the others not knowing whether they were written.
+            # Ctrl-C interrupts this thread, and would leave the others not knowing whether they were written.
             self._queue.remove(leader)
             batch = [leader]
         else:

@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from waystate.journal.sql.commit import INSERT_ENTRY, OWN_LEASE, Execute, as_statement, head, insert_after, write
+from waystate.journal.sql.queries import Filter
 from waystate.journal.sql.store import SqlStore
 from waystate.journal.sqlite.file import MEMORY, connect, explain, spell, writable
 from waystate.journal.sqlite.group import Group
@@ -30,7 +31,7 @@ _ROWS, _COLUMNS = 16, 10
 
 
 class _Line:
-    """A connection that is opened on first use, and the lock of whoever uses it."""
+    """A connection that is opened on first use, with the lock that its user holds."""
 
     def __init__(self, lock: "threading.RLock | None" = None) -> None:
         self.lock = lock or threading.RLock()
@@ -62,12 +63,14 @@ class SqliteStore(SqlStore):
         with suppress(ValueError):  # The check below names the cause.
             self._path = location if location == MEMORY else os.path.abspath(os.path.expanduser(location))
         if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in self._path):
-            raise StoreError("STORE_UNAVAILABLE", f"{self._path!r} is not text that a path can hold. Choose another.")
+            raise StoreError(
+                "STORE_UNAVAILABLE", f"{self._path!r} has a character that no path can hold. Choose another."
+            )
         self._stop = threading.Event()
         self._lines: list[_Line] = []
         self._start()
         _stores.add(self)
-        # A store that is never closed must still let go of its guard, and fold its log.
+        # A store that is never closed must still release its guard and checkpoint its WAL.
         self._finalizer = weakref.finalize(self, _hang_up, self._lines if self._path != MEMORY else [])
         self.exists()
 
@@ -122,7 +125,7 @@ class SqliteStore(SqlStore):
                 line.hang_up()
 
     def after_fork_in_child(self) -> None:
-        """Begin anew, but for a store in memory, which lives in its connection."""
+        """Start with new connections and locks. An in-memory store keeps its connection, which holds its data."""
         cursor = self._writer.cursor
         self._start()
         self._writer.cursor = cursor
@@ -136,14 +139,14 @@ class SqliteStore(SqlStore):
         return line.cursor
 
     def _bear(self, error: sqlite3.Error | OSError, deadline: float | None) -> float:
-        """Raise what `error` means, unless it is a lock that is still worth waiting for."""
+        """Raise `error` as a `StoreError`. If it is a lock and time remains, pause and return the deadline instead."""
         if isinstance(error, OSError) and error.errno is None:
             raise error  # Not the system's, but such as the `TimeoutError` of a signal handler.
         problem, now = explain(error, self._path), time.monotonic()
         if problem.code != "STORE_LOCKED" or (deadline and now > deadline):
             raise problem from error
         deadline = deadline or now + PATIENCE
-        # Many who ask often slow the one who writes. The pause stays short, so that nobody starves.
+        # Frequent retries slow the writer, so the pause grows. It stays short, so that nobody starves.
         time.sleep(min(0.001 + now - (deadline - PATIENCE), 0.003))
         return deadline
 
@@ -167,7 +170,7 @@ class SqliteStore(SqlStore):
                     deadline = self._bear(error, deadline)
                 except KeyboardInterrupt:
                     if line.cursor:
-                        line.cursor.execute("")  # An unfinished query would hold this connection in the past.
+                        line.cursor.execute("")  # An unfinished query would pin an old read snapshot.
                     raise
                 finally:
                     line.busy = False
@@ -175,9 +178,9 @@ class SqliteStore(SqlStore):
                     if fresh and self._path != MEMORY and not writable(self._path):
                         line.hang_up()
 
-    def _narrow(self, filters: list[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
+    def _narrow(self, filters: list[Filter]) -> list[Filter]:
         # SQLite has no statistics to choose an index by, so a glance at each finds the rarest match.
-        def matches(filter: tuple[str, list[Any]]) -> list[Any]:
+        def matches(filter: Filter) -> list[Any]:
             table = "@labels" if filter[0].startswith("name") else "@runs"
             return self._read(f"SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {filter[0]} LIMIT 500)", filter[1])
 
@@ -224,7 +227,7 @@ def _write_jobs(cursor: sqlite3.Cursor, jobs: list[Job]) -> list[Any]:
 def _statement(count: int, fence: str) -> str:
     if count > 1:
         return spell(insert_after(count, fence))
-    # Selecting from the table that it inserts into would go through a temporary one. A place that is no number fails.
+    # Selecting from the table that it inserts into would go through a temporary one. 'nowhere' makes the insert fail.
     return spell(f"{INSERT_ENTRY} VALUES (?, ?, ?, ?, ?, ?, coalesce(({head(fence)}) + 1, 'nowhere'))")
 
 
@@ -247,9 +250,9 @@ def _statement_for_many(count: int) -> str:
 
 
 def _append_together(cursor: sqlite3.Cursor, commits: list[Commit]) -> Container[int]:
-    """Write those that each add one entry to a root that is held, and give their indexes: all of them, or none.
+    """Write in one statement the commits that each add one entry to a leased root, and return their indexes.
 
-    One statement lets go of the GIL once, where each of many would wait its turn to get it back.
+    Either all of those are written or none. One statement releases the GIL once, where many would each wait for it.
     """
     statements = (as_statement(commit, _statement) for commit in commits)
     rows = {index: each[1] for index, each in enumerate(statements) if each and each[0] == _statement(1, OWN_LEASE)}

@@ -1,4 +1,4 @@
-"""A path as SQLite takes it."""
+"""Turning a file's path into a SQLite URI."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What a connection asks of its guard."""
+"""`Guard`: the hooks through which a connection opens, reads, writes and closes."""
 
 import sqlite3
 from collections.abc import Callable
@@ -12,7 +12,7 @@ SHARED_START, SHARED_LENGTH = 2**30 + 2, 510
 
 
 class Guard:
-    """This one adds nothing to SQLite's locks, which is right for `":memory:"`.
+    """The base guard, which adds nothing to SQLite's locks. That is enough for `":memory:"`.
 
     No method waits for another process. A lock that is taken raises `BlockingIOError`, and the caller tries again.
     """
@@ -30,7 +30,7 @@ class Guard:
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
 
     def read(self, query: Callable[[], T]) -> T:
-        """The result of a query that saw one moment of the store. It may be run more than once."""
+        """Run a query on a consistent view of the store, and return its result. It may be run more than once."""
         return query()
 
     def write(self, transaction: Callable[[], T]) -> T:

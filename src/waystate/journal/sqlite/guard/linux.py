@@ -39,7 +39,7 @@ _RECOVERY = 129
 
 
 def has_ofd_locks() -> bool:
-    """Whether the kernel has them, which some that imitate Linux do not."""
+    """Whether the kernel supports OFD locks. Some that emulate Linux do not."""
     if sys.platform != "linux":
         return False
     probe = os.open(os.devnull, os.O_RDONLY)
@@ -55,7 +55,7 @@ def has_ofd_locks() -> bool:
 
 
 class LinuxGuard(UnixGuard):
-    """While it holds the shared range no connection can fold the log on closing, so `release` does that."""
+    """The guard with OFD locks. Its shared lock keeps connections from folding the log, so `release` does that."""
 
     def __init__(self, path: str, *, writable: bool) -> None:
         super().__init__(path)
@@ -111,9 +111,9 @@ class LinuxGuard(UnixGuard):
                 _lock(descriptor, fcntl.F_UNLCK, *_EVERYTHING)
 
     def _hand_over(self) -> None:
-        """The program has a connection of its own, which folds the log when it closes.
+        """Leave the log for the user's own SQLite connection in this process to fold when it closes.
 
-        It gets back the locks that it may have lost, and would lose them again if a descriptor were closed.
+        This retakes the POSIX locks that the connection may have lost. Closing any descriptor would lose them again.
         """
         if self._index is not None and self._is_named("-shm", self._index):
             with suppress(OSError):
@@ -143,7 +143,7 @@ class LinuxGuard(UnixGuard):
                 _lock(self._database, fcntl.F_RDLCK, *_SHARED)
 
     def _run_unlocked(self, statement: str) -> None:
-        """On a connection that takes no lock and keeps its index in memory. It folds the log as it closes."""
+        """Run a statement on a connection with no locks and an in-memory index. Closing it folds the log."""
         with closing(sqlite3.connect(uri(self.path, "mode=rw&vfs=unix-none"), uri=True)) as connection:
             for pragma in ("locking_mode = EXCLUSIVE", "synchronous = FULL"):
                 connection.execute(f"PRAGMA {pragma}").fetchall()
@@ -173,7 +173,7 @@ class LinuxGuard(UnixGuard):
         self._index = index
 
     def _create_index(self) -> int:
-        """As SQLite would: with the database's permissions, and with its owner if this is root."""
+        """Open or create the index as SQLite would: with the database's permissions and, for root, its owner."""
         database = os.fstat(self._database)
         index = self._open("-shm", os.O_RDWR | os.O_CREAT, database.st_mode & 0o777)
         if not os.fstat(index).st_size:
@@ -184,7 +184,7 @@ class LinuxGuard(UnixGuard):
         return index
 
     def _hold_index(self, index: int) -> None:
-        """An index that nobody holds may be from before a loss of power, and SQLite trusts one that is held."""
+        """Lock the index. If nobody holds it, reset it first: it may predate a power loss, and would be trusted."""
         if self._can_recover:
             with suppress(BlockingIOError):
                 _lock(index, fcntl.F_WRLCK, ATTACHED)

@@ -24,7 +24,7 @@ _WITNESS = 120
 
 
 class PosixGuard(UnixGuard):
-    """It watches from `adopt` on. Before that, and in a read-only store, a connection lasts for only one read."""
+    """Checks for lost locks from `adopt` on. Before that, and in a read-only store, a connection lasts one read."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -104,9 +104,9 @@ class PosixGuard(UnixGuard):
         if self._lost:
             raise StoreError(
                 "STORE_UNAVAILABLE",
-                f"This process lost its locks on {self.path}, and another took the store for unused. That happens on "
-                "this system when a process opens its own store's files, as a step that searches their folder does. "
-                "Keep the store out of that folder, and restart the process.",
+                f"This process lost its locks on {self.path}, and another process treated the store as unused. On this "
+                "system that happens when a process opens its own store's files, for example in a step that searches "
+                "their folder. Keep the store out of that folder, and restart the process.",
             )
 
     @contextmanager

@@ -23,7 +23,7 @@ _SALT, _CHECKPOINTING_TO = slice(32, 40), slice(128, 132)
 
 
 class UnixGuard(Guard, ABC):
-    """`_index` is its descriptor of the `-shm` file, once there is one."""
+    """The base of the Unix guards. `_index` is the descriptor of the `-shm` file, once there is one."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -78,7 +78,7 @@ class UnixGuard(Guard, ABC):
         os.close(descriptor)
 
     def _is_named(self, suffix: str, descriptor: int) -> bool:
-        """Whether that is still the file of that name."""
+        """Whether `descriptor` is still the file at the store's path plus `suffix`."""
         try:
             return os.path.samestat(os.fstat(descriptor), os.stat(self.path + suffix))
         except (FileNotFoundError, NotADirectoryError):

@@ -17,7 +17,7 @@ _TURN = SHARED_START + SHARED_LENGTH
 
 
 class WindowsGuard(Guard):
-    """Its lock is on a byte of the database."""
+    """Makes writers take turns by locking one byte of the database file."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -37,7 +37,7 @@ class WindowsGuard(Guard):
 
 
 def _set_turn(database: int, *, taken: bool) -> bool:
-    """False if another has it."""
+    """Lock or unlock the writers' byte. Returns False if another process has it."""
     if sys.platform == "win32":
         os.lseek(database, _TURN, os.SEEK_SET)
         with suppress(PermissionError):
