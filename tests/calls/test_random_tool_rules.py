@@ -200,3 +200,15 @@ def test_a_past_call_counts_if_a_new_when_cannot_be_decided_for_it(plain):
     assert rt.permit(rt.start("desk", id="run").id, "pay", {})
     changed = plain(desk([ToolRule("pay", when="arguments.amount > 1", at_most=1)]))
     assert "only once" in changed.permit("run", "pay", {"amount": 2}).message
+
+
+def test_a_when_whose_keyword_default_changed_is_asked_again_about_past_calls(plain):
+    def once_above(amount):
+        def is_large(call, *, limit=amount):
+            return call.arguments["amount"] > limit
+
+        return plain(desk([ToolRule("pay", when=is_large, at_most=1)]))
+
+    rt = once_above(100)
+    assert rt.permit(rt.start("desk", id="run").id, "pay", {"amount": 50})
+    assert not once_above(10).permit("run", "pay", {"amount": 50})

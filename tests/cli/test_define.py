@@ -232,7 +232,7 @@ def test_check_warns_of_an_input_that_allows_what_the_context_refuses(waystate):
 
 def test_serve_names_the_fields_that_a_caller_could_set(process):
     Path("app.py").write_text(MODELS.format(field="text: str", options=""))
-    assert "its context set: amount, approved" in process("serve", "--app", "app.py").communicate(timeout=60)[1]
+    assert "starts a run: amount, approved" in process("serve", "--app", "app.py").communicate(timeout=60)[1]
 
 
 GOVERNED = BLOG.replace(

@@ -307,7 +307,7 @@ def test_a_change_that_a_models_validator_can_no_longer_judge_is_warned_of(today
         rt.start("offer", {"due": 2}, id="run")
         today[0] = 3
         rt.submit("run", "accept")
-    assert any("cannot judge this change" in each for each in warnings())
+    assert any("skips that validator" in each for each in warnings())
 
 
 def test_what_a_migration_writes_must_pass_it_too(today, tmp_path):

@@ -90,7 +90,7 @@ def test_a_result_is_parsed_if_it_is_json_text(result, value):
         ("size(result) > 0", DEEP, "nests too deeply"),
         ("size(result) > 0", "[" * 200 + "]" * 200, "100 levels"),
         ("size(result) > 0", [0] * 100_001, "100,000 values"),
-        ("result.all(a, result.all(b, true)) || true", [0] * 1000, "too many rounds"),
+        ("result.all(a, result.all(b, true)) || true", [0] * 1000, "too many iterations"),
         *(("duration(result) < duration('2h')", each, "duration takes") for each in ("1h 500h", "1h30d", "nanh", "")),
         ("duration(result) < duration('2h')", "9" * 400 + "h", "too long"),
         ("latest(5) == null", 5, "latest takes"),
@@ -130,7 +130,7 @@ def test_a_function_refuses_unless_it_gives_a_bool_and_may_say_why():
         raise Deny("Not today.")
 
     assert "raised KeyError: 'n'" in judge(lambda call: call.arguments["n"] > 1)
-    assert "gave int, not True or False" in judge(lambda call: 1)
+    assert "returned int, not True or False" in judge(lambda call: 1)
     with pytest.raises(Deny, match="Not today"):
         defined(denies).tool_rules[0].failed.holds(Facts(*[None] * 9))
 

@@ -44,9 +44,9 @@ async def awaited(call):
         ({"at_most": True}, "whole number"),
         ({"at_most": 10**5000}, "64 bits"),
         ({"at_most": 0, "by": "human"}, "no call passes"),
-        ({"since": "look"}, "Add after"),
+        ({"since": "look"}, "Add 'after'"),
         ({"after": "look", "since": "l*"}, "no call could pass"),
-        ({"same": "id", "by": "human"}, "same says which calls count"),
+        ({"same": "id", "by": "human"}, "'same' selects the calls"),
         ({"edit": ["amount"], "at_most": 1}, "Add by: human"),
         ({"after": "pay"}, "must come after itself"),
         ({"after": "look, pay"}, "Write several as a list"),
@@ -59,7 +59,7 @@ async def awaited(call):
         ({"at_most": 1, "reason": 5}, "reason must be some text"),
         ({"require": True}, "a CEL expression or a function"),
         ({"require": awaited}, "not an async one"),
-        ({"require": lambda: True}, "with the call alone"),
+        ({"require": lambda: True}, "with one argument"),
         ({"require": "arguments.n >"}, "not valid CEL at column 14"),
         ({"require": "1\xa0> 0"}, "'\\xa0'"),
         ({"require": ""}, "not valid CEL"),
@@ -71,9 +71,9 @@ async def awaited(call):
         ({"require": "earlier.reslt.ok", "after": "look"}, "Did you mean 'result'?"),
         ({"require": "latest('look')['args'].ok"}, "has no 'args'"),
         ({"require": "latest('lock') != null"}, "no state offers"),
-        ({"require": "earlier.result.ok"}, "Add after"),
+        ({"require": "earlier.result.ok"}, "Add 'after'"),
         ({"require": "context.limt > 1"}, "Did you mean 'limit'?"),
-        ({"require": "result.ok"}, "only failed can"),
+        ({"require": "result.ok"}, "only 'failed' can"),
         ({"require": "(" * 50_000 + "true" + ")" * 50_000}, "longer than 10,000 characters"),
         ({"require": "(" * 17 + "true" + ")" * 17}, "16 brackets"),
         ({"require": "1" + "+1" * 3000 + ">0"}, "more than 500"),
@@ -104,7 +104,7 @@ def test_a_rule_that_some_call_can_pass_or_fail_is_taken(rule):
 def test_tools_that_wait_for_each_other_are_refused_unless_one_has_a_way_in():
     circle = [ToolRule("a", after="b"), ToolRule("b", after="c_1")]
     found = problems(desk(*circle, ToolRule("c_*", after="a")))
-    assert len(found) == 3 and all("form a circle" in each for each in found)
+    assert len(found) == 3 and all("form a cycle" in each for each in found)
     assert problems(desk(*circle, ToolRule("c_*", after=["a", "d"]))) == []
 
 

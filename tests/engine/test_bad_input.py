@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -60,7 +61,8 @@ def generator(step):
         (lambda: one_step(idle, retry=Retry(delay=-1)), "delay"),
         (lambda: one_step(idle, retry=Retry(delay=math.nan)), "delay"),
         (lambda: one_step(idle, retry=Retry(attempts=0)), "attempts"),
-        (lambda: one_step(lambda: None), "the step alone"),
+        (lambda: one_step(idle, retry=Retry(attempts=2, backoff=timedelta(seconds=2))), "factor"),
+        (lambda: one_step(lambda: None), "the step as its only argument"),
         (lambda: one_step(generator), "generator"),
         (lambda: one_step(idle, to=5), "5"),
         (lambda: one_step(idle, workflow=one_step(idle)), "twice"),

@@ -67,7 +67,7 @@ def test_a_past_is_judged_as_a_search_of_every_way_on_from_it_would():
                     move = move._replace(human=rng.random() < 0.7, roles=rng.sample(oracle.ROLES, rng.randint(0, 2)))
                 past, here = (*past, move), move.target or here
         if any(oracle.breaks(machine, rule, past[:end]) for end in range(len(past) + 1)):
-            expected = "Its past"
+            expected = "Its history"
         elif any(oracle.breaks(machine, rule, past + future) for future in oracle.paths(machine, here)):
             expected = f"From {here!r}"
         else:
@@ -82,8 +82,8 @@ def test_a_past_is_judged_as_a_search_of_every_way_on_from_it_would():
 def test_a_broken_rule_is_refused_with_its_shortest_path():
     workflow = blog(APPROVED, review={"expire": Transition("approved", after=60), "skip": "published"})
     assert problems(workflow) == [
-        "A rule is broken: every path to 'published' passes 'approve', taken by a human. The shortest path that does "
-        "not: draft --submit (agent)--> review --skip (agent)--> published"
+        "A rule is broken: every path to 'published' passes 'approve', taken by a human. The shortest path that "
+        "breaks it: draft --submit (agent)--> review --skip (agent)--> published"
     ]
 
 

@@ -1,1 +1,1 @@
-"""What a workflow is: its builder, checks, prover and codecs. It knows no run."""
+"""Workflow definitions: the builder, checks, prover, tool rules and codecs. Nothing here knows about runs."""

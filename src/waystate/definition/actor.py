@@ -1,4 +1,4 @@
-"""Who calls."""
+"""`Actor`: the agent, human or system that makes a request."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from waystate.values.errors import Refused
 from waystate.values.strict import Json
 
 
+# pydantic copies this class's docstring into the schema of a model with an `Actor` field, and so into stored digests.
 @dataclass(frozen=True, slots=True)
 class Actor:
     """The caller of a transition. The host program decides this; nothing in a payload does."""
@@ -18,12 +19,15 @@ class Actor:
 
     @classmethod
     def agent(cls, name: str = "agent", roles: Iterable[str] = ()) -> "Actor":
-        """A model or a program."""
+        """An actor for a model or a program. `name` is recorded in the journal, and `roles` satisfy `role=`."""
         return cls("agent", *_checked(name, roles))
 
     @classmethod
     def human(cls, name: str, roles: Iterable[str] = ()) -> "Actor":
-        """A person, who alone may take a transition marked `actor="human"`."""
+        """An actor for a person. Only a human may take a transition marked `actor="human"`.
+
+        `name` is recorded in the journal, and `roles` satisfy `role=`. Your program must authenticate the person.
+        """
         return cls("human", *_checked(name, roles))
 
     def __str__(self) -> str:
@@ -36,7 +40,7 @@ OPERATOR = Actor("system", "operator")
 
 
 def is_name(name: object) -> bool:
-    """Whether `name` can name something: one line of text that every store and terminal keeps."""
+    """Whether `name` is valid as a name: 1 to 255 printable characters, not all of them spaces."""
     return isinstance(name, str) and 0 < len(name) <= 255 and name.isprintable() and not name.isspace()
 
 
@@ -44,15 +48,16 @@ def _checked(name: str, roles: Iterable[str]) -> tuple[str, tuple[str, ...]]:
     held = (roles,) if isinstance(roles, str) or not isinstance(roles, Iterable) else tuple(roles)
     for text in (name, *held):
         if not is_name(text):
-            raise Refused("INVALID_ARGUMENT", f"An actor's name and roles are short lines of text, not {text!r:.200}.")
+            message = f"An actor's name and roles must be short lines of text, not {text!r:.200}."
+            raise Refused("INVALID_ARGUMENT", message)
     return name, held
 
 
 def actor_json(actor: Actor) -> Json:
-    """The stored form."""
+    """An actor as the JSON that is stored."""
     return {"kind": actor.kind, "name": actor.name, "roles": list(actor.roles)}
 
 
 def actor_from(stored: Json) -> Actor:
-    """The actor of a stored form."""
+    """The inverse of `actor_json`."""
     return Actor(stored["kind"], stored["name"], tuple(stored["roles"]))

@@ -1,4 +1,4 @@
-"""Declaring a workflow in Python."""
+"""`Workflow` and `Transition`: declaring a workflow in Python, and compiling it to a `Definition`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -39,10 +39,22 @@ Expected = TypeVar("Expected", default=Any, contravariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Transition(Generic[Expected]):
-    """A move to `target`, or None to stay put, with who may take it and what happens on the way.
+    """A move from one state to another, with who may take it and what runs on the way.
 
-    It is a timer if it has `after`, a delay, or `at`, a function of the step that gives an aware datetime or None.
-    `prefill` is a function of a read-only step that gives starting values for the arguments, as a dict or a model.
+    In a state with a step, a transition that has none of `actor`, `role`, `after`, `at` and `interrupts` is the step's
+    own: the step chooses it, and no caller can submit it.
+
+    Args:
+        target: The next state. None stays in the state, without running its step again or restarting its timers.
+        actor: "agent" lets any caller submit it, and "human" only a human.
+        role: A role that the caller must have.
+        input: A pydantic model that validates the caller's arguments.
+        guard: A function of a read-only step. It refuses the transition by returning false or raising `Deny`.
+        action: A function of the step that runs before the move. If it fails, the run does not move.
+        after: Makes it a timer that fires this long after the state is entered, in seconds or as a `timedelta`.
+        interrupts: Lets a caller submit it while the state's step or tasks are running, which stops them.
+        at: Makes it a timer. A function of a read-only step returns when it fires: an aware datetime, or None.
+        prefill: A function of a read-only step that returns starting values for the arguments, as a dict or a model.
     """
 
     target: str | None
@@ -63,7 +75,7 @@ To: TypeAlias = _Target[Expected] | Sequence[_Target[Expected]] | Mapping[str, _
 
 
 class Policy(TypedDict, total=False):
-    """The options that steps, tasks and actions share."""
+    """The options that steps, tasks and actions share. `Workflow.step` explains them."""
 
     retry: Retry | None
     timeout: float | timedelta | None
@@ -73,10 +85,22 @@ class Policy(TypedDict, total=False):
 
 
 class Workflow(Generic[Context]):
-    """A state machine. The first state declared is the initial one; a `Runtime` checks it when it takes it.
+    """A durable state machine. Declare its parts with `state`, `step` and `task`, then give it to a `Runtime`.
 
-    `input` is what a caller may give to `start`. Without it, a caller can set every field of the context.
-    `tools` are offered in every state that is not an end. Once it or a state lists any, the rest are refused.
+    The first state declared is the initial one. The `Runtime` checks the workflow, and raises one `DefinitionError`
+    that lists every problem.
+
+    Args:
+        name: The name under which its runs are stored.
+        context: A pydantic model for a run's data. Without one, the context is a dict of JSON values.
+        rules: `Rule`s, which are proved over every path, and `ToolRule`s, which are enforced on every tool call.
+        limits: The budgets of each run, together with its child runs.
+        version: The version of this definition. Raise it when stored runs need a migration.
+        migrations: `{old version: Migration}`, each of which carries a stored run to the next version.
+        internal: Only another run can spawn it, and MCP callers see neither it nor its runs.
+        input: A pydantic model for what `start` accepts. Without one, a caller can set every field of the context.
+        tools: Names or patterns of the tools that every non-terminal state offers. If neither the workflow nor a
+            state lists any, all tools are offered. Otherwise a tool that is not listed is refused.
     """
 
     def __init__(
@@ -119,7 +143,15 @@ class Workflow(Generic[Context]):
         *,
         tools: str | Sequence[str] = (),
     ) -> None:
-        """Declare a state that waits for a caller, or an end."""
+        """Declare a state that has no step. A run waits there for a caller or a timer, or ends there.
+
+        Args:
+            name: The state's name.
+            to: Its transitions: a target, a list of targets, or `{name: target or Transition}`.
+            terminal: Whether a run completes when it enters this state.
+            goal: Text that tells a caller what to do in this state.
+            tools: Names or patterns of the tools that it offers, besides the workflow's.
+        """
         edges = self._edges(name, to, has_step=False)
         self._declare(State(name, edges, bool(terminal), goal, tools=self._patterns(tools, name)))
 
@@ -133,7 +165,23 @@ class Workflow(Generic[Context]):
         tools: str | Sequence[str] = (),
         **policy: Unpack[Policy],
     ) -> "StepDecorator[Context, Memory]":
-        """Declare a state, named after the decorated function, which runs on each entry."""
+        """Declare a state that runs the decorated function each time a run enters it.
+
+        The function takes a `Step`, and may be async. It returns the name of the transition to take, or None if it
+        has at most one.
+
+        Args:
+            to: The state's transitions: a target, a list of targets, or `{name: target or Transition}`.
+            name: The state's name. The default is the function's name.
+            on_error: The state to enter if the step fails. Without it, the run fails.
+            memory: A pydantic model for `step.memory`, which is private to this step and kept between its visits.
+            tools: Names or patterns of the tools that the state offers, besides the workflow's.
+            retry: A `Retry`, which says when to try again after an exception.
+            timeout: The time allowed for each attempt, in seconds or as a `timedelta`.
+            fallback: A task to run with the same arguments after the last attempt has failed.
+            cost: The amount to reserve from `Limits.cost` before each attempt.
+            repeatable: False if it is not idempotent, and so must not run again after a crash or a timeout.
+        """
         if callable(to):
             raise DefinitionError(["Write @workflow.step(to=...), with the parentheses."], f"Workflow {self.name!r}")
 
@@ -154,13 +202,17 @@ class Workflow(Generic[Context]):
     def task(
         self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **policy: Unpack[Policy]
     ) -> Any:
-        """Declare a function that steps and tasks can spawn, or that serves as an action or a fallback."""
+        """Declare a function that steps and tasks can spawn, or that serves as an action or a fallback.
+
+        Its first parameter is the `Step`. `name` defaults to the function's name. `retry`, `timeout`, `fallback`,
+        `cost` and `repeatable` are as for `step`.
+        """
         names = caller_names()
 
         def declare(function: Callable[..., Any]) -> Work:
             work = self._work(function, name, policy, names)
             if work.name in self._tasks:
-                self._problems.append(f"Task {work.name!r} is declared twice. Give one another name=.")
+                self._problems.append(f"Task {work.name!r} is declared twice. Rename one of them with name=.")
             self._tasks[work.name] = work
             return work
 
@@ -185,7 +237,7 @@ class Workflow(Generic[Context]):
         )
 
     def _governance(self) -> dict[str, Any]:
-        """The fields of its definition that its `rules` and `tools` fill."""
+        """The `Definition` fields that come from `rules` and `tools`."""
         return {
             "rules": tuple(rule for rule in self.rules if not isinstance(rule, ToolRule)),
             "tool_rules": clauses(self.rules),
@@ -200,7 +252,7 @@ class Workflow(Generic[Context]):
 
     def _declare(self, state: State) -> None:
         if not is_name(state.name):
-            self._problems.append(f"A state's name is a short line of text, not {state.name!r}.")
+            self._problems.append(f"A state's name must be a short line of text, not {state.name!r}.")
         elif state.name in self._states:
             self._problems.append(f"State {state.name!r} is declared twice.")
         else:
@@ -263,15 +315,16 @@ class Workflow(Generic[Context]):
             f"role must be a name, not {move.role!r}": move.role is not None and not is_name(move.role),
             f"after must be a finite time of at least 0, not {move.after!r}": move.after is not None
             and seconds(move.after) is None,
-            "a timer has no caller, so after and at exclude actor, role and interrupts": is_timer and called,
-            "a timer has either after or at": move.after is not None and move.at is not None,
-            "at is a plain function of the step, which gives a datetime or None": move.at is not None
+            "a timer has no caller, so after= and at= cannot go with actor, role or interrupts": is_timer and called,
+            "a timer takes either after= or at=, not both": move.after is not None and move.at is not None,
+            "at must be a plain (not async) function of the step that returns a datetime or None": move.at is not None
             and (not callable(move.at) or is_async(move.at)),
             "only a transition that a caller submits has input; give it an actor": by != "caller" and move.input,
             "only a transition that a caller submits has prefill; give it an actor": by != "caller" and move.prefill,
-            "prefill is a plain function of the step, which gives a dict or a model": move.prefill is not None
+            "prefill must be a plain (not async) function of the step that returns a dict or a model": move.prefill
+            is not None
             and (not callable(move.prefill) or is_async(move.prefill)),
-            "a guard is a plain function, not an async one": move.guard is not None
+            "guard must be a plain function, not an async one": move.guard is not None
             and (not callable(move.guard) or is_async(move.guard)),
         }
         self._problems += [f"Transition {place!r}: {problem}." for problem, found in wrong.items() if found]
@@ -292,7 +345,7 @@ class Workflow(Generic[Context]):
 
 
 def caller_names() -> Mapping[str, Any]:
-    """The local names of the code that called the caller, where its annotations may name local classes."""
+    """The local variables of the caller's caller. A task's annotations may name classes that are local there."""
     frame = currentframe()
     for _ in range(2):
         frame = frame.f_back if frame else None
@@ -308,17 +361,17 @@ class Declared(NamedTuple):
 
 
 def declared(workflow: Workflow) -> Declared:
-    """Its declarations so far, for the kinds of workflow that are built from another."""
+    """A workflow's declarations so far. `Team` and `Workspace` build on them."""
     return Declared(workflow._states, workflow._tasks, workflow._problems)  # noqa: SLF001
 
 
 def unchecked(workflow: Workflow) -> Definition:
-    """Its definition, which may have problems."""
+    """Compile a workflow without checking it."""
     return workflow._compile()  # noqa: SLF001
 
 
 def compiled(workflow: Workflow, proved: bool = True) -> Definition:
-    """The checked definition, or a `DefinitionError` with all its problems. `proved=False` lets broken rules by."""
+    """Compile and check a workflow, or raise `DefinitionError`. With `proved=False` a broken rule is no error."""
     if not isinstance(workflow, Workflow):
         raise DefinitionError([f"{workflow!r:.200} is not a Workflow."])
     definition = unchecked(workflow)

@@ -1,4 +1,4 @@
-"""What makes a definition unusable, found before anything runs."""
+"""Validating a definition before anything runs: its settings, its graph, its functions and its models."""
 
 import inspect
 import math
@@ -16,7 +16,7 @@ from waystate.values.suggestions import suggest
 
 
 def problems(workflow: Definition, proved: bool = True) -> list[str]:
-    """Everything that is wrong with it. Broken rules count only if it must be `proved`."""
+    """A message for each mistake in a definition. A broken rule is a mistake only if `proved` is true."""
     found = [*_settings(workflow), *_structure(workflow), *_functions(workflow)]
     unusable = [each.message for each in model_findings(workflow, thorough=False) if each.severity == "fatal"]
     found += unusable or _uses_of_models(workflow)
@@ -32,20 +32,20 @@ def problems(workflow: Definition, proved: bool = True) -> list[str]:
 
 
 def traps(workflow: Definition) -> Iterator[str]:
-    """The states in which a run is sure to be left with no way on. It runs all the same, and fails there."""
+    """A warning for each state that a run could never leave. The workflow is still valid, but a run fails there."""
     has_deadline = workflow.deadline is not None and workflow.deadline.target is not None
     for state in () if has_deadline or workflow.survives_unknown else workflow.states.values():
         step_leads_on = any(state.edges[name].target is not None for name in state.own)
         if state.terminal or state.exits or (state.takes_callers and not step_leads_on):
             continue
-        advice = "Give it a target, or add a transition for a caller or a timer."
+        advice = "Give that transition a target, or add one for a caller or a timer."
         if staying := [name for name in state.own or state.edges if state.edges[name].target is None]:
             yield f"After {staying[0]!r}, which stays put, nothing can leave {state.name!r}. {advice}"
 
 
 def _settings(workflow: Definition) -> Iterator[str]:
     if not is_name(workflow.name):
-        yield f"A workflow's name is a short line of text, not {workflow.name!r}."
+        yield f"A workflow's name must be a short line of text, not {workflow.name!r}."
     if not isinstance(workflow.limits, Limits):
         yield f"limits must be a Limits, not {workflow.limits!r}."
     if type(workflow.version) is not int or not 1 <= workflow.version < 2**31:
@@ -53,7 +53,7 @@ def _settings(workflow: Definition) -> Iterator[str]:
         return
     for old, migration in workflow.migrations.items():
         if type(old) is not int or not 1 <= old < workflow.version:
-            yield f"A migration's key is the version that it leaves, below {workflow.version}, not {old!r}."
+            yield f"A migration's key must be the version that it migrates from, below {workflow.version}, not {old!r}."
         elif not isinstance(migration, Migration):
             yield f"Migration {old} must be a Migration, not {migration!r}."
         elif not isinstance(migration.states, Mapping) or not all(
@@ -103,7 +103,7 @@ def _structure(workflow: Definition) -> Iterator[str]:
 def _functions(workflow: Definition) -> Iterator[str]:
     for state in workflow.states.values():
         for work in (state.step, *(edge.action for edge in state.edges.values())):
-            yield from work_problems(work, 1, "the step alone")
+            yield from work_problems(work, 1, "the step as its only argument")
     for task in workflow.tasks.values():
         with suppress(TypeError, ValueError):  # It has no signature, which is found with the annotations.
             if not task.signature.parameters:
@@ -136,7 +136,7 @@ def work_problems(work: Work | None, count: int, what: str) -> Iterator[str]:
 
 
 def memory_problems(name: str, memory: Codec | None) -> Iterator[str]:
-    """Why a memory cannot start empty."""
+    """Why a step's memory cannot be built from its defaults."""
     try:
         if memory is not None:
             memory.accept({})

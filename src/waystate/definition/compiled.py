@@ -17,9 +17,17 @@ Guard: TypeAlias = Callable[[Any], object]
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Every path to `reach` passes `after`: taken by a human or a `role` if given, and since the last `since`.
+    """An invariant that is proved over the workflow's graph: every path to `reach` passes `after`.
 
-    `reach` may name a tool, for every state that offers it. A list in `after` or `since` means any of them.
+    A `Runtime` refuses a workflow that breaks it, and shows the shortest path that does. A name means the state if
+    there is one, and otherwise every transition of that name. "state.transition" picks one transition.
+
+    Args:
+        reach: The state or transition to protect. A tool's name stands for every state that offers the tool.
+        after: The state or transition that must be passed first. Of a list, any one will do.
+        by: With "human", `after` counts only where nobody but a human can take it.
+        role: `after` counts only where the caller must have this role.
+        since: States or transitions that void an earlier `after`, as an edit voids an approval.
     """
 
     reach: str
@@ -36,14 +44,19 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Migration:
-    """Carries runs to the next version: `states` renames states, and `context` maps the stored dict to the new one."""
+    """Carries stored runs from one version of a workflow to the next: `migrations={1: Migration(...)}`.
+
+    Args:
+        states: `{old name: new name}` for the states that were renamed or removed.
+        context: A function that takes the stored context, as a dict, and returns the new one.
+    """
 
     states: Mapping[str, str] = field(default_factory=dict)
     context: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
 
 class Arguments(Protocol):
-    """What checks a transition's arguments. A `Codec` is one."""
+    """Validates a transition's arguments. `Codec` implements this."""
 
     @property
     def schema(self) -> Json:
@@ -58,11 +71,11 @@ class Arguments(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Edge:
-    """A transition. `by` says who takes it: a caller, the state's step, a timer, or a chain of automatic moves.
+    """A compiled transition. `by` says who takes it: a caller, the state's step, a timer, or an automatic chain.
 
-    A caller may also submit a chain's transition by name. The first of `branches` whose guard passes, after the
-    action, replaces `target`. `precheck` follows the guard, and refuses if a branch could not be decided. `about` is
-    stored with the shape, for readers: a title, a description. A timer has a delay `after`, or a function `at`.
+    A caller may also submit a chain's transition by name. After the action, the first of `branches` whose guard passes
+    replaces `target`. `precheck` runs after the guard, and refuses if a branch could not be decided. `about` has the
+    title and description, which are stored for display. A timer has either a delay, `after`, or a function, `at`.
     """
 
     name: str
@@ -79,7 +92,7 @@ class Edge:
     branches: tuple[tuple[Guard, str], ...] = ()
     about: Mapping[str, Json] = field(default_factory=dict)
     at: Callable[[Any], object] | None = None
-    # Gives starting values for its arguments. It decides nothing, so it is no part of the shape.
+    # Returns starting values for the arguments. It decides nothing, so it is not part of the stored shape.
     prefill: Callable[[Any], object] | None = None
 
     @property
@@ -90,7 +103,7 @@ class Edge:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class State:
-    """A state. Its `step` runs on each entry; with no transitions of its own it is entry work, also at an end."""
+    """A compiled state. Its `step` runs on each entry. A step with no transitions may be in a terminal state."""
 
     name: str
     edges: Mapping[str, Edge] = field(default_factory=dict)
@@ -115,7 +128,7 @@ class State:
 
     @cached_property
     def dated(self) -> list[str]:
-        """The timers whose times come from the run."""
+        """The names of the timers that have an `at` function."""
         return [name for name, edge in self.edges.items() if edge.at is not None]
 
     @cached_property
@@ -135,12 +148,15 @@ class State:
 
     @cached_property
     def chains(self) -> bool:
-        """Whether it is left automatically."""
+        """Whether all of its transitions are automatic."""
         return bool(self.edges) and not self.terminal and all(edge.by == "chain" for edge in self.edges.values())
 
 
 class Deadline(NamedTuple):
-    """A timer from the start of the run. It enters `target` without its entry work or chain, or is only recorded."""
+    """A timer that counts from the start of the run.
+
+    It enters `target` without running that state's step or automatic transitions. With no target it is only recorded.
+    """
 
     after: float
     target: str | None
@@ -185,7 +201,7 @@ class Definition:
 
     @cached_property
     def listed_tools(self) -> tuple[str, ...]:
-        """Every pattern that it or one of its states lists. With none, all tools are offered."""
+        """Every tool pattern that the workflow or a state lists. If there are none, all tools are offered."""
         of_states = (pattern for state in self.states.values() for pattern in state.tools)
         return tuple(dict.fromkeys((*self.tools, *of_states)))
 
@@ -210,7 +226,7 @@ class Definition:
 
     @cached_property
     def shape(self) -> str:
-        """All of it but its code, as JSON text. `from_shape` reads it."""
+        """The definition without its functions, as the JSON text that is stored. `from_shape` reads it."""
         return dumps(
             {
                 "name": self.name,
@@ -259,11 +275,11 @@ _EDGE_FACTS = ("target", "by", "human", "role", "interrupts", "after")
 
 
 def _absent(step: object) -> None:
-    raise LookupError("A stored shape has no code.")
+    raise LookupError("This definition was read from the store, so it has no code to run.")
 
 
 def from_shape(text: str) -> Definition:
-    """A definition that can be read, drawn and proved, but not run. It keeps the shape, and so the digest."""
+    """Rebuild a definition from its stored shape, with the same digest. It can be drawn and proved, but not run."""
     shape = loads(text)
 
     def edge(name: str, stored: Json) -> Edge:

@@ -1,6 +1,6 @@
 """The types of what `@workflow.step(...)` and `@workflow.task(...)` return, for type checkers.
 
-They name the engine's `AsyncStep`, which is the one place where a layer refers to a higher one. Nothing imports it at
+This is the only module that imports from a higher layer (the engine's `Step` and `AsyncStep`), so nothing imports it at
 run time. To a checker an `AsyncStep` is a `Step`, so a function may be annotated with either.
 """
 

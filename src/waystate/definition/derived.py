@@ -1,4 +1,4 @@
-"""Patches of a model whose validators tidy or derive some of its fields."""
+"""Completing a patch of a model whose validators normalise or derive some of its fields."""
 
 from waystate.definition.codec import Codec
 from waystate.values.errors import WorkError
@@ -7,7 +7,7 @@ from waystate.values.strict import Json, Path
 
 
 def validated(model: Codec, base: Json, path: Path, patch: Patch) -> Patch:
-    """`patch`, which changes the model at `path` in `base`, with what the model's validators make of the result."""
+    """Extend `patch`, which changes the model at `path` in `base`, with the changes that its validators make."""
     before, given = value_at(base, path), value_at(patched(base, patch), path)
     after = model.validated(given, path)
     # The other fields keep their own operations, which tell a move from an edit and so merge more safely.
@@ -17,7 +17,7 @@ def validated(model: Codec, base: Json, path: Path, patch: Patch) -> Patch:
 
 
 def is_derived(context: Codec, base: Json, patch: Patch, op: Op) -> bool:
-    """Whether validators would change that place by themselves, given the rest of the patch."""
+    """Whether the validators would change the path of `op` anyway, given the rest of the patch."""
     try:
         rest = patched(base, [each for each in patch if each is not op])
         return bool(value_at(context.validated(rest, earlier=[(context, rest)]), op[1]) != value_at(rest, op[1]))

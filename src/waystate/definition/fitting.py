@@ -1,4 +1,4 @@
-"""Whether a stored value is valid for a type, with nothing of it dropped."""
+"""Checking that a stored value is valid for a type, which may have changed, and that no part would be lost."""
 
 from collections.abc import Collection, Iterator
 
@@ -10,9 +10,10 @@ from waystate.values.strict import Json, Path, spell
 def fitted(
     codec: Codec, given: Json, subject: str = "Its context", before: Json = None, passed: Collection[str] = ()
 ) -> Json:
-    """`given` with the defaults of added fields, if it is valid and nothing of it would be dropped.
+    """Return `given` with the defaults of new fields, or raise if it is not valid or would lose a part.
 
-    What the validators that it has `passed` now have against it as it was `before` does not count.
+    `passed` names the validators that accepted the value `before`. If one of them now refuses `before` too, that
+    complaint is ignored: the passing of time caused it, and not this change.
     """
     try:
         now = codec.restored(codec.decode(codec.validated(given, earlier=[(codec, before)], excusable=passed)))

@@ -1,4 +1,4 @@
-"""What callers and operators may put into a context."""
+"""Validating what comes into a context from outside: a run's input, and an operator's changes."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from waystate.values.suggestions import suggest
 
 
 def opened(workflow: Definition, given: Any) -> tuple[Json, Json]:
-    """The first context and the input to keep, or a `WorkError`."""
+    """Validate a caller's input. Return the run's first context and the input to store, or raise `WorkError`."""
     given = {} if given is None else given
     if workflow.opening is not None:
         return workflow.opening(given)
@@ -40,7 +40,7 @@ def reopened(workflow: Definition, stored: Json) -> tuple[Json, Json]:
 
 
 def _only_its_fields(input: Codec, given: Any) -> Json:
-    """The JSON of a caller's input. Whatever the model's own settings say, it has no use for other keys."""
+    """The JSON of a caller's input. Unknown keys are refused, whatever the model's `extra` setting is."""
     model = input.model
     assert model is not None
     if is_model(type(given)) and type(given) is not model:  # Such as the context's model, which may be a subclass.
@@ -67,7 +67,7 @@ def _refuse_any(model: Any, keys: Iterable[object], code: str) -> None:
 
 
 def settable(workflow: Definition) -> list[str]:
-    """The fields of the context that any caller can set, for want of an `input`. "*" stands for any other key."""
+    """The context fields that any caller can set because the workflow has no `input`. "*" means any other key."""
     if workflow.internal or workflow.opening is not None or workflow.input is not None:
         return []
     model = workflow.context.model
@@ -77,13 +77,13 @@ def settable(workflow: Definition) -> list[str]:
 
 
 def describe_settable(fields: Iterable[str]) -> str:
-    """Those fields, and the remedy."""
+    """The warning about the fields that `settable` returned."""
     listed = ", ".join("any key" if name == "*" else name for name in fields)
-    return f"an MCP caller can start it with any of its context set: {listed}. Workflow(input=) limits that."
+    return f"an MCP caller can set these context fields when it starts a run: {listed}. Workflow(input=) limits that."
 
 
 def input_digest(given: Any, context: Json) -> str:
-    """What tells a repeated start from another. It goes by the raw input, since defaults may differ each time."""
+    """A digest that identifies a repeated `start`. It uses the raw input, since defaults may differ each time."""
     try:
         return fingerprint(jsonable({} if given is None else given))
     except WorkError:

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 
 def validator_of(schema: Json, formats: bool | None = None) -> "Validator":
-    """One that fetches nothing, and quotes no value. A schema that is not valid raises `ValueError`.
+    """Build a validator that fetches no remote schema and quotes no value. An invalid schema raises `ValueError`.
 
-    Unless `formats` says so, the schema's draft says whether a `format` is checked.
+    `formats` says whether `format` keywords are checked. With None, the schema's draft decides.
     """
     from jsonschema_rs import validator_for
 
@@ -20,7 +20,7 @@ def validator_of(schema: Json, formats: bool | None = None) -> "Validator":
 
 
 def check_fit(validator: "Validator", value: Json) -> None:
-    """Raise `INPUT_SCHEMA_VIOLATION`, with each place that does not fit."""
+    """If `value` does not match the schema, raise `INPUT_SCHEMA_VIOLATION` with the path of each mismatch."""
     reasons = [
         f"'{spell(error.instance_path)}': {error.message}" if error.instance_path else error.message
         for error in validator.iter_errors(value)

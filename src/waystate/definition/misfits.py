@@ -1,4 +1,4 @@
-"""Whether a value of one type can be read as another."""
+"""Comparing two annotations, to find out whether every value of one type is valid for the other."""
 
 from collections.abc import Iterator
 from types import NoneType, UnionType
@@ -48,6 +48,7 @@ def _is_subclass(kind: type, other: type) -> bool:
 
 
 def choices(kind: Any) -> list[Any]:
+    """The members of a union, without `Annotated`. Any other type is its own only member."""
     if get_origin(kind) is Annotated:
         return choices(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):

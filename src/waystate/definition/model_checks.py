@@ -1,4 +1,4 @@
-"""What is wrong with a definition's models and annotations."""
+"""Finding the models, defaults and annotations in a definition whose values could not be stored."""
 
 import inspect
 from collections.abc import Iterator
@@ -11,14 +11,14 @@ from waystate.values.strict import spell
 
 
 class Finding(NamedTuple):
-    """A "fatal" one makes the definition unusable. An "error" fails what uses it, and a "warning" may."""
+    """One problem. "fatal" makes the definition unusable, "error" fails the work that meets it, and "warning" may."""
 
     severity: Literal["fatal", "error", "warning"]
     message: str
 
 
 def model_findings(workflow: Definition, thorough: bool) -> Iterator[Finding]:
-    """The findings, each once. Only if `thorough` are defaults tried, which runs their factories."""
+    """Yield each problem once. `thorough` also checks defaults, which calls their factories, and the input's types."""
     starting = [("The context", workflow.context), ("The input", workflow.input)]
     others: list[tuple[str, object]] = []
     for state in workflow.states.values():
@@ -54,7 +54,7 @@ def _type_findings(subject: str, codec: Codec, if_certain: Literal["fatal", "err
     from waystate.definition.codec.faults import faults_in
 
     for path, reason, certain in dict.fromkeys(faults_in(schema)):
-        place = f"has the field '{spell(path)}', which" if path else "can hold what"
+        place = f"has the field '{spell(path)}', which" if path else "can hold a value that"
         yield Finding(if_certain if certain else "warning", f"{subject} {place} {reason}")
 
 
@@ -79,7 +79,9 @@ def _default_findings(codec: Codec) -> Iterator[Finding]:
         try:
             problem = codec.default_problem(name, field.get_default(call_default_factory=True))
         except Exception as error:
-            yield Finding("warning", f"The default of {model.__name__}.{name} cannot be made here: {error!r}.")
+            yield Finding(
+                "warning", f"The default of {model.__name__}.{name} could not be built for this check: {error!r}."
+            )
             continue
         if problem:
             yield Finding("warning" if may_be_replaced else "error", problem)

@@ -1,4 +1,4 @@
-"""How work is retried and bounded."""
+"""`Retry` and `Limits`: how work is retried, and how much of it a run may do."""
 
 import math
 from dataclasses import dataclass, fields
@@ -9,7 +9,7 @@ from waystate.values.errors import DefinitionError
 
 
 def seconds(span: object) -> float | None:
-    """A span of time or an amount as a number, or None if it is not a finite one of at least 0."""
+    """A number or a `timedelta` as a float. None if it is anything else, negative or not finite."""
     value = span.total_seconds() if isinstance(span, timedelta) else span
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
@@ -22,7 +22,15 @@ def _is_count(value: object, least: int) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """Try `attempts` times in all on the errors in `on`, waiting `delay` seconds, times `backoff` each time."""
+    """When to run a step, task or call again after it raises. A wait between attempts survives a restart.
+
+    Args:
+        attempts: The number of attempts in all, including the first.
+        delay: The wait before the second attempt, in seconds or as a `timedelta`.
+        backoff: The factor by which the wait grows after each further attempt.
+        max_delay: The longest wait, in seconds or as a `timedelta`.
+        on: The exception class, or a tuple of classes, to retry. Any other exception is not retried.
+    """
 
     attempts: int = 1
     delay: float | timedelta = 0
@@ -36,6 +44,8 @@ class Retry:
             for name in ("delay", "backoff", "max_delay")
             if seconds(getattr(self, name)) is None
         ]
+        if isinstance(self.backoff, timedelta):
+            problems.append("backoff must be a factor, such as 2, not a timedelta. The first wait is set by delay.")
         if not _is_count(self.attempts, 1):
             problems.append(f"attempts must be a whole number of at least 1, not {self.attempts!r}.")
         kinds = self.on if isinstance(self.on, tuple) else (self.on,)
@@ -46,7 +56,7 @@ class Retry:
 
 
 class CallPolicy(TypedDict, total=False):
-    """The options of a call: a task's, less `fallback`."""
+    """The options of a call: those of a task, except `fallback`."""
 
     retry: Retry | None
     timeout: float | timedelta | None
@@ -55,7 +65,7 @@ class CallPolicy(TypedDict, total=False):
 
 
 def pause(retry: Retry, failures: int, asked: float = 0) -> float:
-    """The seconds to wait after that many failures, or as long as the failed service `asked`, up to `max_delay`."""
+    """The seconds to wait after that many failures: at least what the service `asked` for, at most `max_delay`."""
     delay, longest = seconds(retry.delay) or 0.0, seconds(retry.max_delay) or 0.0
     try:
         return min(max(delay * float(retry.backoff) ** (failures - 1), asked), longest)
@@ -65,9 +75,16 @@ def pause(retry: Retry, failures: int, asked: float = 0) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Bounds on a run together with its children. None lifts one.
+    """Budgets for a run together with its child runs. A run that would exceed one fails with `LIMIT_REACHED`.
 
-    `steps` and `tasks` count since the last submit, retry or timed move; `transitions` and `cost` over its life.
+    None lifts any limit but `parallel`.
+
+    Args:
+        steps: Steps since the last submit, message taken, retry, or timer with a target and a delay.
+        tasks: Tasks and calls over the same span.
+        transitions: Transitions over the run's life.
+        cost: Cost over the run's life, in your own unit, as `cost=` and `step.spend` report it.
+        parallel: Attempts that run at once. Further ones wait, and do not fail.
     """
 
     steps: int | None = 1_000

@@ -1,7 +1,7 @@
-"""Proves a workflow's rules over every path, and holds a stored run's past against them.
+"""Proving a workflow's rules over every path, and checking a stored run's history against them.
 
-A path either owes a rule its `after` or does not: one bit. Rule number n is bit n of an integer, so a single
-breadth-first search serves all the rules at once.
+For each rule, a path has one bit of state: whether it still "owes" the rule its `after`. Rule number n is bit n of an
+integer, so a single breadth-first search serves all the rules at once.
 """
 
 from collections import defaultdict, deque
@@ -20,9 +20,9 @@ _RECENT = 12
 
 
 class Move(NamedTuple):
-    """One edge of a path. A `target` of None stayed put. An error or a deadline is known by `via`, not by `name`.
+    """One edge of a path. A `target` of None stays in the state. `via`, not `name`, marks an error or a deadline.
 
-    In a proof, `human` and `roles` are what the transition demands of its caller. In a past, they are what it had.
+    In a proof, `human` and `roles` are what the transition requires. In a run's history, they describe the real caller.
     """
 
     source: str
@@ -66,7 +66,7 @@ def prove(definition: Definition) -> list[Proof]:
 
 
 def rule_problems(definition: Definition, proved: bool) -> list[str]:
-    """Rules that are ill-formed or name nothing, and broken ones if they must be `proved`. Takes any definition."""
+    """A message for each malformed rule and, if `proved`, each broken one. The definition need not be valid."""
     transitions = _transitions(definition)
     faults = [list(_faults(rule, definition, transitions)) for rule in definition.rules]
     found = [f"Rule {number}: {fault}" for number, listed in enumerate(faults, 1) for fault in listed]
@@ -74,15 +74,17 @@ def rule_problems(definition: Definition, proved: bool) -> list[str]:
         sound = [rule for rule, listed in zip(definition.rules, faults, strict=True) if not listed]
         for rule, path in _Prover(definition, sound).proofs():
             if path is not None:
-                found.append(f"A rule is broken: {describe(rule)}. The shortest path that does not: {spell_path(path)}")
+                found.append(
+                    f"A rule is broken: {describe(rule)}. The shortest path that breaks it: {spell_path(path)}"
+                )
     return found
 
 
 def past_problem(definition: Definition, initial: str, past: Iterable[Move], state: str) -> str | None:
-    """Why a run that began in `initial`, made the moves of `past` and now stands in `state` would break a rule.
+    """Why a run that began in `initial`, made the moves in `past` and is now in `state` breaks a rule, or could.
 
-    Give `past` as it was recorded. Wherever the run then stands somewhere else, a migration put it there: that
-    enters the state, and passes nothing. A state's former names count against a run, but never for it.
+    Pass `past` as it was recorded. A gap between two moves means that a migration moved the run, which enters the new
+    state and satisfies no `after`. A renamed state's old name counts for `reach` and `since`, but never for `after`.
     """
     if not definition.rules:
         return None
@@ -102,7 +104,7 @@ def past_problem(definition: Definition, initial: str, past: Iterable[Move], sta
         here = target or source
         recent.append(move)
     if broken:
-        return f"Its past breaks the rule that {describe(prover.first(broken))}: {spell_path(recent)}"
+        return f"Its history breaks the rule that {describe(prover.first(broken))}: {spell_path(recent)}"
     if state != here:
         broken, owed = prover.enter(state, owed)
     if broken:
@@ -216,7 +218,7 @@ def _faults(rule: object, definition: Definition, transitions: set[str]) -> Iter
 
 
 def _renames(definition: Definition) -> dict[str, str]:
-    """What the migrations have made of each state that is no more."""
+    """The current name of each state that a migration renamed or removed."""
     renamed: dict[str, str] = {}
     for _, migration in sorted(definition.migrations.items(), reverse=True):
         renamed |= {old: renamed.get(new, new) for old, new in migration.states.items() if old not in definition.states}
@@ -224,7 +226,11 @@ def _renames(definition: Definition) -> dict[str, str]:
 
 
 class _Effect(NamedTuple):
-    """What one move does to each rule."""
+    """What one move does to the rules, as bit masks.
+
+    It satisfies the `after` of those in `pays`, hits the `reach` of those in `needs`, always breaks those in `breaks`,
+    and hits the `since` of those in `voids`.
+    """
 
     pays: int
     needs: int
@@ -280,7 +286,7 @@ class _Prover:
         return passed & entitled & (self.every if move.human else ~self.human)
 
     def effect(self, move: Move, pays: int) -> _Effect:
-        """A move leaves its source, is its transition, and enters its target, in that order.
+        """A move leaves its source, takes its transition, and enters its target, in that order.
 
         At each point `reach` is checked before `since` voids, so `since` may equal `reach`: one approval, one use.
         A move that stays put leaves its state's tools on offer, so it must not void what they need.

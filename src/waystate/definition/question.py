@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 QUESTION = "waystate.question"
-# In place of the unset fields of an answer that its model has not seen.
+# Stored in place of an answer's unset fields when only its schema checked it, because its model was not loaded.
 UNCHECKED = [["*"]]
 
 _REASON = {"type": "object", "properties": {"reason": {"type": "string"}}, "additionalProperties": False}
@@ -22,7 +22,7 @@ _NOTHING = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
 def question_input(shown: Json, role: str | None, timeout: float | None, schema: Json, model: str | None) -> Json:
-    """What starts one. `shown` becomes its context, and `model` is the name of the answer's class."""
+    """The input that starts a question. `shown` becomes its context, and `model` names the answer's class."""
     return {"shown": shown, "role": role, "timeout": timeout, "schema": schema, "model": model}
 
 
@@ -82,7 +82,7 @@ class _Form:
 
 
 def _models_named(name: str | None) -> "Iterator[type[BaseModel]]":
-    """Those that are loaded, the newest first. Nothing is imported for a name that comes from the store."""
+    """The loaded pydantic models with this name, newest first. A name from the store never causes an import."""
     if name is not None:
         from pydantic import BaseModel
 

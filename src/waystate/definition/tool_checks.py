@@ -1,4 +1,4 @@
-"""What is wrong with a workflow's tool rules: values of the wrong type, contradictions, and names of nothing."""
+"""Validating a workflow's tool rules: wrong types, contradictions, cycles, and names that match no tool."""
 
 import inspect
 import re
@@ -31,7 +31,7 @@ class Fault(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        """The message, with which rule it is about."""
+        """The message, prefixed with the tools that the rule is for."""
         return f"The rule for {' or '.join(map(repr, self.clause.tools)) or 'a tool'}: {self.message}"
 
     def __str__(self) -> str:
@@ -40,7 +40,7 @@ class Fault(NamedTuple):
 
 
 def faults(definition: Definition) -> Iterator[Fault]:
-    """All that is wrong with its tool rules. Raises `MISSING_EXTRA` if they need CEL and it is not installed."""
+    """Yield every mistake in the tool rules. Raises `MISSING_EXTRA` if they need CEL and it is not installed."""
     never = _never_first(definition.tool_rules)
     banned = [name for each in definition.tool_rules if each.at_most == 0 and not each.when for name in each.tools]
     for clause in definition.tool_rules:
@@ -57,9 +57,9 @@ def faults(definition: Definition) -> Iterator[Fault]:
 def unmatched_rules(
     definition: Definition, known_tool_names: Iterable[str], elsewhere: Collection[str] = (), each_name: bool = False
 ) -> list[str]:
-    """A problem for each rule whose `tool`, `after` or `since` names none of these tools, nor any `elsewhere`.
+    """A message for each rule whose `tool`, `after` or `since` matches no known tool and none in `elsewhere`.
 
-    With `each_name` there are no other tools, so every name in a list that is no wildcard must be one of them.
+    Normally one match in a list is enough. With `each_name`, every name that has no wildcard must match.
     """
     known, problems = sorted(known_tool_names), []
     for clause in definition.tool_rules:
@@ -105,15 +105,18 @@ def _contradictions(clause: Clause) -> _Found:
     demands = bool(clause.after or clause.require or clause.asks_human)
     counts = clause.at_most is not None
     if clause.since and not clause.after:
-        yield "since", "since counts from the call that after names. Add after."
+        yield "since", "'since' counts from the call that 'after' names. Add 'after'."
     elif clause.after and all(covers(clause.since, each) for each in clause.after):
-        yield "since", "since names the tools of after too, so no call could pass. Take them out of since."
+        yield "since", "'since' also names the tools in 'after', so no call could pass. Remove them from 'since'."
     if clause.same and not (clause.after or counts):
-        yield "same", "same says which calls count for after, since and at_most, and it has none of them."
+        yield "same", "'same' selects the calls that 'after' and 'at_most' count, and the rule has neither. Add one."
     if clause.edit and not clause.asks_human:
-        yield "edit", "edit names what an approver may change. Add by: human, or a role."
+        yield (
+            "edit",
+            "'edit' names what an approver may change, but the rule has no approver. Add by: human, or a role.",
+        )
     if clause.at_most == 0 and demands:
-        yield "at_most", "at_most is 0, so no call passes, whatever else it says. Raise it, or remove the rest."
+        yield "at_most", "at_most is 0, so no call passes, whatever else the rule says. Raise it, or remove the rest."
     if not (demands or counts or clause.failed or clause.since or clause.same or clause.edit):
         yield "tool", "it has no effect. Give it after, at_most, require, by, role or failed."
 
@@ -148,9 +151,9 @@ def _circles(clause: Clause, never: Collection[str]) -> _Found:
     if clause.when is None and clause.after and all(each in never for each in clause.after):
         names = " or ".join(map(repr, clause.after))
         if all(covers(clause.tools, each) for each in clause.after):
-            yield "after", f"{names} must come after itself, so it can never run. Leave it out of tool, or add a when."
+            yield "after", f"{names} must come after itself, so it can never run. Remove it from 'tool', or add 'when'."
         else:
-            yield "after", f"it waits for {names}, which can never run: the rules' afters form a circle."
+            yield "after", f"it waits for {names}, which can never run: the rules' 'after' keys form a cycle."
 
 
 def _condition(clause: Clause, key: str, definition: Definition) -> Iterator[str]:
@@ -167,12 +170,12 @@ def _condition(clause: Clause, key: str, definition: Definition) -> Iterator[str
     variables = ["tool", "arguments", "earlier", "context", "now", *(("result", "error") if key == "failed" else ())]
     outcomes = {each.name for each in expression.mentions if each.arguments is None} & {"result", "error"}
     if outcomes and key != "failed":
-        yield f"reads {min(outcomes)!r}, which only failed can. An earlier call's is earlier.result."
+        yield f"reads {min(outcomes)!r}, which only 'failed' can read. For an earlier call, use earlier.result."
         variables += outcomes
     yield from expression.problems(variables, {"latest": (1, 2)})
     for mention in expression.mentions:
         if key == "failed" and mention.name == "latest":
-            yield "cannot use latest(), since it judges a call that is past."
+            yield "cannot use latest(), because it is evaluated for a call that has already ended."
         yield from _mention(mention, clause, definition)
 
 
@@ -183,7 +186,7 @@ def _function(condition: PythonCondition) -> Iterator[str]:
     try:
         inspect.signature(function).bind(None)
     except TypeError as error:
-        yield f"must be callable with the call alone: {error}."
+        yield f"must be callable with one argument, the ToolCall: {error}."
     except (ValueError, NameError):
         return  # It has no signature, or its annotations name what is not defined yet.
 
@@ -191,7 +194,7 @@ def _function(condition: PythonCondition) -> Iterator[str]:
 def _mention(mention: Mention, clause: Clause, definition: Definition) -> Iterator[str]:
     name = mention.name if mention.arguments is None else f"{mention.name}()"
     if name == "earlier" and not clause.after:
-        yield "reads earlier, which is the call that after names. Add after, or use latest()."
+        yield "reads 'earlier', the call that 'after' names, but the rule has none. Add 'after', or use latest()."
     if name == "latest()" and mention.subject and (problem := _not_offered(mention.subject, definition)):
         yield f"asks for the latest {problem}"
     fields = _fields(name, definition)

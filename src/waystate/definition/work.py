@@ -1,4 +1,4 @@
-"""A function with its policy: what steps, tasks and actions all are."""
+"""`Work`: a user's function with its retry, timeout and other options. Steps, tasks and actions are all `Work`."""
 
 import inspect
 import sys
@@ -42,7 +42,7 @@ class Work(Generic[Parameters, Output]):
             return self.function(*args, **kwargs)
 
     def stand_in(self, fallbacks: int) -> "Work":
-        """The work that runs after that many have given up."""
+        """The work to run once `fallbacks` functions have failed: itself for 0, its fallback for 1, and so on."""
         work: Work = self
         for _ in range(fallbacks):
             work = work.fallback or work
@@ -101,7 +101,10 @@ class Work(Generic[Parameters, Output]):
 
 @dataclass(frozen=True, eq=False)
 class CallWork(Work):
-    """That of a call. Its function has the arguments, and no use for the step. `view` is that of a tool."""
+    """The work of a `step.call` or `step.tool`. Its function has the arguments bound, and ignores the step.
+
+    `returns` is the result's codec, `awaits` says whether the function is async, and `view` is a tool's `view=`.
+    """
 
     returns: Codec = ANY
     awaits: bool = False
@@ -117,12 +120,12 @@ class CallWork(Work):
 
 
 def is_async(function: object) -> bool:
-    """Whether calling `function` gives a coroutine."""
+    """Whether calling `function` returns a coroutine."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def policy_problems(function: object, policy: Mapping[str, Any], options: Collection[str]) -> list[str]:
-    """What is wrong with a function and its policy, which may have those `options`."""
+    """A message for each mistake in a function's options. `options` names those that are allowed."""
     wrong = [f"{key!r} is not one of {', '.join(options)}" for key in policy if key not in options]
     retry, timeout, cost = policy.get("retry") or ONCE, policy.get("timeout"), policy.get("cost") or 0
     if not isinstance(retry, Retry):

@@ -16,7 +16,7 @@ from waystate.values.suggestions import suggest
 MAX_ROUNDS = 100_000
 # Any round of a loop may go through all that the expression reads, so the more it reads, the fewer rounds it gets.
 _MAX_WORK = 5_000_000
-_TOO_MANY_ROUNDS = "its loops take too many rounds over values as large as these"
+_TOO_MANY_ROUNDS = "its loops need too many iterations for values this large"
 
 _TYPES = frozenset({"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"})
 _PARTS_OF_TIME = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear", "Hours", "Minutes", "Seconds")
@@ -61,7 +61,7 @@ class Expression:
         self._program = _compile(" ".join(tokens))
 
     def problems(self, variables: Collection[str], functions: Mapping[str, Collection[int]]) -> Iterator[str]:
-        """Its names that are not CEL's, nor among these. `functions` has the numbers of arguments that each takes."""
+        """Yield a message for each unknown name or wrong call. `functions` maps names to argument counts."""
         functions = {**_FUNCTIONS, **functions}
         for each in self.mentions:
             name, known = each.name, _METHODS if each.is_method else functions
@@ -79,7 +79,7 @@ class Expression:
                 yield f"calls {name!r}, which is not a function.{suggest(name, {*functions, *_METHODS})}"
 
     def holds(self, variables: Mapping[str, Any], functions: Mapping[str, Callable[..., object]]) -> bool:
-        """Whether it is true, or `Undecided`."""
+        """Evaluate it. Raises `Undecided` if the result is neither true nor false."""
         evaluation = _Evaluation(Intake(self._wide))
         values = evaluation.intake.take(variables, self._wanted)
         calls: dict[str, Callable[..., object]] = {"_round": evaluation.count_round} if self._loops else {}
@@ -111,7 +111,7 @@ class _Evaluation:
         self._fault: Exception | None = None
 
     def count_round(self) -> bool:
-        """Raises once the loops have had their rounds, since only an error ends a loop at once."""
+        """Count one loop iteration, and raise past the limit. Only an error ends a CEL loop at once."""
         self._rounds += 1
         self.was_stopped = self._rounds > MAX_ROUNDS or self._rounds * self.intake.weight > _MAX_WORK
         if self.was_stopped:
@@ -152,7 +152,7 @@ def _want(wanted: dict[str, Wanted], mention: Mention) -> dict[str, Wanted]:
 
 
 def _is_the_evaluators(error: BaseException) -> bool:
-    """A panic in Rust arrives as a `BaseException`, of a class that cannot be imported."""
+    """Whether the evaluator raised it. A Rust panic is a `BaseException` whose class cannot be imported."""
     return isinstance(error, Exception) or type(error).__name__ == "PanicException"
 
 

@@ -24,7 +24,7 @@ def size(value: object) -> int:
 
 
 def duration(text: object) -> timedelta:
-    """Such as "1h30m". The evaluator's own reads as far as it can, so it takes "1h 500h" for an hour."""
+    """Parse a duration such as "1h30m". The evaluator's own function would read "1h 500h" as one hour."""
     if not isinstance(text, str) or not _DURATION.fullmatch(text):
         raise Undecided(f'duration takes a text such as "1h30m", not {text!r:.100}')
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
@@ -34,9 +34,9 @@ def duration(text: object) -> timedelta:
 
 
 def under(path: object, folder: object) -> bool:
-    """Whether `path` is `folder` or lies in it, by its spelling alone.
+    """Whether `path` is `folder` or lies in it, judged from the text alone, without the file system.
 
-    A rule may allow a folder or forbid it, so a path whose spelling leaves that open is an error, and not false.
+    A rule may allow a folder or forbid it, so if the text does not settle the answer, this raises `Undecided`.
     """
     if not isinstance(path, str) or not isinstance(folder, str):
         raise Undecided("under takes a path and a folder, both as text")
@@ -48,7 +48,7 @@ def under(path: object, folder: object) -> bool:
     else:
         on_posix = _inside(PurePosixPath(posixpath.normpath(path)), PurePosixPath(posixpath.normpath(folder)))
     if on_posix is None or on_windows is None or path.startswith("~") != folder.startswith("~"):
-        raise Undecided(f"{path!r:.100} and {folder!r:.100} start from different places")
+        raise Undecided(f"{path!r:.100} and {folder!r:.100} start from different directories")
     if on_posix != on_windows:
         raise Undecided(f"whether {path!r:.100} is under {folder!r:.100} depends on backslashes or upper case")
     return on_posix

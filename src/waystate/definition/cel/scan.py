@@ -1,4 +1,4 @@
-"""An expression's tokens, and what they mention. The evaluator shows no syntax tree, so this reads the text."""
+"""Finding the variables and functions that a CEL expression uses, from its tokens. The evaluator exposes no AST."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -48,7 +48,7 @@ def tokens_of(text: str) -> list[str]:
         raise Unreadable(f"is longer than {MAX_CHARACTERS:,} characters. Split it")
     tokens = [token for token in _TOKEN.findall(text) if not token.startswith("//")]
     if len(tokens) > MAX_TOKENS:
-        raise Unreadable(f"has more than {MAX_TOKENS} names, values and signs. Split it")
+        raise Unreadable(f"has more than {MAX_TOKENS} names, values and operators. Split it")
     depth = 0
     for token in tokens:
         depth = max(depth + _nesting(token), 0)

@@ -29,7 +29,10 @@ class Deferred(NamedTuple):
 
 
 class Intake:
-    """Takes in the values of one evaluation. `wide` has the types of the numbers too large to compare with others."""
+    """Copies the values of one evaluation, and counts their size against the limits.
+
+    `wide` has the types (int, float) of the expression's literals that are too large to compare with the other type.
+    """
 
     def __init__(self, wide: frozenset[type]) -> None:
         self._wide = set(wide)

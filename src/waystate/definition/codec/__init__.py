@@ -35,9 +35,9 @@ Excuse: TypeAlias = "Callable[[Complaint], bool]"
 
 
 def jsonable(value: object, path: Path = ()) -> Json:
-    """`value` as JSON, one way: models, dates and the like are spelled as pydantic spells them.
+    """Convert `value` to JSON with no promise of a round trip. Models, dates and the like go through pydantic.
 
-    With a `path` it is that part of an entry, and must fit in one. A whole context, which has none, need not.
+    With a `path`, the value is that part of an entry and must fit in one. A whole context has no path, and no limit.
     """
     if not path:
         return plain(value, path, spelled)
@@ -48,17 +48,18 @@ def jsonable(value: object, path: Path = ()) -> Json:
 
 
 def warn_of_subclass(value: object, path: Path) -> None:
-    """Tell the writer that where no type is declared, only JSON's own come back."""
+    """Warn that an instance of a subclass of a JSON type will be read back as the base type."""
     warn(path, f"{flattened(value)} Declare its type in a model, or convert it yourself.")
 
 
 class Codec:
-    """Stores values of one type.
+    """Converts values of one type to JSON and back.
 
-    Where a list, a dict or a model is valid if its parts are, `opens` says so and `part` gives their codecs. That
-    is how the cost of validating follows the change, not the whole.
+    Some lists, dicts and models are valid whenever their parts are. `opens` tells which, and `part` returns the codecs
+    of their parts, so that only what changed has to be validated.
 
-    A part is `judged` if the validators of a model around it see it after it is encoded. They may shorten it.
+    `config` is the pydantic configuration of the enclosing model. A `loose` value is marked `AsJson`. A `judged` value
+    is seen by the enclosing model's validators after it is encoded. They may shorten it, so its size is not checked.
     """
 
     def __init__(self, annotation: Any = Any, config: Any = None, loose: bool = False, judged: bool = False) -> None:
@@ -129,7 +130,7 @@ class Codec:
 
     @cached_property
     def storage(self) -> "Storage":
-        """pydantic's side of it. This raises if pydantic cannot use the type."""
+        """The pydantic validator and serialiser for the type. This raises if pydantic cannot use the type."""
         from waystate.definition.codec.storage import Storage
 
         return Storage(self.annotation, self._config, self.loose)
@@ -146,13 +147,13 @@ class Codec:
 
     @cached_property
     def validators(self) -> frozenset[str]:
-        """The names of the validators in it. One whose code changes gets another name."""
+        """A digest of each user's validator in the type. It changes when the validator's code does."""
         return frozenset() if self.is_plain else self.storage.validators
 
     def encode(self, value: Any, path: Path = (), lenient: bool = False, over: Iterable[Json] = ()) -> Json:
-        """The JSON of `value`: valid, and as its validators give it. `lenient` takes a dict for a model.
+        """Validate `value` and return its JSON, as the validators leave it. `lenient` accepts a dict for a model.
 
-        It must fit in an entry, but for what it may share with the JSON in `over` or with what the writer was given.
+        It must fit in an entry, except for what it may share with the JSON in `over` or the writer's stored values.
         """
         if self._is_json(value):
             if is_too_large(value):
@@ -189,7 +190,10 @@ class Codec:
             raise invalid(path, printable(f"{error}.")) from None
 
     def _dump_within_limit(self, value: Any, path: Path, over: Iterable[Json]) -> Any:
-        """Where serialisers or validators may shorten it, they go first. They copy its containers, not its texts."""
+        """Dump a value, or raise `TOO_LARGE`. Serialisers and validators may shorten it, so they run first.
+
+        That is affordable because they copy its containers but not its strings.
+        """
         if not (self.storage.respells or self.validators):
             if is_too_large(value):
                 self._refuse_growth(value, path, over)
@@ -219,10 +223,10 @@ class Codec:
         earlier: Iterable[tuple["Codec", Json]] | None = None,
         excusable: Collection[str] | None = None,
     ) -> Json:
-        """What the validators make of JSON that is about to be stored, or `INVALID_VALUE`.
+        """Run the validators on JSON that is about to be stored. Return their result, or raise `INVALID_VALUE`.
 
-        None can refuse it for a reason that it now has against what was stored `earlier`, by default what the writer
-        was given: time has changed that verdict, and this write has not. `excusable` limits that to some validators.
+        A complaint is ignored if the validator now makes it about the `earlier` stored values too (by default the
+        writer's): the passing of time caused it, and not this write. `excusable` limits that to the named validators.
         """
         if self._is_json(given):
             return given
@@ -254,11 +258,11 @@ class Codec:
             return self.storage.parse_as_stored(stored)
 
     def convert(self, given: Json, path: Path, earlier: Iterable[tuple["Codec", Json]]) -> Any:
-        """A value of JSON that was stored `earlier` as other types, so that these validators have yet to see it."""
+        """Validate and decode JSON that was stored `earlier` under other types, so these validators never saw it."""
         return clone(given) if self._is_json(given) else self._parse(given, path, _excuse(path, earlier, None))
 
     def is_type_of(self, other: "Codec") -> bool:
-        """Whether what the other has stored has passed all that this one asks."""
+        """Whether anything that `other` stored is valid for this codec without being validated again."""
         is_same = self.annotation == other.annotation or (self.bare == other.bare and not self.constrained)
         return is_same and self.validators <= other.validators
 
@@ -285,7 +289,7 @@ class Codec:
         return all(is_same(part, back.get(name)) for name, part in given.items())
 
     def finished_field(self, value: Any, name: str) -> Any:
-        """A field that was decoded by itself, as decoding the whole model would give it.
+        """Return a field that was decoded alone, in the form that decoding the whole model would give it.
 
         The model's validators may give the same JSON another form, such as a time in a zone.
         """
@@ -305,7 +309,7 @@ class Codec:
         return given if self._is_json(given) else self.restored(self._coerced(given))
 
     def receive(self, given: Any) -> tuple[Json, Json]:
-        """As `accept`, with the paths of the fields that the caller left unset."""
+        """As `accept`, but also return the paths of the fields that the caller left unset."""
         if self.model is None:
             if is_model(type(given)):
                 check_size(given)
@@ -332,7 +336,7 @@ class Codec:
 
     @cached_property
     def _whole_fields(self) -> list[str]:
-        """The model's fields that keep every part of what a caller gives under their name."""
+        """The model's fields that store all that a caller gives for them, so their size is known up front."""
         if self.model is None or self.container is None or self.validators or self.storage.respells:
             return []
         fields = self.model.model_fields
@@ -387,14 +391,14 @@ class Codec:
 
 @cache
 def _round_trip(demand: Literal["equal", "content"] = "equal", lenient: bool = False) -> "RoundTrip":
-    """Imported on first use, since plain JSON makes none."""
+    """A shared `RoundTrip`. Its module is imported on first use, since plain JSON never needs it."""
     from waystate.definition.codec.round_trip import RoundTrip
 
     return RoundTrip(demand, lenient)
 
 
 def _excuse(path: Path, earlier: Iterable[tuple[Codec, Json]] | None, excusable: Collection[str] | None) -> Excuse:
-    """Which complaints to overlook, as `Codec.validated` says."""
+    """Build the test for which complaints of validators to ignore. See `Codec.validated`."""
 
     @cache
     def standing() -> "list[Complaint]":
@@ -407,7 +411,7 @@ def _excuse(path: Path, earlier: Iterable[tuple[Codec, Json]] | None, excusable:
             return False
         repeated = [each for each in standing() if complaint.repeats(each)]
         if repeated and not any(alike(complaint.value, each.value) for each in repeated):
-            warn(path, "a validator now refuses the model as it was stored, so it cannot judge this change to it.")
+            warn(path, "a validator now refuses the model as it was stored, so this change skips that validator.")
         return bool(repeated)
 
     return excuse

@@ -21,7 +21,7 @@ def unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
 
 
 def stands_in_parts(model: "type[BaseModel]") -> bool:
-    """Whether its fields can be stored one by one."""
+    """Whether a model's fields can be validated and stored one at a time."""
     found = model.__pydantic_decorators__
     checks = [*found.field_validators.values(), *found.model_validators.values()]
     return not (

@@ -1,4 +1,4 @@
-"""The parts of a type that no value can be stored in, found before there is a value."""
+"""Finding the parts of a type that can never be stored, such as secrets and functions, from its schema alone."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Fault(NamedTuple):
 
 
 def faults_in(listed: Schema) -> Iterator[Fault]:
-    """Those of the item, in the schema of a `Storage`."""
+    """Yield the unstorable parts of a type, given the schema of its `Storage`."""
     definitions, seen = definitions_of(listed), set()
 
     def visit(schema: Schema, path: Path, certain: bool) -> Iterator[Fault]:

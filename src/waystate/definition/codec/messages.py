@@ -28,7 +28,7 @@ def is_reply(kind: object) -> bool:
 
 
 def whole(schema: Schema, definitions: Mapping[str, Schema], storage: Callable[[Any], Any]) -> Schema:
-    """`schema`, or one that keeps all of a message. `storage` gives the `Storage` of another type."""
+    """Return `schema`, changed if needed to store an SDK's message in full. `storage` builds a type's `Storage`."""
 
     kind, cls = schema["type"], schema.get("cls")
     if kind == "typed-dict" and is_from_sdk(cls) and _package(cls) != "pydantic_ai":
@@ -45,7 +45,7 @@ def whole(schema: Schema, definitions: Mapping[str, Schema], storage: Callable[[
 
 
 def unchecked(schema: Schema) -> Schema:
-    """`schema`, where a reply that is not valid is built as its client builds it, with no check but of its kind."""
+    """Change a reply's schema so that an invalid reply is still built, as its SDK does, if its type tag matches."""
     from pydantic import ValidationError
     from pydantic_core import core_schema
 
@@ -67,9 +67,10 @@ def unchecked(schema: Schema) -> Schema:
 
 
 def _open_dict(schema: Schema) -> Schema:
-    """The SDKs never check these dicts, and providers add keys, nulls and kinds of content to them.
+    """Loosen the schema of an SDK's typed dict, to which providers add keys, nulls and kinds of content.
 
-    So only what tells one from another is checked: its required keys, and their values where those are fixed.
+    The SDKs never validate these dicts. So this checks only what tells one kind from another: the required keys, and
+    their values where those are literals.
     """
     from pydantic_core import core_schema
 
@@ -103,7 +104,7 @@ def _as_sent(value: Any) -> Any:
 
 
 def _reply(schema: Schema, cls: Any) -> Schema:
-    """It is stored as it came: an SDK sends back the fields that are set, and providers refuse other nulls."""
+    """Store a reply with only the fields that were set. An SDK sends those back, and providers refuse other nulls."""
     from pydantic_core import core_schema
 
     def dump(value: Any, handler: Any) -> Any:
@@ -130,7 +131,7 @@ def _renamed(names: Mapping[str, str], value: Any) -> Any:
 
 
 def _dicts_or_replies(union: Schema, definitions: Mapping[str, Schema]) -> Schema:
-    """Where either may stand, a reply is stored with every field, and only that tells it from a dict."""
+    """In a union of typed dicts and replies, store a reply with every field, so it can be told from a dict."""
     from pydantic_core import core_schema
 
     members = [(each, _class_of(definitions.get(each.get("schema_ref", ""), each))) for each in choices_of(union)]

@@ -16,7 +16,10 @@ _ITERATOR_MODULES = ("builtins", "itertools", "pydantic_core._pydantic_core")
 
 
 class AsJson:
-    """Marks a field that need not come back equal, and is read back as parsed: `Annotated[T, AsJson]`."""
+    """Marks a field that need not survive a JSON round trip unchanged: `Annotated[T, AsJson]`.
+
+    The field is stored as JSON and read back as whatever pydantic parses from it, even if that is not equal.
+    """
 
 
 def is_model(kind: object) -> "TypeGuard[type[BaseModel]]":
@@ -46,7 +49,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Whether they are plainly the same. Equality is not enough: 1.5 equals 1.50, and a time itself in every zone."""
+    """Whether two values are one object or equal scalars. `==` would miss a Decimal's digits and a time's zone."""
     return one is other or (type(one) is type(other) and type(one) in SCALARS and one == other)
 
 

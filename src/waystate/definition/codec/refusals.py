@@ -33,7 +33,7 @@ def refusing(path: Path) -> Iterator[None]:
 
 
 def spelled(value: object, path: Path) -> Json:
-    """A value that is not JSON, as pydantic spells it."""
+    """Convert a value that is not JSON with pydantic's default serialiser."""
     from pydantic_core import to_jsonable_python
 
     try:

@@ -1,4 +1,4 @@
-"""Holding a value against what comes back of it: an error if it is not equal, a warning if it behaves differently."""
+"""Comparing a value with its JSON round trip: an error if it is not equal, a warning if it behaves differently."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
@@ -20,11 +20,11 @@ _REMEDY = "Declare its type, or convert it yourself."
 
 @dataclass(frozen=True, slots=True)
 class RoundTrip:
-    """`demand` is what must come back.
+    """Compares a value with what was read back from its JSON. `demand` says how strictly.
 
-    "equal" is an error otherwise. "alike", for an SDK's messages, warns instead. "content", for `AsJson`, warns only
-    of what is lost. `lenient` takes a dict for a model and a tuple for a list. What is `converted` fits its type
-    only through a validator, and is not compared.
+    With "equal", a difference is an error. With "alike", for an SDK's messages, it is a warning. With "content", for
+    `AsJson`, only lost data is a warning. `lenient` accepts a dict for a model and a tuple for a list. The paths in
+    `converted` fit their types only after a validator has run, and are not compared.
     """
 
     demand: Literal["equal", "alike", "content"] = "equal"
@@ -92,7 +92,7 @@ class RoundTrip:
         self.check_keys(parts, returned, path)
         for name in getattr(value, "__dict__", {}).keys() - getattr(back, "__dict__", {}).keys():
             if not isinstance(getattr(kind, name, None), cached_property):
-                warn((*path, name), f"this is no field of {kind.__name__}, so it is not stored. Declare it.")
+                warn((*path, name), f"this is not a field of {kind.__name__}, so it is not stored. Declare it.")
 
     def _other_class(self, value: Any, back: Any, path: Path) -> None:
         kind = type(value)
@@ -126,7 +126,7 @@ class RoundTrip:
                 warn((*path, key), "its type does not declare this, so it will not come back. Declare it.")
 
     def _members(self, value: Collection[Any], back: Collection[Any], path: Path) -> None:
-        """The keys of a dict or the members of a set, which have no paths of their own."""
+        """Check the keys of a dict or the members of a set, which have no paths of their own."""
         if others := [each for each in value if type(each) not in (str, int)]:
             returned = {each: each for each in back}
             for each in others:
@@ -158,7 +158,7 @@ class RoundTrip:
 
 
 class _Traits(NamedTuple):
-    """Of a model or a dataclass. `as_json` has the fields that are marked so."""
+    """Cached facts about a model or dataclass. `as_json` names its fields that are marked `AsJson`."""
 
     is_from_sdk: bool
     as_json: list[str]
@@ -191,7 +191,10 @@ def _has_only_fields(value: Any, back: Any) -> bool:
 
 
 def _moment(value: Any) -> Any:
-    """In the hour that a change of the clocks repeats or skips, a time equals none that has another `tzinfo`."""
+    """An aware datetime as its distance from a fixed instant, and any other value unchanged.
+
+    In the hour that daylight saving time repeats or skips, `==` is false between datetimes with different `tzinfo`.
+    """
     if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
         return value.replace(tzinfo=UTC) - datetime.min.replace(tzinfo=UTC) - offset
     return value
@@ -219,7 +222,7 @@ def _time_difference(value: datetime | time) -> str | None:
     offset = zone.utcoffset(None)
     if offset is None:
         advice = "Keep the zone in a field of type ZoneInfo, and convert with astimezone() before you calculate."
-        return f"its time zone {zone} will come back as a fixed offset, which knows no summer time. {advice}"
+        return f"its time zone {zone} will come back as a fixed offset, which ignores daylight saving time. {advice}"
     if type(zone) is timezone and zone.tzname(None) != timezone(offset).tzname(None):
         return f"its offset will come back without the name {zone.tzname(None)}. Keep that in a field of its own."
     return None

@@ -33,7 +33,7 @@ def rewritten(schema: Schema, rule: Callable[[Schema], Schema]) -> Schema:
 
 
 def all_in(schema: Schema) -> list[Schema]:
-    """It and every schema inside it."""
+    """The schema and every schema nested in it."""
     found: list[Schema] = []
 
     def note(each: Schema) -> Schema:
@@ -50,7 +50,7 @@ def definitions_of(schema: Schema) -> dict[str, Schema]:
 
 
 def item_of(listed: Schema) -> Schema:
-    """That of the item, in the schema of a list."""
+    """The item's schema, given the schema of a list."""
     item: Schema = listed.get("schema", listed).get("items_schema", {"type": "any"})
     return item
 

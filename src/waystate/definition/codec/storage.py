@@ -21,9 +21,10 @@ _BINARY = "$base64"
 
 
 class Storage:
-    """It handles a list of one value, since in a list any type can be given the configuration of its model.
+    """Validates and serialises values of one type with pydantic.
 
-    Where the type is `loose`, a typed dict keeps the keys that it does not declare.
+    Each value is wrapped in a list, since pydantic lets any type inside a list take the enclosing model's `config`.
+    If `loose`, a typed dict keeps the keys that it does not declare.
     """
 
     def __init__(self, annotation: Any, config: Any = None, loose: bool = False) -> None:
@@ -102,21 +103,21 @@ class Storage:
         return self._validator(whole), self._validator(fields)
 
     def readable(self, value: Any) -> Any:
-        """`value`, made safe to read more than once."""
+        """`value` with its iterators turned into lists, so that it can be read more than once."""
         return with_lists(value) if self._may_hold_iterators else value
 
     def dump(self, value: Any) -> Any:
-        """It as pydantic spells it, whether or not it is valid."""
+        """Serialise `value` with pydantic, without validating it."""
         return self._serializer.to_python([value], mode="json", by_alias=False, round_trip=True, warnings=False)[0]
 
     def take(self, given: Any) -> Any:
-        """The value that the validators make of a Python object."""
+        """Validate a Python object, and return the result."""
         return self.validator.validate_python([self.readable(given)], by_name=True)[0]
 
     def parse(
         self, stored: Json, excuse: Callable[[Complaint], bool] | None = None, by_alias: bool | None = False
     ) -> Any:
-        """The value that the validators make of JSON. With `excuse`, some of their complaints are overlooked."""
+        """Validate JSON, and return the value. A validator's complaint is ignored if `excuse` returns true for it."""
         if excuse is None:
             try:
                 return _parsed(self.validator, stored, by_alias)
@@ -131,7 +132,7 @@ class Storage:
             EXCUSE.reset(outer)
 
     def parse_uncopied(self, dumped: Json) -> Any:
-        """Much as `parse`, without the text of the JSON. The validators may change `dumped`."""
+        """As `parse`, but without encoding to JSON text first. The validators may change `dumped`."""
         return self.validator.validate_python([dumped], strict=False, by_alias=False, by_name=True)[0]
 
     def unused_keys(self, given: dict[Any, Any]) -> list[Any]:
@@ -146,15 +147,15 @@ class Storage:
         return []
 
     def parse_as_stored(self, stored: Json) -> Any:
-        """The value of that JSON, whatever the validators would say of it or do to it."""
+        """Decode JSON without letting users' validators refuse or change it."""
         return _parsed(self._as_stored, stored)
 
     def parse_by_type(self, stored: Json) -> Any:
-        """The value that its type alone makes of that JSON."""
+        """Decode JSON by its type alone, without running users' validators."""
         return _parsed(self._by_type, stored)
 
     def complaints(self, stored: Json) -> list[Complaint]:
-        """All that the validators now have against that JSON."""
+        """Every complaint that users' validators make about this JSON now."""
         found: list[Complaint] = []
 
         def note(complaint: Complaint) -> bool:
@@ -177,7 +178,7 @@ def _parsed(validator: SchemaValidator, stored: Json, by_alias: bool | None = Fa
 
 
 def _sorted_sets(schema: Schema) -> Schema:
-    """What a validator changed is found by comparing JSON, where a set must then have one order."""
+    """Serialise sets in sorted order, since a validator's changes are found by comparing JSON."""
     if schema["type"] not in ("set", "frozenset") or "serialization" in schema:
         return schema
 
@@ -189,7 +190,7 @@ def _sorted_sets(schema: Schema) -> Schema:
 
 
 def _any_bytes(schema: Schema) -> Schema:
-    """pydantic stores bytes as the text that they spell, and fails on others."""
+    """Store bytes that are not UTF-8 as base64. pydantic stores bytes as text, and would fail on those."""
 
     def parse(value: Any) -> Any:
         return b64decode(value[_BINARY], validate=True) if type(value) is dict and value.keys() == {_BINARY} else value

@@ -13,10 +13,10 @@ _UNSETTLED = "a validator would change its own result again, so this is stored a
 
 
 class Versions(NamedTuple):
-    """The JSON of one value.
+    """The JSON of one value at five stages, which together show what its validators do.
 
-    It was `given`. Its type alone makes that `typed`, and its validators `once`. They make `twice` of their own result,
-    and `anew` of what was given when they are run on that again.
+    `given` is the input. `typed` is the input parsed by its type alone. `once` is the validators' result, and `twice`
+    their result on `once`. `anew` is their result on `given` a second time, which differs from `once` for a timestamp.
     """
 
     given: Json
@@ -27,9 +27,9 @@ class Versions(NamedTuple):
 
 
 def tidied(versions: Versions, path: Path, depth: int = 0) -> Json:
-    """What the validators gave, except where one builds on its own result, as one that doubles a number does.
+    """The JSON to store: the validators' result, except where a validator is not idempotent.
 
-    Nobody can tell whether that one has already run, so its part is left as given.
+    Nothing shows whether such a validator, say one that doubles a number, has already run. Its part is stored as given.
     """
     given, typed, once, twice, anew = versions
     if given is _ABSENT:
@@ -41,7 +41,7 @@ def tidied(versions: Versions, path: Path, depth: int = 0) -> Json:
         return {key: tidied(part, (*path, key), depth + 1) for key, part in parts.items()}
     if _close(once, twice):
         return once
-    if once != anew and _is_time(once):  # A stamp. One further in belongs to a model that may not have changed.
+    if once != anew and _is_time(once):  # A timestamp. A nested one's model may not have changed.
         return once if depth <= 1 else given
     if all(type(each) is list and len(each) == len(once) for each in versions):
         return [tidied(item, (*path, index), depth + 1) for index, item in enumerate(map(Versions, *versions))]

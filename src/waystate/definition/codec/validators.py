@@ -1,6 +1,6 @@
-"""Users' validators. They judge and tidy a value when it is written, and have no say in reading it back.
+"""Controlling when users' pydantic validators run. They check and normalise a value on writing, not on reading.
 
-Otherwise a date that had to be in the future, or a file that had to exist, would strand the run that waits with it.
+Otherwise a date that had to be in the future, or a file that had to exist, could make a waiting run unreadable.
 """
 
 import inspect
@@ -34,7 +34,7 @@ class Complaint(NamedTuple):
 
     @property
     def is_of_a_whole(self) -> bool:
-        """Whether it is about a whole model, which may have been changed in a field that has no part in it."""
+        """Whether it is about a whole model, whose other fields may change without affecting the complaint."""
         return is_record(self.value) or isinstance(self.value, dict)
 
     def repeats(self, earlier: "Complaint") -> bool:
@@ -88,14 +88,14 @@ def _arguments(dataclass: Schema) -> list[Schema]:
 
 
 def _is_users(function: Any) -> bool:
-    """pydantic's functions, the SDKs' and ours are part of their types, but for those that look at the disk."""
+    """Whether a validator is the user's own. Those of pydantic and the SDKs are not, except checks of the disk."""
     if str(getattr(function, "__module__", "")).startswith(("pydantic.", "pydantic_core.")):
         return getattr(function, "__qualname__", "").startswith("PathType.")
     return not is_from_sdk(function) and getattr(function, "__module__", None) != is_from_sdk.__module__
 
 
 def name_of(schema: Schema) -> str | None:
-    """If it is a user's validator, a digest of its code."""
+    """A digest of the validator's code if `schema` is a user's validator, and otherwise None."""
     if schema["type"] not in _FUNCTIONS:
         return None
     function, bound = inspect.unwrap(schema["function"]["function"]), list[Any]()
@@ -114,7 +114,7 @@ def _code(function: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def _source(function: Any) -> str:
-    """With what it closes over, such as the limit that a factory of validators was given."""
+    """A function's source, with the scalars that it closes over, such as a limit given to a validator factory."""
     with suppress(OSError, TypeError, ValueError, AttributeError):  # It was typed at a prompt, or is built in.
         return inspect.getsource(function) + _settings(cell.cell_contents for cell in function.__closure__ or ())
     return str(function.__qualname__)
@@ -125,7 +125,7 @@ def _settings(values: Iterable[Any]) -> str:
 
 
 def tidies_by_itself(schema: Schema) -> bool:
-    """Whether it changes a value with no function to wrap: text that is stripped, or a model's own `__init__`."""
+    """Whether a schema changes values without a validator function: by a string setting or a custom `__init__`."""
     settings = (*filter(schema.get, _TEXT_SETTINGS), *filter(schema.get("config", {}).get, _TEXT_SETTINGS))
     return bool(settings or schema.get("custom_init"))
 
@@ -142,7 +142,7 @@ def by_type(schema: Schema) -> Schema:
 
 
 def excusing(schema: Schema) -> Schema:
-    """`schema`, where a value whose complaint `EXCUSE` overlooks goes on unchanged."""
+    """Wrap a user's validator so that a value passes unchanged if `EXCUSE` ignores the complaint about it."""
     name = name_of(schema)
     if name is None:
         return schema
@@ -187,7 +187,7 @@ def as_stored(schema: Schema) -> Schema:
 
 
 def _take_unstored(record: Any, validated: Any) -> None:
-    """What is never stored, a validator must derive again: private attributes, excluded fields and the like."""
+    """Copy to `record` what validators derive and is never stored, such as private attributes."""
     names = getattr(validated, "__dict__", {}).keys() - fields_of(record).keys()
     if is_model(kind := type(record)):
         names |= {"__pydantic_private__", *(name for name, field in kind.model_fields.items() if field.exclude)}
@@ -196,7 +196,7 @@ def _take_unstored(record: Any, validated: Any) -> None:
 
 
 def own_validators(listed: Schema, model: Any) -> tuple[Schema, Schema]:
-    """Of a `Storage`'s schema, only the model's own validators: all of them, and those of its fields alone."""
+    """Two reduced copies of a `Storage`'s schema: all the model's own validators, and only its field validators."""
     own = [each.func for each in model.__pydantic_decorators__.field_validators.values()]
 
     def of_field(schema: Schema) -> Schema:

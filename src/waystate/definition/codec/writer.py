@@ -1,4 +1,4 @@
-"""Whoever is storing a value, as far as a codec needs to know."""
+"""A context variable for the step or command that is storing a value. Codecs send their warnings to it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class Writer(Protocol):
         """The value at `path` is stored, but will not behave the same."""
 
     def stored(self) -> Iterable[tuple[Any, Json]]:
-        """What it was given from the store, each with its `Codec`. That has been valid, and may be written again."""
+        """The stored values that it was given, each with its `Codec`. They were valid, so it may write them again."""
 
 
 WRITER: ContextVar[Writer | None] = ContextVar("waystate.writer", default=None)
@@ -23,7 +23,7 @@ WRITER: ContextVar[Writer | None] = ContextVar("waystate.writer", default=None)
 
 @contextmanager
 def writing(writer: Writer) -> Iterator[None]:
-    """Whatever is encoded meanwhile is that writer's."""
+    """Make `writer` the current writer for the length of the block."""
     outer = WRITER.set(writer)
     try:
         yield

@@ -29,7 +29,7 @@ class Condition(ABC):
 
     @abstractmethod
     def holds(self, facts: Facts) -> bool:
-        """Whether it is true. Raises `TOOL_REFUSED` if that cannot be said, or the `Deny` that a function raised."""
+        """Evaluate it. Raises `TOOL_REFUSED` if it is neither true nor false, or the `Deny` that a function raised."""
 
     def _refusal(self, why: str) -> WorkError:
         return WorkError("TOOL_REFUSED", printable(f"The condition {one_line(self.text, 200)} {why}."))
@@ -84,7 +84,7 @@ class PythonCondition(Condition):
         except (Exception, SystemExit) as error:
             raise self._refusal(f"raised {type(error).__name__}: {one_line(str(error), 300)}") from error
         if type(verdict) is not bool:
-            raise self._refusal(f"gave {type(verdict).__name__}, not True or False")
+            raise self._refusal(f"returned {type(verdict).__name__}, not True or False")
         return verdict
 
 

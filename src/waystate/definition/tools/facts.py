@@ -1,4 +1,4 @@
-"""What a condition judges. `Facts` share their JSON with the run, and `ToolCall` hands out copies of it."""
+"""The data that a tool rule's condition sees. `Facts` share their JSON with the run, and `ToolCall` copies it."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ class Past(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """One call, and what is known when it is judged. `codec` is the context's. Only `failed` has an outcome."""
+    """A tool call, and what is known when it is judged. `result` and `error` are set only for `failed`."""
 
     tool: str
     arguments: Json
@@ -50,9 +50,10 @@ def _not_json(word: str) -> None:
 
 
 class ToolCall:
-    """The call that a `ToolRule`'s condition judges. Its values are copies, so changing them changes nothing.
+    """The argument of a `ToolRule`'s Python condition: the tool call to judge.
 
-    `earlier` and `latest` give past calls. Only the `tool`, `arguments` and `result` of those are their own.
+    Its arguments, result and context are copies, so changing them has no effect. `earlier` and `latest` return past
+    calls. On those, only `tool`, `arguments` and `result` describe the past call.
     """
 
     def __init__(self, facts: Facts) -> None:
@@ -98,12 +99,12 @@ class ToolCall:
 
     @cached_property
     def result(self) -> Any:
-        """What the tool returned, in `failed` or of an earlier call. JSON text is parsed."""
+        """What the tool returned, with JSON text parsed. It is set in a `failed` condition, and on a past call."""
         return clone(parsed(self._facts.result))
 
     @property
     def error(self) -> str | None:
-        """In `failed`, the message of what the tool raised."""
+        """In a `failed` condition, the message of the exception that the tool raised. Otherwise None."""
         return self._facts.error
 
     def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> "ToolCall | None":
@@ -115,7 +116,7 @@ class ToolCall:
 
 
 def find_latest(facts: Facts, pattern: object, arguments: object) -> Past | None:
-    """`facts.latest`, for what a condition passed."""
+    """Check the arguments that a condition passed to `latest`, and look up the call."""
     if not isinstance(pattern, str) or not isinstance(arguments, Mapping):
         raise TypeError("latest takes a tool's name or pattern, and a map of arguments")
     return facts.latest(pattern, jsonable(dict(arguments)))

@@ -1,4 +1,4 @@
-"""Naming a rule's `when`, so that what it said of a call is trusted only for as long as it is the same."""
+"""A digest of a tool rule's `when`. A verdict stored for a past call is reused only while the digest is the same."""
 
 from functools import partial
 from types import CodeType
@@ -10,7 +10,7 @@ from waystate.values.strict import SCALARS, fingerprint
 
 
 def when_mark(clause: Clause) -> str:
-    """A function counts by its code, and by the plain values that it is bound to or names."""
+    """The digest. For a function it covers the code, and the scalars in its defaults, closure and globals."""
     assert clause.when is not None
     code = _facts(clause.when.function) if isinstance(clause.when, PythonCondition) else []
     return fingerprint([clause.when.text, clause.after, clause.same, clause.twins, ascii(code)])[:10]
@@ -24,7 +24,9 @@ def _facts(function: object) -> list[object]:
         return []
     cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
     named = map(getattr(function, "__globals__", {}).get, code.co_names)
-    return [*_code(code), *_plain([*cells, *named, *(getattr(function, "__defaults__", None) or ())])]
+    defaults = getattr(function, "__defaults__", None) or ()
+    keyword_defaults = getattr(function, "__kwdefaults__", None) or {}
+    return [*_code(code), *_plain([*cells, *named, *defaults, *keyword_defaults.values()])]
 
 
 def _code(code: CodeType) -> list[object]:

@@ -15,7 +15,7 @@ def matches(patterns: Iterable[str], name: str) -> bool:
 
 
 def listed(given: object) -> tuple[str, ...] | None:
-    """One name or a list of them, as a tuple. None if it is neither."""
+    """One name, a list of names or None, as a tuple. Returns None for anything else."""
     names = given if isinstance(given, list | tuple) else () if given is None else (given,)
     return tuple(map(str.__str__, names)) if all(map(is_name, names)) else None
 

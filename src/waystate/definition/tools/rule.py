@@ -13,8 +13,6 @@ from waystate.definition.tools.facts import ToolCall
 from waystate.definition.tools.patterns import listed, matches
 from waystate.values.strict import Json, fingerprint, printable
 
-__all__ = ["CONDITIONS", "LISTS", "Clause", "ToolRule", "clause_from", "clauses", "matches", "origin"]
-
 Names: TypeAlias = str | Sequence[str]
 Test: TypeAlias = str | Callable[[ToolCall], bool]
 
@@ -24,11 +22,24 @@ CONDITIONS = ("when", "require", "failed")
 
 @dataclass(frozen=True)
 class ToolRule:
-    """What the calls of `tool` must pass, or only those for which `when` is true. Tools are named by patterns.
+    """A policy that is enforced on each call of a tool. Put it in `Workflow(rules=...)`.
 
-    A call must come `after` a successful one, with none of `since` in between, be one of `at_most` so many, meet
-    `require`, and be approved `by` a human or a `role`, who may `edit` some arguments. Only calls with the `same`
-    arguments count. `failed` tells which outcomes had no effect, and `reason` is what a refused model reads.
+    Tools are named by a name, an `fnmatch` pattern such as "update_*", or a list of those. A condition is a CEL
+    expression, or a function that takes a `ToolCall` and returns a bool.
+
+    Args:
+        tool: The tools that the rule is about.
+        when: A condition. The rule applies only to the calls for which it is true.
+        after: Tools that must be called first. The latest call of any of them must have succeeded.
+        since: Tools that void that earlier call, as an edit voids a test run.
+        same: Names of arguments. Only calls with the same values count for `after`, `since` and `at_most`.
+        at_most: How many calls are allowed. A list of tools shares the count, and 0 bans them.
+        require: A condition that must be true of the call.
+        by: With "human", a person must approve each call.
+        role: A person with this role must approve each call.
+        edit: Names of the arguments that the approver may change.
+        failed: A condition on a call's outcome. If it is true, the call counts as having failed without effect.
+        reason: What the model is told when the rule refuses a call, in place of the default explanation.
     """
 
     tool: Names
@@ -56,13 +67,13 @@ class ToolRule:
 
 
 def origin(rule: ToolRule) -> str | None:
-    """The file and line of the code that made it."""
+    """The file and line where the rule was created, for error messages."""
     return vars(rule).get("_origin")
 
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """A compiled `ToolRule`. One from a stored shape was not `declared` here, and its conditions refuse."""
+    """A compiled `ToolRule`. If it was read from the store, `declared` is None and its conditions refuse."""
 
     tools: tuple[str, ...]
     after: tuple[str, ...] = ()
@@ -76,7 +87,7 @@ class Clause:
     asks_human: bool = False
     role: str | None = None
     reason: str | None = None
-    # How many rules before it read the same. Two lambdas have one name, and their rules must not share a digest.
+    # How many earlier rules have the same shape. All lambdas have one name, and their rules must not share a digest.
     twins: int = 0
     declared: ToolRule | None = field(default=None, repr=False)
 
@@ -94,7 +105,7 @@ class Clause:
 
     @cached_property
     def digest(self) -> str:
-        """A short name for what it says, which no other rule of its workflow has."""
+        """A short hash of the rule, unique within its workflow."""
         return fingerprint(self.shape)[:12]
 
     @cached_property

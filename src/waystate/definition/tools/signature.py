@@ -71,7 +71,7 @@ class Signature:
 
     @cached_property
     def _stored_defaults(self) -> Json:
-        """One that is no JSON of its type, such as a sentinel, is left to the function."""
+        """The defaults as JSON. One that cannot be stored, such as a sentinel, is left for the function to apply."""
         stored = {}
         for name, default in self._defaults.items():
             with suppress(WorkError):
@@ -79,11 +79,11 @@ class Signature:
         return stored
 
     def typed(self, arguments: Json) -> dict[str, Any]:
-        """What the function is called with."""
+        """Decode JSON arguments to the values that the function is called with."""
         return {name: (self._codecs.get(name) or self._rest or ANY).decode(each) for name, each in arguments.items()}
 
     def form(self, names: tuple[str, ...], arguments: Json) -> Json:
-        """The JSON Schema of an edit. Where an argument has no declared type, it keeps that of its value."""
+        """The JSON Schema for an approver's edit of `names`. An argument with no declared type keeps its value's."""
         properties: Json = {}
         definitions: Json = {}
         for name in names:
@@ -100,9 +100,10 @@ class Signature:
 
 
 class SchemaSignature(Signature):
-    """That of a tool with a JSON Schema. `validate` is its framework's own check, which gives the coerced JSON.
+    """The signature of a tool that is described by a JSON Schema.
 
-    It raises for arguments that do not fit. Without it they must fit the schema, and stay as they are.
+    `validate` is the framework's own check, which returns the coerced JSON or raises. Without it, the arguments must
+    match the schema and are not coerced.
     """
 
     def __init__(self, schema: Json, validate: Callable[[Json], Json] | None = None) -> None:
@@ -133,13 +134,13 @@ class SchemaSignature(Signature):
 
 
 def with_signature(function: Function, signature: Signature) -> Function:
-    """Say what a tool takes whose function has only `**arguments`."""
+    """Attach a signature to a tool whose function takes only `**arguments`."""
     vars(function)["tool_signature"] = signature
     return function
 
 
 def given_signature(function: object) -> Signature | None:
-    """What `with_signature` said of it."""
+    """The signature that `with_signature` attached to a function, if any."""
     return getattr(function, "__dict__", {}).get("tool_signature")
 
 
