@@ -63,7 +63,7 @@ def test_a_planted_fault_breaks_the_targets_property(fault, monkeypatch):
 def test_a_path_that_no_system_could_have_is_refused():
     with pytest.raises(WaystateError, match="cannot be read"):
         waystate.load("~\0")
-    with pytest.raises(WaystateError, match="not text that a path can hold"):
+    with pytest.raises(WaystateError, match="no path can hold"):
         Runtime("~\0")
 
 
