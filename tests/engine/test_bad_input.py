@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from tests.engine.flows import ANA, approval, idle, one_step, refused
 from waystate import Actor, DefinitionError, Limits, Migration, Retry, Runtime, Transition, WaystateError, Workflow
+from waystate.definition.policy import pause
 
 
 class Post(BaseModel):
@@ -61,7 +62,6 @@ def generator(step):
         (lambda: one_step(idle, retry=Retry(delay=-1)), "delay"),
         (lambda: one_step(idle, retry=Retry(delay=math.nan)), "delay"),
         (lambda: one_step(idle, retry=Retry(attempts=0)), "attempts"),
-        (lambda: one_step(idle, retry=Retry(attempts=2, backoff=timedelta(seconds=2))), "factor"),
         (lambda: one_step(lambda: None), "the step as its only argument"),
         (lambda: one_step(generator), "generator"),
         (lambda: one_step(idle, to=5), "5"),
@@ -228,3 +228,8 @@ def test_a_closed_runtime_says_so(plain, call):
     rt.close()
     with refused("STORE_CLOSED"):
         getattr(rt, call)(**CALLS.get(call, {}))
+
+
+def test_a_backoff_that_is_given_as_a_timedelta_counts_as_its_seconds():
+    retry = Retry(attempts=4, delay=1, backoff=timedelta(seconds=3))
+    assert [pause(retry, failures) for failures in (1, 2, 3)] == [1, 3, 9]

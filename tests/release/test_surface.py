@@ -157,5 +157,4 @@ def test_whatever_the_api_hands_out_can_be_imported_to_annotate_it():
 
     exported = surface.exported().values()
     handed = {cls for value in exported for hint in surface.annotations(value) for cls in classes(hint)}
-    # What `@wf.task` gives is promised only to be a callable.
-    assert {cls.__name__ for cls in handed if cls not in exported} == {"Work"}
+    assert {cls.__name__ for cls in handed if cls not in exported} == set()

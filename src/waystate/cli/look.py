@@ -16,9 +16,9 @@ from waystate.cli.terminal import encoded, line
 from waystate.cli.tools import call_text
 from waystate.engine.host import query
 from waystate.journal.store import Query, Row, Store
+from waystate.machine.state import STATUSES, RunStatus
 from waystate.values.errors import StoreError
 from waystate.views.as_json import ask_json, row_json
-from waystate.views.detail import STATUSES, Status
 from waystate.views.facts import facts
 from waystate.views.inbox import read_inbox
 from waystate.views.offers import for_people
@@ -36,7 +36,7 @@ def list_(
     workflow: OfWorkflow = None,
     state: Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only runs in this state.")] = None,
     status: Annotated[
-        Status | None, typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(STATUSES)}.")
+        RunStatus | None, typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(STATUSES)}.")
     ] = None,
     label: Labels = None,
     parent: Parent = None,

@@ -21,6 +21,7 @@ from waystate.definition.actor import OPERATOR, Actor
 from waystate.engine.host import Host, on_sigterm, query
 from waystate.journal import copy as copying
 from waystate.journal.opening import open_store
+from waystate.machine.state import ENDED_STATUSES
 from waystate.values.errors import Refused
 from waystate.views.sentences import count
 
@@ -28,7 +29,6 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would hap
 
 # How many root runs, with their child runs, one transaction deletes, so that workers never wait long.
 _BATCH = 200
-_ENDED = ("completed", "cancelled")
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -133,7 +133,7 @@ def migrate(
         refused |= outcome.refused
     unloaded: dict[str, int] = {}
     for name, _, status, number in store.counts() if workflow is None else ():
-        if status not in _ENDED and name not in loaded:
+        if status not in ENDED_STATUSES and name not in loaded:
             unloaded[name] = unloaded.get(name, 0) + number
     cli.answer({"dry_run": dry_run, "migrated": migrated, "refused": refused, "other_workflows": unloaded})
     for reason in refused.values():
@@ -187,7 +187,7 @@ def delete(
 
 def _ended(host: Host, workflow: str | None, before: float, dry_run: bool) -> Iterator[list[str]]:
     """Delete the root runs that ended before `before`, with their child runs, and yield the ids of each batch."""
-    wanted = query(workflow)._replace(statuses=_ENDED, roots_only=True, updated_before=before)
+    wanted = query(workflow)._replace(statuses=ENDED_STATUSES, roots_only=True, updated_before=before)
     if dry_run:
         yield from (host.descendants(row.id) for row in every(host.store, wanted))
         return

@@ -15,6 +15,7 @@ from waystate.cli.terminal import STATUS_STYLES, columns, encoded, json_line, li
 from waystate.cli.tools import call_text, permits
 from waystate.definition.actor import actor_from
 from waystate.engine.host import Host
+from waystate.machine.state import ENDED_STATUSES
 from waystate.values.strict import Json
 from waystate.views.as_json import detail_json
 from waystate.views.detail import Reader
@@ -75,7 +76,7 @@ def show(
     if not full:
         cli.say_omitted(len(timers) - _TASKS)
     _error(cli, view)
-    if view.status not in ("completed", "cancelled"):
+    if view.status not in ENDED_STATUSES:
         cli.say()
         next_steps(cli, view)
 

@@ -13,9 +13,9 @@ from waystate.definition.compiled import Definition
 from waystate.definition.prover import describe, prove, spell_path
 from waystate.engine.host import query
 from waystate.journal.store import Query, Row
+from waystate.machine.state import STATUSES
 from waystate.values.arguments import wrong
 from waystate.values.errors import Refused
-from waystate.views.detail import STATUSES
 from waystate.views.diagram import dot
 from waystate.views.figures import state_figures
 from waystate.views.timeline import latest

@@ -44,8 +44,6 @@ class Retry:
             for name in ("delay", "backoff", "max_delay")
             if seconds(getattr(self, name)) is None
         ]
-        if isinstance(self.backoff, timedelta):
-            problems.append("backoff must be a factor, such as 2, not a timedelta. The first wait is set by delay.")
         if not _is_count(self.attempts, 1):
             problems.append(f"attempts must be a whole number of at least 1, not {self.attempts!r}.")
         kinds = self.on if isinstance(self.on, tuple) else (self.on,)
@@ -68,7 +66,7 @@ def pause(retry: Retry, failures: int, asked: float = 0) -> float:
     """The seconds to wait after that many failures: at least what the service `asked` for, at most `max_delay`."""
     delay, longest = seconds(retry.delay) or 0.0, seconds(retry.max_delay) or 0.0
     try:
-        return min(max(delay * float(retry.backoff) ** (failures - 1), asked), longest)
+        return min(max(delay * (seconds(retry.backoff) or 0.0) ** (failures - 1), asked), longest)
     except OverflowError:
         return longest if delay else min(asked, longest)
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 QUESTION = "waystate.question"
+# The question about a tool call, with the tool's name. Views recognise an approval by this text.
+ALLOW_TOOL = "Allow this call of {}?"
 # Stored in place of an answer's unset fields when only its schema checked it, because its model was not loaded.
 UNCHECKED = [["*"]]
 

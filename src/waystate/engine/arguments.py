@@ -1,18 +1,16 @@
 """Checking what callers pass to a runtime."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 from waystate.definition.actor import AGENT, Actor, is_name
 from waystate.definition.builder import Workflow
 from waystate.definition.policy import Limits
 from waystate.journal.store import Query
 from waystate.machine.commands import Submit
-from waystate.machine.state import RunStatus
+from waystate.machine.state import STATUSES
 from waystate.values.arguments import wrong
 from waystate.values.strict import fingerprint
-
-STATUSES = get_args(RunStatus)
 
 
 def checked_name(what: str, value: Any) -> str:

@@ -28,10 +28,9 @@ from waystate.machine.decide import decide
 from waystate.machine.members import Family
 from waystate.machine.migration import refit
 from waystate.machine.run import Run
+from waystate.machine.state import OPEN_STATUSES
 from waystate.values.errors import Refused, StoreError, WorkError
 from waystate.values.log import log
-
-OPEN = ("running", "waiting", "failed")
 
 
 def explain(engine: Engine, command: Submit) -> Explanation:
@@ -114,7 +113,7 @@ def check_deletable(store: Store, id: str) -> None:
 def migrate(shell: Shell, code: Definition, dry_run: bool) -> Waiting[Migrated]:
     """Carry over all the open runs that are behind `code`, and say which of the others it could not continue."""
     engine, outcome, after = shell.engine, Migrated([], {}), None
-    while rows := engine.store.rows(Query(code.name, statuses=OPEN, after=after, limit=500)):
+    while rows := engine.store.rows(Query(code.name, statuses=OPEN_STATUSES, after=after, limit=500)):
         after = rows[-1].id
         for row in rows:
             try:

@@ -18,6 +18,7 @@ from waystate.gateway.imports import Imports, input_schema
 from waystate.gateway.moves import blocks_of, latest_moves, own_moves
 from waystate.gateway.tools import Names
 from waystate.journal.replay import unseal
+from waystate.machine.state import ENDED_STATUSES
 from waystate.values.errors import Refused, recorded
 from waystate.values.strict import Json
 from waystate.values.suggestions import suggest
@@ -180,7 +181,7 @@ class Runs:
                 "state": run.state,
                 "version": run.version,
             },
-            "result": {"status": run.status if run.status in ("completed", "cancelled") else status},
+            "result": {"status": run.status if run.status in ENDED_STATUSES else status},
             "context": stored_context(run),
             "links": links,
             "evidence": [],

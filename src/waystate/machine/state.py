@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from waystate.definition.actor import SYSTEM, Actor
 from waystate.definition.policy import Limits
@@ -15,6 +15,9 @@ from waystate.values.patch import Document
 from waystate.values.strict import Json, fingerprint
 
 RunStatus: TypeAlias = Literal["running", "waiting", "completed", "failed", "cancelled"]
+STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
+# A failed run has not ended, since it can be retried.
+OPEN_STATUSES, ENDED_STATUSES = ("running", "waiting", "failed"), ("completed", "cancelled")
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)

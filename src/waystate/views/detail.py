@@ -2,7 +2,7 @@
 
 from itertools import islice
 from threading import Lock
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from waystate.definition.compiled import Definition
 from waystate.engine.host import Host, Reading
@@ -15,9 +15,6 @@ from waystate.machine.run import Run, facts
 from waystate.values.errors import Refused
 from waystate.views.permits import OpenPermit, open_permits
 from waystate.views.timers import Timer, timers_of
-
-Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
-STATUSES: tuple[Status, ...] = get_args(Status)
 
 _KEPT = 64
 _PAST_KEPT = 8

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from waystate.definition.compiled import Definition
 from waystate.engine.host import Host
 from waystate.journal.store import Query
-
-_OPEN, _ENDED = ("running", "waiting", "failed"), ("completed", "cancelled")
+from waystate.machine.state import ENDED_STATUSES, OPEN_STATUSES
 
 
 @dataclass
@@ -28,12 +27,12 @@ def state_figures(host: Host, definition: Definition, most: int) -> dict[str, St
     figures = {name: StateFigures() for name in definition.states}
     shapes = map(host.stored_shape, host.store.shapes_of(definition.name))
     for name in dict.fromkeys([*definition.states, *(name for shape in shapes for name in shape.states)]):
-        for statuses in (_OPEN, _ENDED):
+        for statuses in (OPEN_STATUSES, ENDED_STATUSES):
             tallies = host.store.tally(Query(definition.name, name, statuses, limit=most + 1))
             is_partial = sum(each.number for each in tallies) > most
             for each in tallies:
                 state = figures.setdefault(_renamed(definition, name, each.revision), StateFigures())
-                column = "asking" if each.asks else "open" if each.status in _OPEN else each.status
+                column = "asking" if each.asks else "open" if each.status in OPEN_STATUSES else each.status
                 state.counts[column] += each.number
                 if is_partial:
                     state.partial.add(column)

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from waystate.definition.question import QUESTION
+from waystate.definition.question import ALLOW_TOOL, QUESTION
 from waystate.journal.store import Query, Row, Store
 from waystate.machine.run import Run, facts, stored_context
 from waystate.values.strict import Json, dumps
 from waystate.views.detail import Detail, Reader
-
-_ALLOW = "Allow this call of {}?"
 
 
 class Question(NamedTuple):
@@ -49,7 +47,7 @@ def approval_of(run: Run) -> Approval | None:
     match question.details:
         case {"tool": str(tool), "arguments": dict(arguments), "rule": str(rule), **rest}:
             # A step's own question may look alike, and none of its details may be left out.
-            if question.text == _ALLOW.format(tool) and all(map(_is_earlier, rest.items())):
+            if question.text == ALLOW_TOOL.format(tool) and all(map(_is_earlier, rest.items())):
                 return Approval(tool, arguments, rule, rest.get("earlier"))
     return None
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from waystate.machine.run import Run, Task, facts
+from waystate.machine.state import ENDED_STATUSES
 from waystate.machine.task_view import stored_values
 from waystate.values.suggestions import suggest
 
@@ -28,7 +29,7 @@ def message_name(receive: Task) -> str:
 
 def prospect(run: Run, name: str) -> Prospect:
     """What will take a waiting message of that name."""
-    if run.status in ("completed", "cancelled"):
+    if run.status in ENDED_STATUSES:
         return Prospect("The run has ended, so nothing will take it.")
     if run.status == "failed":
         return Prospect("The run has failed, and takes nothing until it is retried or resolved.")

@@ -16,6 +16,7 @@ from waystate.engine.host import Host
 from waystate.engine.runtime import Runtime
 from waystate.machine.callers import may_take
 from waystate.machine.run import Run, facts
+from waystate.machine.state import ENDED_STATUSES
 from waystate.values.arguments import wrong
 from waystate.values.errors import Refused
 from waystate.values.strict import Json
@@ -145,7 +146,7 @@ class Walker:
 
         if run.status == "failed" and run.error is not None:
             return stop("limit" if run.error.code == "LIMIT_REACHED" else "failed", run.error.message)
-        if run.status in ("completed", "cancelled"):
+        if run.status in ENDED_STATUSES:
             return stop("ended", f"The run is {run.status}, in {run.state!r}.")
         positions = list(self._positions(run))
         position = next((each for each in positions if each.moves), None)

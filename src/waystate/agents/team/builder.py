@@ -84,7 +84,7 @@ class Team(Workflow[MultiAgentState]):
         def declare(function: Function) -> Function:
             work = self._work(function, name, policy, names)
             if work.name in self._agents:
-                self._problems.append(f"Agent {work.name!r} is declared twice. Give one another name=.")
+                self._problems.append(f"Agent {work.name!r} is declared twice. Rename one of them with name=.")
             kept = self._model(memory, f"The memory of {work.name!r}")
             self._agents[work.name] = Agent(work, kept, None if version is None else str(version), each)
             self._state_model = None

@@ -117,7 +117,7 @@ def _name_problems(name: str, tasks: Mapping[str, Work]) -> Iterator[str]:
     elif name in MultiAgentState.model_fields or hasattr(MultiAgentState, name):
         yield f"Agent {name!r} clashes with MultiAgentState.{name}. Give it another name."
     elif name in tasks:
-        yield f"{name!r} is both an agent and a task. Give one another name=."
+        yield f"{name!r} is both an agent and a task. Rename one of them with name=."
 
 
 def _hints(work: Work) -> dict[str, Any]:

@@ -186,7 +186,7 @@ class Workspace(Workflow[WorkspaceState]):
             yield from work_problems(kind.work, 2, "the step and a change")
             yield from memory_problems(name, kind.memory)
             if name in self._tasks:
-                yield f"{name!r} is both an owner and a task. Give one another name=."
+                yield f"{name!r} is both an owner and a task. Rename one of them with name=."
 
 
 def layout_of(workspace: Workspace) -> Layout:

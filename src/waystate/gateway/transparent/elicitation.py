@@ -4,6 +4,7 @@ import json
 
 from waystate import Run
 from waystate.definition.actor import Actor
+from waystate.definition.question import ALLOW_TOOL
 from waystate.engine.host import Host
 from waystate.gateway.transparent.client import Request
 from waystate.values.errors import Refused
@@ -32,7 +33,7 @@ def form(question: Run) -> Json:
     """The params of an `elicitation/create`. Of the arguments that may be edited, it has those that a form can hold."""
     call = approval_of(question)
     assert call is not None
-    lines = [f"Allow this call of {call.tool}?", _shown(call.arguments), f"Rule: {call.rule}"]
+    lines = [ALLOW_TOOL.format(call.tool), _shown(call.arguments), f"Rule: {call.rule}"]
     lines += [] if call.earlier is None else [f"Earlier: {_shown(call.earlier)}"]
     values, editable = starting_values(question, "approve"), (question.transitions["approve"].schema or {})
     fields = {name: _field(schema, values.get(name)) for name, schema in editable.get("properties", {}).items()}

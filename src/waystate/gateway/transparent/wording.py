@@ -4,6 +4,7 @@ from waystate import Run
 from waystate.definition.actor import Actor
 from waystate.definition.compiled import Definition
 from waystate.gateway.transparent.menu import Menu, legal_moves
+from waystate.machine.state import ENDED_STATUSES
 from waystate.values.errors import Refused
 from waystate.values.strict import Json, printable
 from waystate.views.facts import facts
@@ -11,7 +12,6 @@ from waystate.views.offers import for_people
 from waystate.views.waits import waits
 
 _MOST_NAMED = 30
-_ENDED = ("completed", "cancelled")
 
 
 def text_block(text: str) -> Json:
@@ -27,7 +27,7 @@ def tool_error(text: str) -> Json:
 def refusal(refused: Refused, name: str, run: Run, menu: Menu, actor: Actor) -> Json:
     """Why that tool or transition did not go through, where the run stands, and what else is legal."""
     # The engine's words for these would name people's moves, or say the run's end twice.
-    is_amiss = refused.code == "INVALID_TRANSITION" or run.status in _ENDED
+    is_amiss = refused.code == "INVALID_TRANSITION" or run.status in ENDED_STATUSES
     reason = f"{menu.names(name)} is not legal now." if is_amiss else refused.message
     return tool_error(f"{reason}\nState: {run.state}. {_prospects(run, menu, actor, name)}")
 
@@ -47,7 +47,7 @@ def place(workflow: Definition, name: str) -> str:
 def _prospects(run: Run, menu: Menu, actor: Actor, refused: str = "") -> str:
     if run.status == "failed":
         return "The run has failed. Nothing is legal until an operator retries or resolves it."
-    if run.status in _ENDED:
+    if run.status in ENDED_STATUSES:
         return f"The run is {run.status}, so nothing more is legal."
     legal = [*(edge.name for edge in legal_moves(run, actor)), *(tool.name for tool in menu.legal_tools(run))]
     names = [menu.names(name) for name in legal if name != refused]

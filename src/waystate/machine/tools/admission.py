@@ -7,7 +7,7 @@ from typing import NamedTuple
 from waystate.definition.actor import actor_from
 from waystate.definition.codec import jsonable
 from waystate.definition.compiled import Definition
-from waystate.definition.question import QUESTION, question_input
+from waystate.definition.question import ALLOW_TOOL, QUESTION, question_input
 from waystate.definition.tools.facts import Past, parsed
 from waystate.definition.tools.rule import Clause
 from waystate.definition.tools.signature import Signature
@@ -95,7 +95,7 @@ def _question(call: Proposal, clause: Clause, earlier: Past | None, signature: S
     details = {"tool": call.tool, "arguments": call.arguments, "rule": clause.label}
     if earlier is not None:
         details["earlier"] = {"tool": earlier.tool, "arguments": earlier.arguments, "result": _shown(earlier.result)}
-    shown = {"question": f"Allow this call of {call.tool}?", "details": details}
+    shown = {"question": ALLOW_TOOL.format(call.tool), "details": details}
     if prefill := {name: call.arguments[name] for name in clause.edit if name in call.arguments}:
         shown["prefill"] = prefill
     return question_input(shown, clause.role, None, signature.form(clause.edit, call.arguments), None)

@@ -39,6 +39,7 @@ from waystate.agents.adapters.openai_agents.values import as_json, digest, packe
 from waystate.agents.adapters.options import Options
 from waystate.agents.adapters.tool_calls import edit_note, with_signature
 from waystate.definition.policy import CallPolicy, seconds
+from waystate.definition.question import ALLOW_TOOL
 from waystate.engine.step.step import current_step
 from waystate.values.errors import CallFailed, Refused, WorkError
 from waystate.values.strict import Json
@@ -151,7 +152,7 @@ class _Recorder:
         if not decision["needed"]:
             return None
         shown = {"tool": name, "arguments": decision["arguments"]}
-        answer = await _step().ask_human(f"Allow this call of {name}?", details=shown)
+        answer = await _step().ask_human(ALLOW_TOOL.format(name), details=shown)
         if answer.approved:
             return None
         return f"{answer.actor.name} rejected this call of {name}" + (f": {answer.reason}" if answer.reason else ".")
