@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeAlias, assert_type
+from typing import Any, Literal, TypeAlias, TypedDict, assert_type
 
 from pydantic import BaseModel
 
@@ -27,6 +27,7 @@ from waystate import (
     Workflow,
     current_step,
 )
+from waystate.llm import ask
 
 
 class Base(BaseModel):
@@ -65,6 +66,22 @@ async def fetch(order: str) -> Line:
     return Line(price=len(order))
 
 
+class Message(TypedDict):
+    role: str
+
+
+def chat(tone: Literal["dry", "warm"], messages: list[Message], weights: list[float] | None = None) -> str:
+    return f"{tone} {len(messages)} {weights}"
+
+
+def speak(tone: Literal["dry", "warm"]) -> str:
+    return tone
+
+
+async def summarise(step: AsyncStep[Order]) -> str:
+    return str(await ask(step, "test", "Hello."))
+
+
 def is_paid(step: Step[Base]) -> bool:
     return step.context.total > 0
 
@@ -93,6 +110,12 @@ def many(step: Any, *numbers: int) -> int:
     return sum(numbers)
 
 
+@orders.task
+def answer(step: Step[Order], tone: Literal["dry", "warm"]) -> str:
+    return tone
+
+
+CHEAP = Transition("done", guard=lambda step: step.context.total < 100)
 TASKS: dict[str, Callable[..., Any]] = {"square": square, "many": many}
 
 
@@ -110,6 +133,7 @@ def spawns(step: OrderStep) -> None:
     step.spawn(add, [], None)
     step.spawn(price, Line())
     step.spawn(price, {"price": first})
+    step.spawn(answer, "dry", priority=1)
     step.spawn(many)
     step.spawn(task=many)
     step.spawn(many, *numbers)
@@ -130,6 +154,8 @@ def calls(step: Step[Order, Line]) -> str:
     assert_type(step.call("lines"), Any)
     step.context.total = step.call(fetch, "A-17").price + step.call(random.randint, 1, 6) + step.call(lambda: 1)
     step.context.total += step.call(dict, output=Line).price + step.call(len, "abc")
+    step.call(chat, "dry", [{"role": "user"}], [1, 2], id="chat")
+    assert_type(step.call(speak, "dry"), str)
     step.call(time.time)
     step.call(datetime.now, output=datetime)
     step.call(os.getenv, "NO_SUCH_VARIABLE", "none")
@@ -145,6 +171,7 @@ def calls(step: Step[Order, Line]) -> str:
 async def awaits(step: AsyncStep[Order]) -> None:
     assert_type(await step.call(fetch, "A-17"), Line)
     assert_type(await step.call(lines), Line)
+    await step.call(chat, "warm", [{"role": "user"}])
     paid = await asyncio.gather(*(step.call(charge, id) for id in ("A", "B")))
     assert_type(paid, list[bool])
     step.spawn(square, 2)
@@ -157,6 +184,7 @@ orders.state(
         "check": Transition(None, guard=lambda step: step.context.total > 0, action=lambda step: step.context.notes),
         "count": Transition(None, action=many),
         "expire": Transition("done", at=lambda step: datetime(2900, 1, 1, tzinfo=UTC)),
+        "cheap": CHEAP,
         "drop": "done",
     },
 )

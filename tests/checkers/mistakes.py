@@ -71,6 +71,10 @@ def step_of_another_memory(step: Step[Order, Ticket]) -> None: ...
 
 
 @orders.step(to="done")  # wrong
+def step_without_its_memory(step: Step[Order, Notes]) -> None: ...
+
+
+@orders.step(to="done")  # wrong
 def step_with_a_second_parameter(step: Step[Order], extra: int) -> None: ...
 
 

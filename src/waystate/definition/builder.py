@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Context = TypeVar("Context", bound="BaseModel", default=Any, covariant=True)
-Memory = TypeVar("Memory", bound="BaseModel", default=Any)
+Memory = TypeVar("Memory", bound="BaseModel | None", default=None)
 # The context that the functions of a transition expect.
-Expected = TypeVar("Expected", default=Any, contravariant=True)
+Expected = TypeVar("Expected", bound=Any, default=Any, contravariant=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 from waystate.agents.llm.charges import Prices, check_prices, owed, paid
 from waystate.agents.llm.errors import ModelError
 from waystate.engine.extension import Extension
+from waystate.engine.step.async_step import AsyncStep
 from waystate.engine.step.step import Step
 from waystate.values.errors import WorkError, install_advice
 from waystate.values.strict import Json
@@ -41,6 +42,10 @@ class Options(TypedDict, total=False):
     stream: bool
 
 
+@overload
+def ask(
+    step: AsyncStep, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]
+) -> Coroutine[Any, Any, Any]: ...
 @overload
 def ask(step: Step, model_or_agent: "str | Model", prompt: Any, **options: Unpack[Options]) -> str: ...
 @overload
@@ -87,7 +92,7 @@ async def ask_async(
 async def ask_async(
     step: Step, model_or_agent: Any, prompt: Any, output_type: Any = None, **options: Unpack[Options]
 ) -> Any:
-    """The same as `ask`, but typed as a coroutine, so that type checkers accept `await`."""
+    """The same as `ask`, but typed as a coroutine, so that a type checker knows the type of the awaited reply."""
     attempt = _checked(step, options)
 
     async def spend(cost: float | None, details: dict[str, Json]) -> None:

@@ -4,7 +4,19 @@ from typing import Any, Unpack, overload
 
 from waystate.definition.builder import Workflow
 from waystate.definition.policy import CallPolicy
-from waystate.engine.step.step import Arguments, CallOptions, Context, Deps, Given, Memory, Model, Result, Step
+from waystate.engine.step.step import (
+    AnyCallOptions,
+    Arguments,
+    CallOptions,
+    Container,
+    Context,
+    Deps,
+    Given,
+    Memory,
+    Model,
+    Result,
+    Step,
+)
 from waystate.machine.answers import Answer
 
 class AsyncStep(Step[Context, Memory, Deps, Arguments]):
@@ -31,6 +43,37 @@ class AsyncStep(Step[Context, Memory, Deps, Arguments]):
     @overload
     async def call(
         self, function: Callable[[*Given], object], /, *args: *Given, output: object, **options: Unpack[CallOptions]
+    ) -> Any: ...
+    @overload
+    async def call(
+        self, function: Callable[..., object], a: Container, /, *more: Any, **options: Unpack[AnyCallOptions]
+    ) -> Any: ...
+    @overload
+    async def call(
+        self, function: Callable[..., object], a: Any, b: Container, /, *more: Any, **options: Unpack[AnyCallOptions]
+    ) -> Any: ...
+    @overload
+    async def call(
+        self,
+        function: Callable[..., object],
+        a: Any,
+        b: Any,
+        c: Container,
+        /,
+        *more: Any,
+        **options: Unpack[AnyCallOptions],
+    ) -> Any: ...
+    @overload
+    async def call(
+        self,
+        function: Callable[..., object],
+        a: Any,
+        b: Any,
+        c: Any,
+        d: Any,
+        /,
+        *more: Any,
+        **options: Unpack[AnyCallOptions],
     ) -> Any: ...
     async def tool(
         self,

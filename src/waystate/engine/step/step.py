@@ -31,8 +31,10 @@ A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
-# An argument of a spawn. No type can say "a list[int] with handles at any depth", so containers go unchecked.
-Or: TypeAlias = A | Handle | list[Any] | tuple[Any, ...] | dict[Any, Any]
+# Containers go unchecked. No type can say "a list[int] with handles at any depth", and a checker infers the type of
+# `[{"role": "user"}]` without looking at the parameter, so it would refuse that for a list of some TypedDict.
+Container: TypeAlias = list[Any] | tuple[Any, ...] | dict[Any, Any] | set[Any]
+Or: TypeAlias = A | Handle | Container
 
 
 class SpawnOptions(TypedDict, total=False):
@@ -50,6 +52,12 @@ class CallOptions(CallPolicy, total=False):
 
     name: str | None
     id: str | None
+
+
+class AnyCallOptions(CallOptions, total=False):
+    """All the keywords of `call`."""
+
+    output: object
 
 
 class Step(Generic[Context, Memory, Deps, Arguments]):
@@ -145,6 +153,10 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
     @overload
     def spawn(self, task: Callable[[Any], object] | Workflow | str, **options: Unpack[SpawnOptions]) -> Handle: ...
     @overload
+    def spawn(
+        self, task: Callable[[Any, *Given], object], /, *args: *Given, **options: Unpack[SpawnOptions]
+    ) -> Handle: ...
+    @overload
     def spawn(self, task: Callable[[Any, A], object], a: Or[A], /, **options: Unpack[SpawnOptions]) -> Handle: ...
     @overload
     def spawn(
@@ -180,7 +192,7 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
     ) -> Handle: ...
     @overload
     def spawn(self, task: Workflow | str, /, *args: Any, **options: Unpack[SpawnOptions]) -> Handle: ...
-    def spawn(
+    def spawn(  # type: ignore[misc]
         self,
         task: Callable[..., Any] | Workflow | str,
         *args: Any,
@@ -227,6 +239,37 @@ class Step(Generic[Context, Memory, Deps, Arguments]):
     @overload
     def call(
         self, function: Callable[[*Given], object], /, *args: *Given, output: object, **options: Unpack[CallOptions]
+    ) -> Any: ...
+    @overload
+    def call(
+        self, function: Callable[..., object], a: Container, /, *more: Any, **options: Unpack[AnyCallOptions]
+    ) -> Any: ...
+    @overload
+    def call(
+        self, function: Callable[..., object], a: Any, b: Container, /, *more: Any, **options: Unpack[AnyCallOptions]
+    ) -> Any: ...
+    @overload
+    def call(
+        self,
+        function: Callable[..., object],
+        a: Any,
+        b: Any,
+        c: Container,
+        /,
+        *more: Any,
+        **options: Unpack[AnyCallOptions],
+    ) -> Any: ...
+    @overload
+    def call(
+        self,
+        function: Callable[..., object],
+        a: Any,
+        b: Any,
+        c: Any,
+        d: Any,
+        /,
+        *more: Any,
+        **options: Unpack[AnyCallOptions],
     ) -> Any: ...
     def call(  # type: ignore[misc]
         self,
