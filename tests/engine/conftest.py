@@ -71,7 +71,9 @@ def opener(shell, location, ledger, caplog):
     with Runtime(location) as reader:
         for run in reader.list():
             reader.verify(run.id)
-    assert [record.getMessage() for record in caplog.get_records("call") if record.exc_info] == []
+    logged = [record.getMessage() for record in caplog.get_records("call") if record.exc_info]
+    # OpenAI's client closes itself when it is garbage collected, which may be in a later test than its loop's.
+    assert [message for message in logged if "coro=<AsyncClient.aclose()" not in message] == []
 
 
 @pytest.fixture(params=["Runtime", "AsyncRuntime"])
