@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from waystate.definition.cel.expression import Expression
 from waystate.definition.cel.scan import Unreadable
 from waystate.definition.cel.values import Deferred, Undecided
 from waystate.definition.tools.facts import Facts, Past, ToolCall, find_latest, parsed
 from waystate.values.errors import Deny, WorkError
 from waystate.values.strict import Json, printable
+
+if TYPE_CHECKING:
+    from waystate.definition.cel.expression import Expression
 
 
 class Condition(ABC):
@@ -41,8 +43,11 @@ class CelCondition(Condition):
     language = "cel"
 
     @cached_property
-    def expression(self) -> Expression:
+    def expression(self) -> "Expression":
         """The parsed text. Raises `Unreadable` or `MISSING_EXTRA`."""
+        # Imported here, so that a program without such conditions starts faster.
+        from waystate.definition.cel.expression import Expression
+
         return Expression(self.text)
 
     def holds(self, facts: Facts) -> bool:
