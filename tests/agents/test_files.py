@@ -9,6 +9,7 @@ import pytest
 from tests.agents import website as program
 from tests.agents.website import FILES, on_disk, opened, website
 from waystate import Refused, Runtime
+from waystate.agents.workspace.items import Items
 from waystate.engine.host import Host
 
 BLUE = {name: text.replace("red", "blue") for name, text in FILES.items()}
@@ -36,6 +37,21 @@ def test_the_files_follow_and_an_owners_own_write_is_no_news(root):
         with pytest.raises(Refused) as refusal:
             rt.fork("site")
         assert refusal.value.code == "NOT_FORKABLE"
+
+
+def test_an_early_save_that_fails_neither_makes_its_item_stale_nor_runs_its_owner_again(root, monkeypatch):
+    failed = []
+
+    def fail(self, name):
+        failed.append(name)
+        raise RuntimeError("As when the process keeps dying under it.")
+
+    monkeypatch.setattr(Items, "save_early", fail)
+    with Runtime(":memory:", [website(root, heard := [])]) as rt:
+        opened(rt, root)
+        assert paint(rt).stale == {} and failed and on_disk(root) == BLUE
+        rt.submit("site", "changed", {"item": "a.html"})
+        assert len(heard) == 4
 
 
 def test_add_creates_a_file_and_remove_leaves_it(root):

@@ -73,9 +73,10 @@ class Harness:
                 self._tick()
             self.world.calm = True
             self._mend()
+            end = monotonic() + 4 * PATIENCE  # A run that loops keeps committing, which passes for progress.
             for _ in range(2):  # Again, since one may have started a run just as the others found none.
                 self._idle.clear()
-                while self.fates.keys() - self._idle and self._is_worth_going_on():
+                while self.fates.keys() - self._idle and self._is_worth_going_on() and monotonic() < end:
                     self._tick()
         finally:
             for pid in self.fates:

@@ -171,7 +171,8 @@ class Items(Owners):
 
     def publish(self, name: str) -> None:
         if self.folder is not None and self._digest(name) != self._ledger(name)["saved"]:
-            self.attempt.make_internal(self.step.spawn(SAVE, name, name=f"save {name}"[:255]))
+            # Optional, or its failure would run the owner again. `settle` writes the file in any case.
+            self.attempt.make_internal(self.step.spawn(SAVE, name, optional=True, name=f"save {name}"[:255]))
 
     def save_early(self, name: str) -> None:
         """Save an owner's edit before its batch ends. Any error is left for `settle` to report."""
