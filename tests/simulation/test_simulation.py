@@ -39,6 +39,10 @@ def test_no_seed_gets_a_call_past_a_rule():
     assert counts["tool push"] and counts["tool refund"] and counts["tool wire"]
 
 
+def test_cancelling_a_child_survives_a_parent_that_was_read_before_the_childs_tool_call():
+    assert counts_of_sound([2000746, 2001022, 2001306])["entry recorded"]
+
+
 def test_each_check_of_calls_and_tools_has_a_fault_to_find():
     own = {*chain(*TOOLS.checks)} - {*chain(*TASKS.checks)}
     assert own == {each.check for each in REGRESSIONS.values() if each.check}

@@ -56,7 +56,7 @@ def record(family: Family, member: Member, entries: list[Entry], *, report: bool
 def _pass_on_outcomes(family: Family, child: Member, events: list[tuple[Use, bool]]) -> None:
     """The calls of tools in a child count for its parent too."""
     parent = _parent(family, child)
-    for use in [use for use, is_end in events if is_end and parent.run.tools is not None]:
+    for use in [use for use, is_end in events if is_end]:
         data = {"use": id_above(child.run.id, use.id), "tool": use.tool, **ending_of(use)}
         record(family, parent, [RECORDED.entry(parent.run, family.now, cast(Recorded, data))])
 

@@ -61,8 +61,9 @@ def _drop_permit(run: RunState, call_id: str, time: float) -> None:
 
 def recorded(run: RunState, entry: Entry, data: entries.Recorded) -> None:
     """Such a call has ended."""
-    assert run.tools is not None
-    run.tools.end(run.tools.uses[data["use"]], entry.seq, data)
+    # A parent that was read just before its child may not know the call yet. Its commit then conflicts, and is redone.
+    if run.tools is not None and data["use"] in run.tools.uses:
+        run.tools.end(run.tools.uses[data["use"]], entry.seq, data)
 
 
 def drop_permits(run: RunState, time: float) -> None:

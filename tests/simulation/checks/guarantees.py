@@ -186,6 +186,11 @@ def timers_and_back_off_survive_restarts(world):
             continue
         ending, delay = attempt.ending.entry, _retry(attempt).delay
         is_retry = delay and "final" not in ending.data and "fallback" not in ending.data
+        # A call may fail for good at a limit when its back-off is over, and an operator's retry then starts it at once.
+        between = [
+            each.entry for each in ledger.journals[run] if ending.seq < each.entry.seq < following.began.entry.seq
+        ]
+        is_retry = is_retry and not any("final" in each.data and each.data["task"] == task for each in between)
         if is_retry and following.began.entry.time < max(ending.time + delay, ending.data.get("retry_at", 0)):
             yield f"{following.began} did not wait for its back-off."
 

@@ -112,8 +112,10 @@ def _permitted(ledger):
             run, tool, _, id = call.args
             began = _entry(ledger, run, "permitted", call_id=id)
             over = _entry(ledger, run, "recorded", use=began.entry.data["use"])
-            records = (each.options for each in ledger.calls if each.verb == "record" and each.args == (run, id))
-            said = next(records, {})
+            records = [each.options for each in ledger.calls if each.verb == "record" and each.args == (run, id)]
+            # Two callers may race to report different outcomes, and the one that commits first counts.
+            stored = (each for each in records if over and each.items() <= over.entry.data.items())
+            said = next(stored, records[0] if records else {})
             moments = (began, began, over, over if "result" in said else None)
             yield Deed(call, run, tool, call.result.arguments, call, *moments, said.get("result"), is_permit=True)
 
