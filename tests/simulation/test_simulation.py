@@ -43,6 +43,10 @@ def test_cancelling_a_child_survives_a_parent_that_was_read_before_the_childs_to
     assert counts_of_sound([2000746, 2001022, 2001306])["entry recorded"]
 
 
+def test_a_call_that_starts_just_as_its_steps_loop_closes_is_ended():
+    assert counts_of_sound([2001230])["entry interrupted"]
+
+
 def test_each_check_of_calls_and_tools_has_a_fault_to_find():
     own = {*chain(*TOOLS.checks)} - {*chain(*TASKS.checks)}
     assert own == {each.check for each in REGRESSIONS.values() if each.check}

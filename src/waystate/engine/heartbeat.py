@@ -23,6 +23,7 @@ class Heartbeat:
         self._scheduler, self._store, self._holder, self._lease, self._roots = scheduler, store, holder, lease, roots
         self._renewed: float | None = None
         self._is_beating = False
+        self.on_beat: Callable[[], object] = bool
         self._mutex = Mutex()
 
     def start(self) -> None:
@@ -42,6 +43,7 @@ class Heartbeat:
 
     def _beat(self) -> None:
         try:
+            self.on_beat()
             if roots := list(self._roots):
                 self._renew(roots)
         except StoreError:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from waystate.engine.services import Services
 from waystate.engine.step.attempt import Attempt
-from waystate.engine.step.running import ON_ANOTHER_LOOP, call, run_async
+from waystate.engine.step.running import ON_ANOTHER_LOOP, abandon, call, run_async
 from waystate.machine.commands import Fail
 
 if TYPE_CHECKING:
@@ -20,11 +20,13 @@ def launch(services: Services, attempt: Attempt) -> None:
         return
     loop = attempt.loop or services.loop.get()
     _set_timeout(services, attempt)
-    services.loop.post(loop, partial(_create_task, loop, attempt))
+    variables = _variables(attempt)
+    services.loop.watch(attempt, loop, partial(abandon, attempt, variables))
+    services.loop.post(loop, partial(_create_task, loop, attempt, variables))
 
 
-def _create_task(loop: "AbstractEventLoop", attempt: Attempt) -> None:
-    loop.create_task(run_async(attempt), context=_variables(attempt))  # The attempt keeps it.
+def _create_task(loop: "AbstractEventLoop", attempt: Attempt, variables: Context) -> None:
+    loop.create_task(run_async(attempt), context=variables)  # The attempt keeps it.
 
 
 def _run(services: Services, first: Attempt) -> None:

@@ -84,6 +84,7 @@ class Loop:
         self._thread: int | None = None
         self._posts: WeakKeyDictionary[AbstractEventLoop, _Post] = WeakKeyDictionary()
         self._gathering: dict[int, dict[AbstractEventLoop, _Post]] = {}
+        self._watched: dict[object, tuple[AbstractEventLoop, Callable[[], object]]] = {}
         self._mutex = Mutex()
 
     def get(self) -> "AbstractEventLoop":
@@ -172,6 +173,24 @@ class Loop:
         """Hold on to an attempt's task until it is done."""
         _TASKS.add(task)
         task.add_done_callback(_TASKS.discard)
+
+    def watch(self, work: object, loop: "AbstractEventLoop", on_closed: Callable[[], object]) -> None:
+        """Until `unwatch`, call back if the loop is found closed. A user's loop may close with work still on it."""
+        self._watched[work] = (loop, on_closed)
+
+    def unwatch(self, work: object) -> None:
+        """That work has ended."""
+        self._watched.pop(work, None)
+
+    def sweep(self) -> None:
+        """Let go of all that is on closed loops, and tell those who watch. A loop gives no notice when it closes."""
+        for work, (loop, on_closed) in self._watched.copy().items():
+            if loop.is_closed() and self._watched.pop(work, None) is not None:
+                self._pool.submit(self._pool.work, on_closed)
+        _TASKS.difference_update([task for task in _TASKS.copy() if task.get_loop().is_closed()])
+        for reference in self._posts.keyrefs():
+            if (posted_to := reference()) is not None and posted_to.is_closed():
+                self._posts.pop(posted_to, None)
 
     def wind_down(self) -> None:
         """Give cancelled attempts a moment to clean up, as by killing a program. Its thread dies with the process."""

@@ -53,7 +53,7 @@ class OpenCalls:
                     del calls[key]
                     continue
                 running = self._running(attempt, call)
-                if running is None and call.is_left:
+                if running is None and (call.is_left or (call.loop is not None and call.loop.is_closed())):
                     del calls[key]
                 elif running is None and call.ended is None and attempt not in self._outcomes:
                     call.command.begin = begin

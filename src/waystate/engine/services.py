@@ -96,6 +96,7 @@ class Services:
         self.pool.on_starved = self.alarms.on_starved = self.loop.ask_to_stand_in
         self.batches, self.quarantine = Batches(self.scheduler, self.loop, store), Quarantine(self.scheduler)
         self.heartbeat = Heartbeat(self.scheduler, store, lambda: self.holder, self.lease, self.held)
+        self.heartbeat.on_beat = self.loop.sweep  # Or work on a closed loop would keep its lease for good.
         self.poller, self.takeovers = Poller(self.scheduler, store, self.held), Takeovers(system, store, self.lease)
 
     @property

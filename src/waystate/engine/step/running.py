@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from datetime import datetime
 from functools import partial
 from inspect import getfile, isawaitable
@@ -120,20 +120,49 @@ def _call(attempt: Attempt) -> Finish:
     function = attempt.work.function
     output = function(Step(attempt), *attempt.typed_inputs()) if attempt.inputs else function(Step(attempt))
     if type(output) not in SCALARS and isawaitable(output):  # A lambda or a wrapper around an async function.
-        import asyncio
-
-        loop = attempt.loop or attempt.services.loop.get()
-        future, bell = asyncio.run_coroutine_threadsafe(_awaited(attempt, output), loop), Bell()
-        future.add_done_callback(lambda _: bell.ring())
-        attempt.services.scheduler.wait(Wait(bell))
-        output = future.result()
+        output = _wait_for(attempt, output)
     return attempt.finish(output)
+
+
+def _wait_for(attempt: Attempt, pending: Awaitable[Any]) -> Any:
+    """Have a loop await what a `def` returned, while this thread waits."""
+    import asyncio
+
+    loops, bell, variables = attempt.services.loop, Bell(), copy_context()
+    loop = attempt.loop or loops.get()
+    ended: list[asyncio.Task[Any]] = []
+
+    def begin() -> None:
+        loop.create_task(_awaited(attempt, pending), context=variables).add_done_callback(end)
+
+    def end(task: asyncio.Task[Any]) -> None:
+        loops.unwatch(attempt)
+        ended.append(task)
+        bell.ring()
+
+    loops.watch(attempt, loop, bell.ring)
+    loops.post(loop, begin)
+    attempt.services.scheduler.wait(Wait(bell))
+    if not ended or (ended[0].cancelled() and ended[0].cancelling()):
+        abandon(attempt, variables)
+        if isinstance(pending, Coroutine):
+            pending.close()  # It may never have begun.
+        raise InterruptedError("it was cancelled, or its event loop has closed")
+    return ended[0].result()
+
+
+def abandon(attempt: Attempt, variables: Context) -> None:
+    """Its loop will never finish it. Hand the attempt back, and let its coroutine's `finally` blocks run."""
+    if not attempt.cancelled:
+        attempt.mailbox.post(attempt, Interrupt(attempt.place[1], crash=False))
+        attempt.cancel()
+    if (task := attempt.coroutine) is not None and (coroutine := task.get_coro()) is not None:
+        with suppress(Exception):  # Its clean-up may need the loop. Nobody reads the error of a cancelled attempt.
+            variables.run(coroutine.close)
 
 
 async def run_async(attempt: Attempt) -> None:
     """Run an `async def`. Its result is encoded and committed afterwards on the pool, so as not to block the loop."""
-    import asyncio
-
     outer, writer = INSIDE.set(attempt), WRITER.set(attempt)
     outcome: Callable[[], Message]
     try:
@@ -141,7 +170,7 @@ async def run_async(attempt: Attempt) -> None:
             output = await _begun(attempt, attempt.work.function(Step(attempt), *attempt.typed_inputs()))
         outcome = partial(copy_context().run, _finish_or_fail, attempt, output)
     except BaseException as error:
-        current = asyncio.current_task()
+        current = attempt.coroutine
         # Cancelled, and not by us: the program is shutting its loop down, which is no fault of the step's.
         is_shut_down = current is not None and current.cancelling() and not attempt.cancelled
         is_shut_down = is_shut_down and _comes_of_cancelling(error)
@@ -151,6 +180,7 @@ async def run_async(attempt: Attempt) -> None:
     WRITER.reset(writer)
     INSIDE.reset(outer)
     attempt.coroutine = None
+    attempt.services.loop.unwatch(attempt)
     attempt.stop_timeout()
     pool = attempt.services.pool
     pool.submit(pool.turns, partial(_deliver, attempt, outcome))
