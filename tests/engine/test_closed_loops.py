@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import sys
+import time
 import weakref
 from contextlib import suppress
 from contextvars import ContextVar
@@ -23,11 +25,15 @@ async def think(step):
         await asyncio.sleep(3600 if step.attempt == 1 else 0)
     finally:
         SPAN.reset(token)  # This raises in any context but the coroutine's own.
+        time.sleep(0.05)  # The next attempt must not begin meanwhile.
         step.deps.mark("tidied")
 
 
-def wrapped(step):
-    return think(step)
+def maybe_wrapped(function, is_wrapped):
+    def wrapper(step):
+        return function(step)
+
+    return wrapper if is_wrapped else function
 
 
 def close_abruptly(main):
@@ -37,6 +43,10 @@ def close_abruptly(main):
         return loop.run_until_complete(main)
     finally:
         loop.close()
+
+
+def watched(runtime):
+    return runtime._engine.loop._watched
 
 
 def leave_amid_a_step(plain, ledger, flow, run_loop):
@@ -54,9 +64,9 @@ def leave_amid_a_step(plain, ledger, flow, run_loop):
 
 
 @pytest.mark.parametrize("run_loop", [close_abruptly, asyncio.run])
-@pytest.mark.parametrize("step", [think, wrapped])
-def test_a_step_on_a_loop_that_has_closed_is_handed_back(plain, ledger, step, run_loop):
-    flow = one_step(step)
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_step_on_a_loop_that_has_closed_is_handed_back(plain, ledger, is_wrapped, run_loop):
+    flow = one_step(maybe_wrapped(think, is_wrapped))
     left = leave_amid_a_step(plain, ledger, flow, run_loop)
     rt = plain(flow)
     assert rt.resume("run").status == "completed"
@@ -66,9 +76,9 @@ def test_a_step_on_a_loop_that_has_closed_is_handed_back(plain, ledger, step, ru
 
 
 @pytest.mark.parametrize("run_loop", [close_abruptly, asyncio.run])
-@pytest.mark.parametrize("step", [think, wrapped])
-def test_the_outcome_of_such_a_step_is_unknown_if_it_is_not_repeatable(plain, ledger, step, run_loop):
-    flow = one_step(step, repeatable=False)
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_outcome_of_such_a_step_is_unknown_if_it_is_not_repeatable(plain, ledger, is_wrapped, run_loop):
+    flow = one_step(maybe_wrapped(think, is_wrapped), repeatable=False)
     left = leave_amid_a_step(plain, ledger, flow, run_loop)
     assert plain(flow).resume("run").error.code == "OUTCOME_UNKNOWN"
     assert ledger.lines == ["thinking", "tidied"]
@@ -76,18 +86,19 @@ def test_the_outcome_of_such_a_step_is_unknown_if_it_is_not_repeatable(plain, le
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_step_that_was_sent_to_a_loop_in_its_last_moment_is_handed_back(plain, ledger):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_step_that_was_sent_to_a_loop_in_its_last_moment_is_handed_back(plain, ledger, is_wrapped):
     async def second(step):
         step.deps.mark(f"attempt {step.attempt}")
 
-    flow = one_step(second)
+    flow = one_step(maybe_wrapped(second, is_wrapped))
     left, rt = AsyncRuntime(plain.store, [flow], deps=ledger), plain(flow)
 
     async def main():
         starting = asyncio.create_task(left.start(flow, id="run"))
         await asyncio.sleep(0)
-        while not rt.list():  # This holds the loop, which then stops before it comes to the step.
-            pass
+        while not watched(left):  # This holds the loop, which then stops before it comes to the step.
+            time.sleep(0.001)
         starting.get_loop().stop()
 
     with suppress(RuntimeError):
@@ -124,3 +135,86 @@ def test_a_call_on_a_loop_that_its_step_has_closed_ends_and_is_not_begun_again(p
     assert [len(kinds(rt, run, kind)) for kind in ("began", "interrupted")] == [1, 1]
     while loops[0]() is not None:  # Nothing keeps the loop, once the threads that ran this have let go.
         gc.collect()
+
+
+def test_closing_the_runtime_ends_a_call_on_a_loop_that_has_closed(plain, ledger):
+    async def look():
+        try:
+            ledger.mark("looking")
+            await asyncio.sleep(3600)
+        finally:
+            ledger.mark("tidied")
+
+    async def agent(step):
+        looking = asyncio.ensure_future(step.call(look))
+        await asyncio.to_thread(ledger.reached, "looking")
+        return looking
+
+    def work(step):
+        close_abruptly(agent(step))
+
+    with plain(one_step(work)) as rt:
+        assert rt.start("flow").status == "completed"
+    ledger.reached("tidied")
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_step_that_ends_in_its_loops_last_moment_keeps_its_result(plain, is_wrapped):
+    async def last(step):
+        step.context["attempt"] = step.attempt
+        asyncio.get_running_loop().stop()
+
+    flow = one_step(maybe_wrapped(last, is_wrapped), repeatable=False)
+    left = AsyncRuntime(plain.store, [flow])
+    with suppress(RuntimeError):
+        close_abruptly(left.start(flow, id="run"))
+    assert not watched(left)
+    assert plain(flow).resume("run").context == {"attempt": 1}
+    asyncio.run(left.close())
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_shutdown_is_no_failure_though_the_step_turns_it_into_another_error(plain, ledger, is_wrapped):
+    async def fetch(step):
+        try:
+            await think(step)
+        except asyncio.CancelledError as error:
+            raise ConnectionError from error
+
+    flow = one_step(maybe_wrapped(fetch, is_wrapped))
+    left = leave_amid_a_step(plain, ledger, flow, asyncio.run)
+    assert plain(flow).resume("run").status == "completed"
+    asyncio.run(left.close())
+
+
+async def awaits_a_cancelled_task(step):
+    task = asyncio.create_task(asyncio.sleep(3600))
+    task.cancel()
+    await task
+
+
+async def cancels_itself(step):
+    asyncio.current_task().cancel()
+    await asyncio.sleep(3600)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("step", [awaits_a_cancelled_task, cancels_itself])
+def test_a_cancellation_of_the_steps_own_making_fails_it(runtime, step, is_wrapped):
+    run = runtime(one_step(maybe_wrapped(step, is_wrapped))).start("flow")
+    assert run.error.code == "STEP_FAILED" and "CancelledError" in run.error.message
+
+
+def test_a_task_that_exits_fails_its_step_and_leaves_the_loop_to_the_others(plain):
+    async def leave():
+        sys.exit(3)
+
+    async def exiting(step):
+        await asyncio.create_task(leave())
+
+    async def staying(step):
+        await asyncio.sleep(0)
+
+    rt = plain(one_step(exiting), one_step(staying, name="staying"))
+    assert "SystemExit" in rt.start("flow").error.message
+    assert rt.start("staying").status == "completed"

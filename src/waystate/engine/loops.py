@@ -1,7 +1,7 @@
 """Where `async def` work runs, and how other threads reach a loop."""
 
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _CLEAN_UP_SECONDS = 2
 _CALLBACKS_AT_ONCE = 256
+_CANCELS_IN_A_SHUTDOWN = 5
 # While no thread can be had: how long a loop runs on a borrowed one, and the pause after that.
 _SLICE = 0.005
 # A loop keeps only weak references to its tasks.
@@ -85,6 +86,7 @@ class Loop:
         self._posts: WeakKeyDictionary[AbstractEventLoop, _Post] = WeakKeyDictionary()
         self._gathering: dict[int, dict[AbstractEventLoop, _Post]] = {}
         self._watched: dict[object, tuple[AbstractEventLoop, Callable[[], object]]] = {}
+        self._cancels: WeakKeyDictionary[AbstractEventLoop, Counter[str]] = WeakKeyDictionary()
         self._mutex = Mutex()
 
     def get(self) -> "AbstractEventLoop":
@@ -140,6 +142,7 @@ class Loop:
             serve_loop(loop)
         finally:
             self._thread = None
+        self.sweep(on_this_thread=True)
 
     def is_here(self) -> bool:
         """Whether its own loop runs on this thread."""
@@ -174,6 +177,12 @@ class Loop:
         _TASKS.add(task)
         task.add_done_callback(_TASKS.discard)
 
+    def may_be_shutting_down(self, loop: "AbstractEventLoop", key: str) -> bool:
+        """Count a cancellation of that work. What is cancelled again and again on one loop is cancelling itself."""
+        counts = self._cancels.setdefault(loop, Counter())
+        counts[key] += 1
+        return counts[key] <= _CANCELS_IN_A_SHUTDOWN
+
     def watch(self, work: object, loop: "AbstractEventLoop", on_closed: Callable[[], object]) -> None:
         """Until `unwatch`, call back if the loop is found closed. A user's loop may close with work still on it."""
         self._watched[work] = (loop, on_closed)
@@ -182,10 +191,14 @@ class Loop:
         """That work has ended."""
         self._watched.pop(work, None)
 
-    def sweep(self) -> None:
+    def sweep(self, on_this_thread: bool = False) -> None:
         """Let go of all that is on closed loops, and tell those who watch. A loop gives no notice when it closes."""
         for work, (loop, on_closed) in self._watched.copy().items():
-            if loop.is_closed() and self._watched.pop(work, None) is not None:
+            if not loop.is_closed() or self._watched.pop(work, None) is None:
+                continue
+            if on_this_thread:
+                on_closed()
+            else:
                 self._pool.submit(self._pool.work, on_closed)
         _TASKS.difference_update([task for task in _TASKS.copy() if task.get_loop().is_closed()])
         for reference in self._posts.keyrefs():
@@ -202,6 +215,7 @@ class Loop:
     def close(self) -> None:
         """Stop its own loop."""
         self.wind_down()
+        self.sweep(on_this_thread=True)
         with self._mutex:
             own, self._own = self._own, None
         if own is not None:
@@ -213,4 +227,8 @@ def serve_loop(loop: "AbstractEventLoop") -> None:
     import asyncio
 
     with asyncio.Runner(loop_factory=lambda: loop):
-        loop.run_forever()
+        while True:
+            # One task's `sys.exit` must not end all the others. Whoever awaits that task gets the error.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+                return

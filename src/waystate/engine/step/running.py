@@ -126,39 +126,41 @@ def _call(attempt: Attempt) -> Finish:
 
 def _wait_for(attempt: Attempt, pending: Awaitable[Any]) -> Any:
     """Have a loop await what a `def` returned, while this thread waits."""
-    import asyncio
+    from asyncio import CancelledError
+    from concurrent import futures
 
     loops, bell, variables = attempt.services.loop, Bell(), copy_context()
     loop = attempt.loop or loops.get()
-    ended: list[asyncio.Task[Any]] = []
+    result: futures.Future[Any] = futures.Future()
 
-    def begin() -> None:
-        loop.create_task(_awaited(attempt, pending), context=variables).add_done_callback(end)
-
-    def end(task: asyncio.Task[Any]) -> None:
+    async def awaited() -> None:
+        try:
+            result.set_result(await _begun(attempt, pending))
+        except BaseException as error:
+            if not _is_shut_down(attempt, error):  # On a caller's thread, asyncio's error would pass for a Ctrl-C.
+                result.set_exception(futures.CancelledError() if isinstance(error, CancelledError) else error)
         loops.unwatch(attempt)
-        ended.append(task)
         bell.ring()
 
     loops.watch(attempt, loop, bell.ring)
-    loops.post(loop, begin)
+    loops.post(loop, lambda: loop.create_task(awaited(), context=variables))
     attempt.services.scheduler.wait(Wait(bell))
-    if not ended or (ended[0].cancelled() and ended[0].cancelling()):
-        abandon(attempt, variables)
-        if isinstance(pending, Coroutine):
-            pending.close()  # It may never have begun.
-        raise InterruptedError("it was cancelled, or its event loop has closed")
-    return ended[0].result()
+    if result.done():
+        return result.result()
+    if isinstance(pending, Coroutine) and not attempt.is_awaited:
+        pending.close()
+    abandon(attempt, variables)
+    raise InterruptedError("its event loop has shut down")
 
 
 def abandon(attempt: Attempt, variables: Context) -> None:
-    """Its loop will never finish it. Hand the attempt back, and let its coroutine's `finally` blocks run."""
-    if not attempt.cancelled:
+    """Its loop will never finish it. Let its coroutine's `finally` blocks run, and then hand the attempt back."""
+    was_wanted, task = not attempt.cancelled, attempt.coroutine
+    attempt.cancel()
+    if task is not None and task.get_loop().is_closed() and (coroutine := task.get_coro()) is not None:
+        variables.run(coroutine.close)
+    if was_wanted:
         attempt.mailbox.post(attempt, Interrupt(attempt.place[1], crash=False))
-        attempt.cancel()
-    if (task := attempt.coroutine) is not None and (coroutine := task.get_coro()) is not None:
-        with suppress(Exception):  # Its clean-up may need the loop. Nobody reads the error of a cancelled attempt.
-            variables.run(coroutine.close)
 
 
 async def run_async(attempt: Attempt) -> None:
@@ -170,10 +172,7 @@ async def run_async(attempt: Attempt) -> None:
             output = await _begun(attempt, attempt.work.function(Step(attempt), *attempt.typed_inputs()))
         outcome = partial(copy_context().run, _finish_or_fail, attempt, output)
     except BaseException as error:
-        current = attempt.coroutine
-        # Cancelled, and not by us: the program is shutting its loop down, which is no fault of the step's.
-        is_shut_down = current is not None and current.cancelling() and not attempt.cancelled
-        is_shut_down = is_shut_down and _comes_of_cancelling(error)
+        is_shut_down = _is_shut_down(attempt, error)
         outcome = partial(
             _as_is, Interrupt(attempt.place[1], crash=False) if is_shut_down else _failure(attempt, error)
         )
@@ -184,6 +183,16 @@ async def run_async(attempt: Attempt) -> None:
     attempt.stop_timeout()
     pool = attempt.services.pool
     pool.submit(pool.turns, partial(_deliver, attempt, outcome))
+
+
+def _is_shut_down(attempt: Attempt, error: BaseException) -> bool:
+    """Whether its loop has closed, or somebody else has cancelled it, as a program does to shut its loop down."""
+    if (task := attempt.coroutine) is None:
+        return False
+    if task.get_loop().is_closed():
+        return True
+    is_cancelled = bool(task.cancelling()) and not attempt.cancelled and _comes_of_cancelling(error)
+    return is_cancelled and attempt.services.loop.may_be_shutting_down(task.get_loop(), attempt.key)
 
 
 def _comes_of_cancelling(error: BaseException | None) -> bool:
@@ -201,10 +210,6 @@ def _as_is(message: Message) -> Message:
 
 def _deliver(attempt: Attempt, outcome: Callable[[], Message]) -> None:
     attempt.mailbox.deliver(attempt, outcome())
-
-
-async def _awaited(attempt: Attempt, pending: Awaitable[Any]) -> Any:
-    return await _begun(attempt, pending)
 
 
 def _begun(attempt: Attempt, pending: Awaitable[Any]) -> Awaitable[Any]:
