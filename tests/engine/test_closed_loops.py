@@ -108,9 +108,7 @@ def test_a_step_that_was_sent_to_a_loop_in_its_last_moment_is_handed_back(plain,
     asyncio.run(left.close())
 
 
-def test_a_call_on_a_loop_that_its_step_has_closed_ends_and_is_not_begun_again(plain, ledger):
-    loops = []
-
+async def leave_amid_a_call(step, ledger):
     async def look():
         try:
             ledger.mark("looking")
@@ -118,14 +116,16 @@ def test_a_call_on_a_loop_that_its_step_has_closed_ends_and_is_not_begun_again(p
         finally:
             ledger.mark("tidied")
 
-    def work(step):
-        async def agent():
-            loops.append(weakref.ref(asyncio.get_running_loop()))
-            looking = asyncio.ensure_future(step.call(look))
-            await asyncio.to_thread(ledger.reached, "looking")
-            return looking
+    looking = asyncio.ensure_future(step.call(look))
+    await asyncio.to_thread(ledger.reached, "looking")
+    return looking
 
-        close_abruptly(agent())
+
+def test_a_call_on_a_loop_that_its_step_has_closed_ends_and_is_not_begun_again(plain, ledger):
+    loops = []
+
+    def work(step):
+        loops.append(weakref.ref(close_abruptly(leave_amid_a_call(step, ledger)).get_loop()))
         ledger.reached("tidied")
         step.call(ledger.mark, "went on")
 
@@ -138,20 +138,8 @@ def test_a_call_on_a_loop_that_its_step_has_closed_ends_and_is_not_begun_again(p
 
 
 def test_closing_the_runtime_ends_a_call_on_a_loop_that_has_closed(plain, ledger):
-    async def look():
-        try:
-            ledger.mark("looking")
-            await asyncio.sleep(3600)
-        finally:
-            ledger.mark("tidied")
-
-    async def agent(step):
-        looking = asyncio.ensure_future(step.call(look))
-        await asyncio.to_thread(ledger.reached, "looking")
-        return looking
-
     def work(step):
-        close_abruptly(agent(step))
+        close_abruptly(leave_amid_a_call(step, ledger))
 
     with plain(one_step(work)) as rt:
         assert rt.start("flow").status == "completed"
